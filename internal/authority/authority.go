@@ -1,0 +1,80 @@
+// Package authority puts hosts and origins in the one form in which they are
+// signed and compared.
+package authority
+
+import (
+	"errors"
+	"net/netip"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+// Normalize lower-cases host[:port] and drops the scheme's default port.
+func Normalize(scheme, host string) string {
+	host = strings.ToLower(host)
+	switch scheme {
+	case "https":
+		host = strings.TrimSuffix(host, ":443")
+	case "http":
+		host = strings.TrimSuffix(host, ":80")
+	}
+	return strings.TrimSuffix(host, ":")
+}
+
+// OnWire returns host[:port] as net/http sends it: punycode, no IPv6 zone.
+func OnWire(host string) string {
+	if ascii, err := httpguts.PunycodeHostPort(host); err == nil {
+		host = ascii
+	}
+	if zone, end := strings.IndexByte(host, '%'), strings.LastIndexByte(host, ']'); zone > 0 && zone < end {
+		host = host[:zone] + host[end:]
+	}
+	return host
+}
+
+// IsLoopback reports whether a host name or address literal means this machine.
+func IsLoopback(hostname string) bool {
+	if addr, err := netip.ParseAddr(hostname); err == nil {
+		return addr.IsLoopback()
+	}
+	return hostname == "localhost" || strings.HasSuffix(hostname, ".localhost")
+}
+
+// ParseURL parses an https URL, or an http one on loopback, and normalizes it.
+// Its errors complete "the URL ..." and never quote it, as a query may be secret.
+func ParseURL(raw string) (*url.URL, error) {
+	u, err := url.Parse(raw)
+	if err != nil {
+		return nil, errors.New("is not a valid URL")
+	}
+	u.Host = OnWire(strings.ToLower(u.Host))
+	if u.Scheme != "https" && (u.Scheme != "http" || !IsLoopback(u.Hostname())) {
+		return nil, errors.New("must start with https://")
+	}
+	if u.User != nil {
+		return nil, errors.New("must not hold credentials")
+	}
+	if u.Hostname() == "" || !httpguts.ValidHostHeader(u.Host) || strings.Contains(u.Host, "%") ||
+		u.Host[0] != '[' && strings.Count(u.Host, ":") > 1 {
+		return nil, errors.New("has no valid host")
+	}
+	if port := u.Port(); port != "" {
+		n, err := strconv.ParseUint(port, 10, 16)
+		if err != nil || n == 0 {
+			return nil, errors.New("has no valid port")
+		}
+		u.Host = strings.TrimSuffix(u.Host, port) + strconv.FormatUint(n, 10)
+	}
+	u.Host = Normalize(u.Scheme, u.Host)
+	u.Fragment, u.RawFragment = "", ""
+	return u, nil
+}
+
+// WithoutQuery makes a URL fit for a log or an error.
+func WithoutQuery(raw string) string {
+	before, _, _ := strings.Cut(raw, "?")
+	return before
+}

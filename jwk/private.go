@@ -1,0 +1,181 @@
+package jwk
+
+import (
+	"context"
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+
+	jwx "github.com/lestrrat-go/jwx/v2/jwk"
+
+	"github.com/ucpsig/ucpsig/internal/ecsig"
+	"github.com/ucpsig/ucpsig/internal/sfv"
+)
+
+// A PrivateKey signs messages. It is immutable and safe for concurrent use.
+//
+// Printing, logging or JSON-encoding it shows only its algorithm and ID. The
+// secret leaves through [PrivateKey.ExportPEM] and [PrivateKey.ExportJWK] alone.
+type PrivateKey struct {
+	public PublicKey
+	// A closure, because fmt and debug printers follow pointers in unexported
+	// fields without calling any method.
+	signer func() crypto.Signer
+}
+
+// A ContextSigner is a crypto.Signer whose calls can be cancelled and traced,
+// as those to a KMS should be. It gets the context of the request being signed.
+type ContextSigner interface {
+	crypto.Signer
+	SignContext(ctx context.Context, rand io.Reader, digest []byte, opts crypto.SignerOpts) ([]byte, error)
+}
+
+// Generate makes a new key, with its thumbprint as ID.
+func Generate(alg Algorithm) (*PrivateKey, error) {
+	var (
+		key crypto.Signer
+		err error
+	)
+	switch s := alg.suite(); {
+	case s == nil:
+		err = fmt.Errorf("%w %q; use jwk.ES256, jwk.ES384 or jwk.Ed25519", ErrUnsupported, alg)
+	case s.curve == nil:
+		_, key, err = ed25519.GenerateKey(rand.Reader)
+	default:
+		key, err = ecdsa.GenerateKey(s.curve, rand.Reader)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return FromSigner(key)
+}
+
+// FromSigner wraps a key that may live elsewhere, such as in a KMS or HSM. The
+// signer must be safe for concurrent use and, as crypto.Signer requires, return
+// ECDSA signatures in DER. It may be a [ContextSigner].
+func FromSigner(signer crypto.Signer) (*PrivateKey, error) {
+	if v := reflect.ValueOf(signer); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
+		return nil, errors.New("the crypto.Signer is nil")
+	}
+	if key, ok := signer.(ed25519.PrivateKey); ok && len(key) != ed25519.PrivateKeySize {
+		return nil, fmt.Errorf("an Ed25519 private key has %d bytes, not %d", ed25519.PrivateKeySize, len(key))
+	}
+	public, err := newPublic(signer.Public())
+	if err != nil {
+		return nil, err
+	}
+	return &PrivateKey{public: public, signer: func() crypto.Signer { return signer }}, nil
+}
+
+// WithID returns the same key under another "kid", such as one that is already
+// published. The ID travels in a header, so it must be printable ASCII.
+func (k *PrivateKey) WithID(id string) (*PrivateKey, error) {
+	if _, err := sfv.Quote(id); err != nil || id == "" {
+		return nil, errors.New("a kid must be printable ASCII, and not empty")
+	}
+	renamed := *k
+	renamed.public.id = id
+	return &renamed, nil
+}
+
+// Public returns the half to publish.
+func (k *PrivateKey) Public() PublicKey {
+	if k == nil {
+		return PublicKey{}
+	}
+	return k.public
+}
+
+// ID returns the "kid": the one the key was given, or else its thumbprint.
+func (k *PrivateKey) ID() string { return k.Public().id }
+
+// Sign returns the signature of message in the form that RFC 9421 sends. An
+// external signer's answer is verified first, so that a KMS alias that has
+// moved to another key fails here and not at every recipient.
+func (k *PrivateKey) Sign(ctx context.Context, message []byte) ([]byte, error) {
+	s := k.Public().suite
+	if s == nil {
+		return nil, errNoKey
+	}
+	var (
+		signer = k.signer()
+		sig    []byte
+		err    error
+	)
+	if remote, ok := signer.(ContextSigner); ok {
+		sig, err = remote.SignContext(ctx, rand.Reader, s.digest(message), s.hash)
+	} else {
+		sig, err = signer.Sign(rand.Reader, s.digest(message), s.hash)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("signing with key %q: %w", k.ID(), err)
+	}
+	if s.curve != nil {
+		var ok bool
+		if sig, ok = ecsig.Raw(sig, s.width); !ok {
+			return nil, fmt.Errorf("the crypto.Signer of key %q did not return an ASN.1 DER signature on %s", k.ID(), s.crv)
+		}
+	}
+	if !inMemory(signer) && k.public.Verify(message, sig) != nil {
+		return nil, fmt.Errorf("the crypto.Signer of key %q returned a signature that its public key does not verify", k.ID())
+	}
+	return sig, nil
+}
+
+func inMemory(signer crypto.Signer) bool {
+	switch signer.(type) {
+	case *ecdsa.PrivateKey, ed25519.PrivateKey:
+		return true
+	}
+	return false
+}
+
+func (k *PrivateKey) exportable() error {
+	if k.Public().suite == nil {
+		return errNoKey
+	}
+	if !inMemory(k.signer()) {
+		return errors.New("the key is held by an external crypto.Signer and cannot be exported")
+	}
+	return nil
+}
+
+// ExportPEM returns the secret key as unencrypted PKCS#8. PEM has no place for
+// an ID, so the key loads with its thumbprint; [PrivateKey.ExportJWK] keeps it.
+func (k *PrivateKey) ExportPEM() ([]byte, error) {
+	if err := k.exportable(); err != nil {
+		return nil, err
+	}
+	der, err := x509.MarshalPKCS8PrivateKey(k.signer())
+	if err != nil {
+		return nil, fmt.Errorf("encoding the key: %w", err)
+	}
+	return pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der}), nil
+}
+
+// ExportJWK returns the secret key as a private JWK, with its ID.
+func (k *PrivateKey) ExportJWK() ([]byte, error) {
+	if err := k.exportable(); err != nil {
+		return nil, err
+	}
+	wrapped, err := jwx.FromRaw(k.signer())
+	if err != nil {
+		return nil, fmt.Errorf("encoding the key: %w", err)
+	}
+	return k.public.encode(wrapped)
+}
+
+// String names the key without revealing it.
+func (k PrivateKey) String() string {
+	return fmt.Sprintf("jwk.PrivateKey(%s, kid %s)", k.public.Algorithm(), k.public.id)
+}
+
+// MarshalText returns [PrivateKey.String], for encoders and loggers.
+func (k PrivateKey) MarshalText() ([]byte, error) { return []byte(k.String()), nil }

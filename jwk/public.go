@@ -1,0 +1,171 @@
+package jwk
+
+import (
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/ed25519"
+	"crypto/rsa"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math/big"
+	"slices"
+
+	jwx "github.com/lestrrat-go/jwx/v2/jwk"
+
+	"github.com/ucpsig/ucpsig/internal/ecsig"
+)
+
+var (
+	errNoKey        = errors.New("the key is empty; get one from Generate, FromSigner or a Parse function")
+	errBadSignature = errors.New("the signature does not match the message and the key")
+)
+
+// A PublicKey verifies signatures, and encodes as a JWK with "kid", "use" and
+// "alg". It is immutable. The zero value verifies nothing.
+type PublicKey struct {
+	id, thumbprint string
+	suite          *suite
+	key            crypto.PublicKey
+}
+
+// newPublic validates key before jwx sees it, since jwx does not.
+func newPublic(key crypto.PublicKey) (PublicKey, error) {
+	var s *suite
+	switch k := key.(type) {
+	case *ecdsa.PublicKey:
+		if s = findSuite(func(s *suite) bool { return s.curve != nil && s.curve == k.Curve }); s == nil {
+			return PublicKey{}, fmt.Errorf("%w: an EC key on another curve; %s", ErrUnsupported, supported)
+		}
+		if _, err := k.Bytes(); err != nil {
+			return PublicKey{}, errOffCurve
+		}
+	case ed25519.PublicKey:
+		if err := checkEd25519(k); err != nil {
+			return PublicKey{}, err
+		}
+		s, key = Ed25519.suite(), slices.Clone(k)
+	case *rsa.PublicKey:
+		return PublicKey{}, errRSA
+	default:
+		return PublicKey{}, fmt.Errorf("%w %T; %s", ErrUnsupported, key, supported)
+	}
+	wrapped, err := jwx.FromRaw(key)
+	if err != nil {
+		return PublicKey{}, fmt.Errorf("encoding the key: %w", err)
+	}
+	sum, err := wrapped.Thumbprint(crypto.SHA256)
+	if err != nil {
+		return PublicKey{}, fmt.Errorf("taking the key's thumbprint: %w", err)
+	}
+	thumbprint := base64.RawURLEncoding.EncodeToString(sum)
+	return PublicKey{id: thumbprint, thumbprint: thumbprint, suite: s, key: key}, nil
+}
+
+// ID returns the "kid": the one the key was loaded with, or else its thumbprint.
+func (k PublicKey) ID() string { return k.id }
+
+// Thumbprint returns the RFC 7638 SHA-256 thumbprint, in unpadded base64url.
+func (k PublicKey) Thumbprint() string { return k.thumbprint }
+
+// Algorithm returns the one algorithm that the key is used with.
+func (k PublicKey) Algorithm() Algorithm {
+	if k.suite == nil {
+		return ""
+	}
+	return k.suite.alg
+}
+
+// Crypto returns the *ecdsa.PublicKey or ed25519.PublicKey. Do not change it.
+func (k PublicKey) Crypto() crypto.PublicKey { return k.key }
+
+// Verify returns nil if sig is the key's signature of message. High-S ECDSA
+// signatures are valid, so a signature's bytes do not identify a message.
+func (k PublicKey) Verify(message, sig []byte) error {
+	if k.suite == nil {
+		return errNoKey
+	}
+	width := k.suite.width
+	if len(sig) != 2*width {
+		if ecsig.IsDER(sig) {
+			return errors.New("the signature is ASN.1 DER, not raw r||s")
+		}
+		return fmt.Errorf("the signature has %d bytes where %s needs %d", len(sig), k.suite.alg, 2*width)
+	}
+	valid := false
+	switch key := k.key.(type) {
+	case *ecdsa.PublicKey:
+		valid = ecdsa.Verify(key, k.suite.digest(message), new(big.Int).SetBytes(sig[:width]), new(big.Int).SetBytes(sig[width:]))
+	case ed25519.PublicKey:
+		valid = ed25519.Verify(key, message, sig)
+	}
+	if !valid {
+		return errBadSignature
+	}
+	return nil
+}
+
+// MarshalJSON encodes the key as a JWK.
+func (k PublicKey) MarshalJSON() ([]byte, error) {
+	if k.suite == nil {
+		return nil, errNoKey
+	}
+	wrapped, err := jwx.FromRaw(k.key)
+	if err != nil {
+		return nil, fmt.Errorf("encoding the key: %w", err)
+	}
+	return k.encode(wrapped)
+}
+
+// UnmarshalJSON decodes a JWK as [ParsePublic] does.
+func (k *PublicKey) UnmarshalJSON(data []byte) error {
+	key, err := parsePublicJWK(data)
+	if err == nil {
+		*k = key
+	}
+	return err
+}
+
+func (k PublicKey) encode(wrapped jwx.Key) ([]byte, error) {
+	err := errors.Join(
+		wrapped.Set(jwx.KeyIDKey, k.id),
+		wrapped.Set(jwx.KeyUsageKey, "sig"),
+		wrapped.Set(jwx.AlgorithmKey, string(k.suite.alg)),
+	)
+	if err != nil {
+		return nil, fmt.Errorf("encoding the key: %w", err)
+	}
+	return json.Marshal(wrapped)
+}
+
+// checkEd25519 refuses what crypto/ed25519 cannot report: a value that is no
+// point, and a point of small order, for which anyone can forge a signature.
+// An all-zero placeholder is such a point.
+func checkEd25519(key ed25519.PublicKey) error {
+	if len(key) != ed25519.PublicKeySize {
+		return fmt.Errorf("an Ed25519 key has %d bytes, not %d", ed25519.PublicKeySize, len(key))
+	}
+	bigEndian := slices.Clone(key)
+	slices.Reverse(bigEndian)
+	bigEndian[0] &= 0x7f // the sign of x
+	var (
+		one = big.NewInt(1)
+		p   = new(big.Int).Sub(new(big.Int).Lsh(one, 255), big.NewInt(19))
+		mul = func(a, b *big.Int) *big.Int { return new(big.Int).Mod(new(big.Int).Mul(a, b), p) }
+		d   = mul(big.NewInt(-121665), new(big.Int).ModInverse(big.NewInt(121666), p))
+		y   = new(big.Int).SetBytes(bigEndian)
+		yy  = mul(y, y)
+		// RFC 8032 section 5.1.3: x² = u/v.
+		u = new(big.Int).Sub(yy, one)
+		v = new(big.Int).Add(mul(d, yy), one)
+	)
+	if y.Cmp(p) >= 0 || big.Jacobi(mul(u, v), p) < 0 {
+		return errOffCurve
+	}
+	// The order is 1 or 2 when x = 0, 4 when y = 0, and 8 when x² + y² = 0.
+	if mul(mul(u, y), new(big.Int).Add(u, mul(yy, v))).Sign() == 0 {
+		return errors.New("the key is a point of small order, for which anyone can sign")
+	}
+	return nil
+}

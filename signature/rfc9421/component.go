@@ -1,0 +1,130 @@
+package rfc9421
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/dunglas/httpsfv"
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/ucpsig/ucpsig/internal/sfv"
+)
+
+// A Component identifies one covered part of a message (section 2): a field, or
+// a derived value such as "@path", with its parameters.
+type Component struct {
+	name  string
+	flags flags
+	arg   string // the value of ;key or ;name, which exclude each other
+	text  string // set when there are parameters, whose order is signed
+}
+
+type flags uint8
+
+const (
+	flagSF flags = 1 << iota
+	flagKey
+	flagBS
+	flagReq
+	flagTrailer
+	flagName
+)
+
+var flagNames = map[string]flags{
+	"sf": flagSF, "key": flagKey, "bs": flagBS, "req": flagReq, "tr": flagTrailer, "name": flagName,
+}
+
+// ParseComponent reads an identifier as Signature-Input has it, such as
+// `"example-dict";key="a"`. The quotes around the name may be left out.
+func ParseComponent(identifier string) (Component, error) {
+	if !strings.HasPrefix(identifier, `"`) {
+		name, _, _ := strings.Cut(identifier, ";")
+		identifier = `"` + name + `"` + identifier[len(name):]
+	}
+	item, err := sfv.Item([]string{identifier})
+	if err != nil {
+		return Component{}, fmt.Errorf("%q is not a component identifier: %w", identifier, err)
+	}
+	return componentFrom(item)
+}
+
+func componentFrom(item httpsfv.Item) (Component, error) {
+	name, ok := item.Value.(string)
+	if !ok {
+		return Component{}, errors.New("a covered component is not a quoted string")
+	}
+	c := Component{name: name}
+	for _, param := range item.Params.Names() {
+		value, _ := item.Params.Get(param)
+		flag := flagNames[param]
+		switch flag {
+		case 0:
+			return Component{}, fmt.Errorf("component %q has the unknown parameter ;%s", name, param)
+		case flagKey, flagName:
+			c.arg, ok = value.(string)
+		default:
+			ok, _ = value.(bool)
+		}
+		if !ok {
+			return Component{}, fmt.Errorf("component %q has a value of the wrong type for ;%s", name, param)
+		}
+		c.flags |= flag
+	}
+	if c.flags != 0 {
+		var err error
+		if c.text, err = httpsfv.Marshal(item); err != nil {
+			return Component{}, fmt.Errorf("component %q: %w", name, err)
+		}
+	}
+	return c, c.validate()
+}
+
+func (c Component) validate() error {
+	allowed := flagReq
+	switch c.name {
+	case "@method", "@target-uri", "@authority", "@scheme", "@request-target", "@path", "@query", "@status":
+	case "@query-param":
+		if allowed |= flagName; c.flags&flagName == 0 {
+			return errors.New(`component "@query-param" needs ;name`)
+		}
+	default:
+		if !httpguts.ValidHeaderFieldName(c.name) || c.name != strings.ToLower(c.name) {
+			return fmt.Errorf("component %q is neither a derived component nor a lower-case field name", c.name)
+		}
+		if allowed |= flagTrailer | flagBS; c.flags&flagBS == 0 {
+			allowed |= flagSF | flagKey
+		}
+	}
+	if c.flags&^allowed != 0 {
+		return fmt.Errorf("component %s has parameters that do not apply to it, or to each other", c)
+	}
+	return nil
+}
+
+// Name returns the lower-case field name, or the derived name with its "@".
+func (c Component) Name() string { return c.name }
+
+// Key returns the dictionary member that ;key selects, and whether it does.
+func (c Component) Key() (string, bool) {
+	if c.flags&flagKey == 0 {
+		return "", false
+	}
+	return c.arg, true
+}
+
+// FromRequest reports ;req: the value comes from the request that a response answers.
+func (c Component) FromRequest() bool { return c.flags&flagReq != 0 }
+
+// FromTrailer reports ;tr: the value comes from the trailers.
+func (c Component) FromTrailer() bool { return c.flags&flagTrailer != 0 }
+
+// String returns the serialized identifier.
+func (c Component) String() string { return string(c.appendTo(nil)) }
+
+func (c Component) appendTo(b []byte) []byte {
+	if c.text != "" {
+		return append(b, c.text...)
+	}
+	return append(append(append(b, '"'), c.name...), '"') // a valid name needs no escaping
+}
