@@ -1,0 +1,105 @@
+// Package profile publishes and finds UCP profiles, which hold the keys that
+// signatures are verified with. A signer's identity is its profile URL.
+//
+// To publish yours, mount a [Handler] at [WellKnownPath]. A verifier finds other
+// parties' through a [Source]: by default a [Resolver], which fetches and caches
+// them safely, or [Static] for tests and pinned partners.
+package profile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// A Source finds profiles. It must be safe for concurrent use.
+type Source interface {
+	// Profile returns the document at url. keyID is the key that the caller is
+	// about to look for, or "": a cache may take its absence as a reason to
+	// refresh, but returns the document either way.
+	//
+	// An error should wrap one of this package's Err values, and otherwise counts
+	// as ErrUnreachable. Only an *Error's Message is shown to the sender.
+	Profile(ctx context.Context, url, keyID string) (*Document, error)
+}
+
+// The kinds of failure, for errors.Is.
+var (
+	ErrInvalidURL  = errors.New("invalid profile URL") // also no such host, or a refused address
+	ErrUnreachable = errors.New("profile unreachable")
+	ErrMalformed   = errors.New("profile malformed")
+	ErrNotTrusted  = errors.New("profile not trusted")
+	ErrBusy        = errors.New("too many profile fetches") // our own limit, not the host's fault
+)
+
+// An Error says why there is no profile.
+type Error struct {
+	Kind error // one of this package's Err values
+	// Message is fit for a stranger: it has no addresses, dial errors or fetched content.
+	Message    string
+	RetryAfter time.Duration // set with ErrBusy
+	Err        error         // the detail for the operator, if any
+}
+
+// Error returns the message and the operator's detail.
+func (e *Error) Error() string {
+	if e.Err == nil {
+		return e.Message
+	}
+	return e.Message + ": " + e.Err.Error()
+}
+
+// Is matches the Kind.
+func (e *Error) Is(target error) bool { return target == e.Kind }
+
+// Unwrap returns the detail.
+func (e *Error) Unwrap() error { return e.Err }
+
+func fail(kind error, format string, args ...any) *Error {
+	return &Error{Kind: kind, Message: fmt.Sprintf(format, args...)}
+}
+
+// Static returns a Source that knows only these documents, by https URL, and
+// never uses the network. Any other URL is [ErrNotTrusted]. A document that does
+// not parse gives its error when it is asked for.
+func Static(documents map[string][]byte) Source {
+	source := static{}
+	for raw, data := range documents {
+		url, err := httpsURL(raw)
+		if err != nil {
+			continue // asking for it gives the same error
+		}
+		doc, err := Parse(data)
+		if other, taken := source[url]; taken && (other.doc == nil || doc == nil || other.doc.raw != doc.raw) {
+			doc, err = nil, fail(ErrMalformed, "different documents are pinned under spellings of this profile URL")
+		}
+		source[url] = lookup{doc, err}
+	}
+	return source
+}
+
+type lookup struct {
+	doc *Document
+	err error
+}
+
+type static map[string]lookup
+
+func (s static) Profile(_ context.Context, url, _ string) (*Document, error) {
+	found, ok := s[url]
+	if !ok {
+		normal, err := httpsURL(url)
+		if err != nil {
+			return nil, err
+		}
+		if found, ok = s[normal]; !ok {
+			return nil, errNotTrusted()
+		}
+	}
+	return found.doc, found.err
+}
+
+func errNotTrusted() error {
+	return fail(ErrNotTrusted, "this profile is not one that is accepted here")
+}

@@ -1,0 +1,227 @@
+package profile
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/ucpsig/ucpsig/internal/authority"
+	"github.com/ucpsig/ucpsig/internal/chosen"
+	"github.com/ucpsig/ucpsig/internal/netguard"
+)
+
+const maxBackoff = time.Minute
+
+// A Resolver is a [Source] that fetches profiles over https and caches them.
+//
+// Whoever sends a request chooses the URL, so it follows no redirect, dials no
+// special-use address, and gives strangers a fixed share of memory and traffic.
+// It is safe for concurrent use, and needs no closing: lookups drive refreshes.
+type Resolver struct {
+	cfg       ResolverConfig
+	transport http.RoundTripper
+	budget    *rate.Limiter
+
+	mu     sync.Mutex // guards what follows and every entry; never held over I/O
+	cache  *cache
+	forced *cooldown
+}
+
+// A flight is one fetch, shared by all who wait for it.
+type flight struct {
+	done chan struct{}
+	lookup
+}
+
+// NewResolver returns a Resolver with an empty cache.
+func NewResolver(cfg ResolverConfig) (*Resolver, error) {
+	if err := cfg.setDefaults(); err != nil {
+		return nil, err
+	}
+	// Fetches of one profile are far apart, so idle connections would be dead weight.
+	transport, err := netguard.Guard(cfg.Network).Transport(false)
+	if err != nil {
+		return nil, err
+	}
+	return &Resolver{
+		cfg: cfg, transport: transport, budget: rate.NewLimiter(rate.Limit(cfg.FetchesPerSecond), cfg.FetchBurst),
+		cache: newCache(cfg), forced: newCooldown(time.Minute),
+	}, nil
+}
+
+// Profile implements [Source]. If the cached document lacks keyID it is fetched
+// again, but at most once a minute for each origin.
+func (r *Resolver) Profile(ctx context.Context, url, keyID string) (*Document, error) {
+	normalize := httpsURL
+	if r.cfg.Network.AllowLoopback {
+		normalize = NormalizeURL
+	}
+	url, err := normalize(url)
+	if err != nil {
+		return nil, err
+	}
+	trust := Stranger
+	if r.cfg.Trust != nil {
+		trust = r.cfg.Trust(ctx, url)
+	}
+	if trust != Stranger && trust != Approved {
+		return nil, errNotTrusted()
+	}
+	approved := trust == Approved || chosen.Is(ctx)
+	for retried := false; ; retried = true {
+		known, pending, joined := r.plan(url, keyID, approved)
+		if pending == nil {
+			return known.doc, known.err
+		}
+		select {
+		case <-pending.done:
+		case <-ctx.Done():
+			return nil, &Error{Kind: ErrUnreachable, Message: "the request ended before its profile arrived", Err: context.Cause(ctx)}
+		}
+		switch {
+		case pending.doc == nil:
+			return nil, pending.err
+		case pending.doc.has(keyID):
+			return pending.doc, nil
+		case pending.err != nil: // the key may well be in the profile that we cannot get
+			return nil, pending.err
+		case !joined || retried:
+			return pending.doc, nil
+		}
+		// That fetch began before this lookup, and perhaps before the key was published.
+	}
+}
+
+// Forget drops a profile at once, as when its owner reports a stolen key. The
+// next lookup fetches it, and has no stale copy to fall back on.
+func (r *Resolver) Forget(url string) {
+	url, _ = NormalizeURL(url) // an invalid URL was never cached
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.cache.drop(url)
+}
+
+func (d *Document) has(keyID string) bool {
+	_, err := d.keys.Find(keyID)
+	return keyID == "" || err == nil
+}
+
+// plan answers from the cache, or returns the fetch to wait for and whether it
+// was under way already.
+func (r *Resolver) plan(url, keyID string, approved bool) (known lookup, pending *flight, joined bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := time.Now()
+	e := r.cache.get(url, approved, now)
+	busy := now.Sub(e.used) < r.cfg.Timeout
+	e.used = now
+
+	var (
+		age      = now.Sub(e.fetched)
+		fresh    = e.doc != nil && age < e.ttl
+		stale    = e.doc != nil && e.err != nil && age < r.cfg.MaxStale
+		mayFetch = e.flight == nil && !now.Before(e.retryAt)
+	)
+	// During an outage a busy signer is not held up by each retry. For one that
+	// has been quiet the failure is old news, so we find out first.
+	if (fresh || stale && (busy || !mayFetch)) && e.doc.has(keyID) {
+		if mayFetch && age >= e.ttl-e.ttl/5 {
+			r.start(e, now)
+		}
+		return lookup{doc: e.doc}, nil, false
+	}
+	switch {
+	case e.flight != nil:
+		return lookup{}, e.flight, true
+	case !mayFetch:
+		return lookup{err: e.err}, nil, false
+	case fresh && r.forced.active(originOf(url), now):
+		if e.err != nil {
+			return lookup{err: e.err}, nil, false
+		}
+		return lookup{doc: e.doc}, nil, false
+	case !r.start(e, now):
+		return lookup{err: r.errBusy()}, nil, false
+	case fresh:
+		r.forced.begin(originOf(url), now)
+	}
+	return lookup{}, e.flight, false
+}
+
+func originOf(url string) string {
+	host := strings.Index(url, "//") + len("//")
+	if end := strings.IndexAny(url[host:], "/?"); end >= 0 {
+		return url[:host+end]
+	}
+	return url
+}
+
+func (r *Resolver) errBusy() *Error {
+	e := fail(ErrBusy, "too many new profiles are being fetched; try again shortly")
+	e.RetryAfter = max(time.Second, time.Duration(float64(time.Second)/r.cfg.FetchesPerSecond))
+	return e
+}
+
+// start begins a fetch, unless the budget is spent. A URL takes no memory until then.
+func (r *Resolver) start(e *entry, now time.Time) bool {
+	if e.pool == r.cache.newcomers && !r.budget.AllowN(now, 1) {
+		return false
+	}
+	f := &flight{done: make(chan struct{})}
+	e.flight = f
+	r.cache.put(e)
+	go r.fly(e, f, e.pool.slots, e.version)
+	return true
+}
+
+// fly runs under no caller's context, so that one who gives up fails nobody else.
+func (r *Resolver) fly(e *entry, f *flight, slots chan struct{}, previous version) {
+	defer close(f.done)
+	next, err, outage := previous, r.errBusy(), false
+	if acquire(slots, r.cfg.Timeout) {
+		next, outage, err = r.fetch(e.url, previous)
+		if slots != nil {
+			<-slots
+		}
+	}
+	if err != nil && r.cfg.Logger != nil {
+		r.cfg.Logger.Warn("ucpsig: profile fetch failed", "profile", authority.WithoutQuery(e.url), "error", err.Error())
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	now := time.Now()
+	e.flight = nil
+	switch {
+	case err == nil:
+		e.version, e.err, e.backoff = next, nil, 0
+		f.doc = e.doc
+	case err.Is(ErrBusy): // says nothing about the host
+		f.err = err
+	default:
+		if !outage || now.Sub(e.fetched) >= max(r.cfg.MaxStale, e.ttl) {
+			e.version = version{}
+		}
+		e.backoff = min(max(2*e.backoff, time.Second), maxBackoff)
+		e.err, e.retryAt = err, now.Add(e.backoff)
+		f.lookup = lookup{e.doc, err}
+	}
+	r.cache.update(e)
+}
+
+// acquire takes one of slots, of which nil has no end.
+func acquire(slots chan struct{}, patience time.Duration) bool {
+	if slots == nil {
+		return true
+	}
+	select {
+	case slots <- struct{}{}:
+		return true
+	case <-time.After(patience):
+		return false
+	}
+}
