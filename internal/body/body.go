@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"strconv"
 )
 
 // DefaultLimit is the largest body that is buffered unless the user says otherwise.
@@ -95,4 +96,12 @@ func Close(rc io.Closer) {
 	if rc != nil {
 		_ = rc.Close()
 	}
+}
+
+// Explain words an error from Read for the sender.
+func Explain(err error, limit int64) string {
+	if errors.Is(err, ErrTooLarge) {
+		return "the body is larger than is accepted (" + strconv.FormatInt(limit, 10) + " bytes at most)"
+	}
+	return "the body could not be read to its end"
 }

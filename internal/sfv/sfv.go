@@ -98,3 +98,15 @@ func WithMember(lines []string, name, value string) (string, error) {
 	others, err := httpsfv.Marshal(d)
 	return others + ", " + member, err
 }
+
+// IsKey reports whether s can name a dictionary member.
+func IsKey(s string) bool {
+	for i, c := range []byte(s) {
+		first := c >= 'a' && c <= 'z' || c == '*'
+		later := c >= '0' && c <= '9' || c == '_' || c == '-' || c == '.'
+		if !first && (i == 0 || !later) {
+			return false
+		}
+	}
+	return s != ""
+}

@@ -84,8 +84,7 @@ func Attach(h http.Header, label string, in Input, value []byte) error {
 	if in.text == "" {
 		return errNoInput
 	}
-	if label == "" || strings.Trim(label[:1], "abcdefghijklmnopqrstuvwxyz*") != "" ||
-		strings.Trim(label, "abcdefghijklmnopqrstuvwxyz0123456789_-.*") != "" {
+	if !sfv.IsKey(label) {
 		return fmt.Errorf("the label %q must start with a lower-case letter, and go on with those, digits or _-.*", label)
 	}
 	inputs, err := sfv.WithMember(h[inputField], label, in.text)

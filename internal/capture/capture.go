@@ -1,0 +1,160 @@
+// Package capture holds a handler's response back, so that it can be signed or
+// stored before the client sees it, and lets streams through.
+package capture
+
+import (
+	"bufio"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"strings"
+)
+
+// A Writer is an http.ResponseWriter that records up to a limit.
+type Writer struct {
+	Status   int         // 0 until the handler writes
+	Sent     http.Header // as it stood at that moment
+	Body     []byte
+	Overflow bool // Body is incomplete, and was dropped
+	Passed   bool // the response is on its way to the client already
+
+	dst   http.ResponseWriter
+	live  http.Header
+	limit int64
+	mode  Mode
+}
+
+// A Mode says what a Writer is for.
+type Mode int
+
+const (
+	// Hold discards a response past the limit, and does not record streams.
+	Hold Mode = iota
+	// Record passes such a response on. It records streams, also when the client has gone.
+	Record
+)
+
+// New returns a Writer whose header starts as a copy of dst's.
+func New(dst http.ResponseWriter, limit int64, mode Mode) *Writer {
+	return &Writer{dst: dst, live: dst.Header().Clone(), limit: limit, mode: mode}
+}
+
+// Header implements http.ResponseWriter.
+func (w *Writer) Header() http.Header { return w.live }
+
+// WriteHeader implements http.ResponseWriter.
+func (w *Writer) WriteHeader(status int) {
+	switch {
+	case w.Status != 0:
+	case status < 100 || status > 999:
+		panic(fmt.Sprintf("invalid WriteHeader code %d", status)) // as net/http does, and before it is stored
+	case status < 200 && status != http.StatusSwitchingProtocols:
+		outer := w.dst.Header().Clone()
+		replace(w.dst.Header(), w.live)
+		w.dst.WriteHeader(status)
+		replace(w.dst.Header(), outer)
+	default:
+		w.Status, w.Sent = status, w.live.Clone()
+		if IsEventStream(w.Sent) || status == http.StatusSwitchingProtocols {
+			w.pass()
+		}
+	}
+}
+
+// Write implements http.ResponseWriter.
+func (w *Writer) Write(p []byte) (int, error) {
+	w.WriteHeader(http.StatusOK)
+	if len(p) > 0 && !BodyAllowed(w.Status) {
+		return 0, http.ErrBodyNotAllowed
+	}
+	if w.Passed && w.mode == Hold {
+		return w.dst.Write(p)
+	}
+	if !w.Overflow && int64(len(w.Body)+len(p)) > w.limit {
+		if w.mode == Record {
+			w.pass()
+		}
+		w.Overflow, w.Body = true, nil
+	}
+	if !w.Overflow {
+		w.Body = append(w.Body, p...)
+	}
+	if w.Passed {
+		if n, err := w.dst.Write(p); w.Overflow {
+			return n, err
+		}
+	}
+	return len(p), nil
+}
+
+// Flush makes the response a stream, unless it is one JSON document or has a
+// declared length: proxies and compressors flush those too.
+func (w *Writer) Flush() {
+	w.WriteHeader(http.StatusOK)
+	if !w.Passed && (IsJSON(w.Sent) || w.Sent.Get("Content-Length") != "" || w.Overflow || !BodyAllowed(w.Status)) {
+		return
+	}
+	w.pass()
+	_ = http.NewResponseController(w.dst).Flush() // http.Flusher has no way to report it
+}
+
+// Hijack implements http.Hijacker. What follows cannot be recorded.
+func (w *Writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, rw, err := http.NewResponseController(w.dst).Hijack()
+	if err == nil {
+		w.Passed, w.Overflow = true, true
+		w.Status = http.StatusSwitchingProtocols
+	}
+	return conn, rw, err
+}
+
+// Unwrap serves http.ResponseController.
+func (w *Writer) Unwrap() http.ResponseWriter { return w.dst }
+
+func (w *Writer) pass() {
+	if w.Passed {
+		return
+	}
+	w.Passed = true
+	replace(w.dst.Header(), w.Sent)
+	w.dst.WriteHeader(w.Status)
+	if len(w.Body) > 0 {
+		_, _ = w.dst.Write(w.Body) // fails only if the client has gone
+	}
+}
+
+// Send passes on what is still held, and the trailers.
+func (w *Writer) Send() {
+	w.WriteHeader(http.StatusOK)
+	w.pass()
+	for name, values := range w.live {
+		if strings.HasPrefix(name, http.TrailerPrefix) || w.Sent["Trailer"] != nil {
+			w.dst.Header()[name] = values
+		}
+	}
+}
+
+func replace(dst, src http.Header) {
+	clear(dst)
+	maps.Copy(dst, src)
+}
+
+// BodyAllowed reports whether a response with this status can have a body.
+func BodyAllowed(status int) bool {
+	return status >= 200 && status != http.StatusNoContent && status != http.StatusNotModified
+}
+
+func mediaType(h http.Header) string {
+	name, _, _ := strings.Cut(h.Get("Content-Type"), ";")
+	return strings.ToLower(strings.TrimSpace(name))
+}
+
+// IsEventStream reports whether h announces server-sent events.
+func IsEventStream(h http.Header) bool { return mediaType(h) == "text/event-stream" }
+
+// IsJSON reports whether h announces one JSON document.
+func IsJSON(h http.Header) bool {
+	name := mediaType(h)
+	return name == "application/json" || strings.HasSuffix(name, "+json")
+}

@@ -1,0 +1,299 @@
+package signature
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ucpsig/ucpsig/digest"
+	"github.com/ucpsig/ucpsig/internal/body"
+	"github.com/ucpsig/ucpsig/internal/config"
+	"github.com/ucpsig/ucpsig/internal/ecsig"
+	"github.com/ucpsig/ucpsig/internal/sfv"
+	"github.com/ucpsig/ucpsig/internal/trace"
+	"github.com/ucpsig/ucpsig/jwk"
+	"github.com/ucpsig/ucpsig/profile"
+	"github.com/ucpsig/ucpsig/signature/rfc9421"
+)
+
+// skew is how far the signer's clock may be from ours.
+const skew = time.Minute
+
+// Limits bound what a stranger's message can cost.
+type Limits struct {
+	MaxHeaderBytes int   // of each signature-related header; default 8 KiB
+	MaxSignatures  int   // in a message; default 8
+	MaxComponents  int   // in a signature; default 64
+	MaxBodyBytes   int64 // which is held in memory to be checked; default 4 MiB
+}
+
+// errUnsigned is the detail of a message that nobody tried to sign for us, as
+// opposed to one with half a signature.
+var errUnsigned = errors.New("unsigned")
+
+// A checker holds the rules that requests and responses share.
+type checker struct {
+	profiles profile.Source
+	now      func() time.Time
+	maxAge   time.Duration
+	limits   Limits
+}
+
+func newChecker(profiles profile.Source, now func() time.Time, maxAge time.Duration, limits Limits) (checker, error) {
+	err := errors.Join(
+		config.Default("MaxAge", &maxAge, 0),
+		config.Default("Limits.MaxHeaderBytes", &limits.MaxHeaderBytes, 8<<10),
+		config.Default("Limits.MaxSignatures", &limits.MaxSignatures, 8),
+		config.Default("Limits.MaxComponents", &limits.MaxComponents, 64),
+		config.Default("Limits.MaxBodyBytes", &limits.MaxBodyBytes, body.DefaultLimit),
+	)
+	if err == nil && profiles == nil {
+		profiles, err = profile.NewResolver(profile.ResolverConfig{})
+	}
+	if now == nil {
+		now = time.Now
+	}
+	return checker{profiles, now, maxAge, limits}, err
+}
+
+// An exam is one message under verification. Its Trace ends up describing the
+// signature that got furthest, whose failure is the one worth reporting.
+type exam struct {
+	trace.Trace
+	required []rfc9421.Component
+	body     *io.ReadCloser
+	declared int64
+	readErr  *Error
+	read     bool
+}
+
+func (x *exam) report(ctx context.Context) {
+	if t := trace.From(ctx); t != nil {
+		*t = x.Trace
+	}
+}
+
+// signatures returns those that are meant for us.
+func (c *checker) signatures(x *exam) ([]rfc9421.Signature, *Error) {
+	h := x.Message.Header
+	switch inputs, values := len(h[headerInput]) > 0, len(h[headerSignature]) > 0; {
+	case !inputs && !values:
+		return nil, NewError(CodeSignatureMissing, "the message is not signed: it has no Signature-Input and Signature headers", errUnsigned)
+	case !inputs:
+		return nil, refuse(CodeSignatureMissing, "the message has a Signature header but no Signature-Input")
+	case !values:
+		return nil, refuse(CodeSignatureMissing, "the message has a Signature-Input header but no Signature")
+	}
+	for _, name := range [...]string{headerInput, headerSignature, headerDigest, headerSignatureAgent} {
+		if sfv.Size(h[name]) > c.limits.MaxHeaderBytes {
+			return nil, refuse(CodeSignatureInvalid, "%s is longer than %d bytes", name, c.limits.MaxHeaderBytes)
+		}
+	}
+	all, err := rfc9421.Parse(h, rfc9421.Limits{
+		MaxHeaderBytes: c.limits.MaxHeaderBytes, MaxSignatures: c.limits.MaxSignatures, MaxComponents: c.limits.MaxComponents,
+	})
+	if err != nil {
+		return nil, NewError(CodeSignatureInvalid, err.Error(), nil)
+	}
+	if len(all) == 0 {
+		return nil, refuse(CodeSignatureMissing, "the Signature-Input header is empty")
+	}
+	ours := slices.DeleteFunc(all, func(s rfc9421.Signature) bool {
+		return s.Input.Has("tag") && s.Input.Params().Tag != webBotAuthTag
+	})
+	if len(ours) == 0 {
+		return nil, NewError(CodeSignatureMissing, "every signature has another application's tag; a UCP signature has none, or web-bot-auth", errUnsigned)
+	}
+	x.Step, x.Signature = trace.Parties, &ours[0]
+	return ours, nil
+}
+
+// verify returns the identity behind the first signature that passes every step.
+func (c *checker) verify(ctx context.Context, x *exam, signatures []rfc9421.Signature) (Identity, *Error) {
+	if x.declared > c.limits.MaxBodyBytes {
+		return Identity{}, bodyError(body.ErrTooLarge, c.limits.MaxBodyBytes)
+	}
+	x.Message.FieldTypes = fieldTypes
+	var (
+		now      = c.now()
+		failure  *Error
+		furthest trace.Trace
+	)
+	for i := range signatures {
+		s := &signatures[i]
+		x.Signature, x.Document, x.Key = s, nil, jwk.PublicKey{}
+		err := c.try(ctx, x, now)
+		if err == nil {
+			x.Step = trace.Done
+			return Identity{
+				Profile: x.Profile, KeyID: x.Key.ID(), Created: s.Input.Params().Created, Verified: now,
+				Document: x.Document, signature: s,
+			}, nil
+		}
+		if failure == nil || x.Step > furthest.Step {
+			failure, furthest = err, x.Trace
+		}
+	}
+	x.Trace = furthest
+	return Identity{}, failure
+}
+
+// try checks one signature, cheapest step first: nothing is fetched for one that
+// cannot pass, and no body is read for one that is false.
+func (c *checker) try(ctx context.Context, x *exam, now time.Time) *Error {
+	s := x.Signature
+	x.Step = trace.Syntax
+	if err := checkParams(s); err != nil {
+		return invalid(s, "%v", err)
+	}
+	x.Step = trace.Coverage
+	if err := x.checkCoverage(x.declared > 0); err != nil {
+		return err
+	}
+	x.Step = trace.Time
+	if err := c.checkTimes(s.Input.Params(), now); err != nil {
+		return invalid(s, "%v", err)
+	}
+	x.Step = trace.Base
+	digested := false
+	for covered := range s.Input.Components() {
+		digested = digested || covered.Name() == "content-digest" && !covered.FromRequest() && !covered.FromTrailer()
+		if covered.FromTrailer() && c.readBody(x) != nil { // trailers follow the body
+			return x.readErr
+		}
+	}
+	base, err := x.Message.Base(s.Input)
+	if err != nil {
+		return invalid(s, "%v", err)
+	}
+	x.Step = trace.Encoding
+	if ecsig.IsDER(s.Value) {
+		return invalid(s, "it is ASN.1 DER; RFC 9421 needs raw r||s, each left-padded to the curve's size")
+	}
+	if err := c.findKey(ctx, x); err != nil {
+		return err
+	}
+	x.Step = trace.Signature
+	if want := x.Key.Algorithm().HTTPName(); s.Input.Has("alg") && s.Input.Params().Algorithm != want {
+		return invalid(s, "its alg parameter contradicts the key, which is for %s", want)
+	}
+	if err := x.Key.Verify(base, s.Value); err != nil {
+		return invalid(s, "%v%s", err, describeTarget(&x.Message))
+	}
+	x.Step = trace.Digest
+	if c.readBody(x) != nil {
+		return x.readErr
+	}
+	if err := x.checkCoverage(len(x.Body) > 0); err != nil { // the length may not have been declared
+		x.Step = trace.Coverage
+		return err
+	}
+	if digested {
+		if err := digest.Check(strings.Join(x.Message.Header[headerDigest], ", "), x.Body); err != nil {
+			return refuse(CodeDigestMismatch, "%v (%d bytes were received)", err, len(x.Body))
+		}
+	}
+	return nil
+}
+
+func invalid(s *rfc9421.Signature, format string, args ...any) *Error {
+	return NewError(CodeSignatureInvalid, fmt.Sprintf("signature %.40s: ", s.Label)+fmt.Sprintf(format, args...), nil)
+}
+
+// describeTarget shows what a proxy or a relay most often changes.
+func describeTarget(m *rfc9421.Message) string {
+	if m.Status != 0 {
+		return ""
+	}
+	path, _ := m.PathAndQuery()
+	return fmt.Sprintf(" (checked as %.16s %s://%s%.200s)", m.Method, m.Scheme, m.Authority, path)
+}
+
+func checkParams(s *rfc9421.Signature) error {
+	switch p := s.Input.Params(); {
+	case s.Err != nil:
+		return s.Err
+	case p.KeyID == "":
+		return errors.New("it has no keyid")
+	case p.Tag == webBotAuthTag && (p.Created.IsZero() || p.Expires.IsZero()):
+		return errors.New("the web-bot-auth tag needs both created and expires")
+	}
+	return nil
+}
+
+func (x *exam) checkCoverage(hasBody bool) *Error {
+	missing := uncovered(nil, x.Signature, x.required)
+	if hasBody {
+		missing = uncovered(missing, x.Signature, content)
+	}
+	if missing == nil {
+		return nil
+	}
+	err := invalid(x.Signature, "it must also cover %s", strings.Join(missing, ", "))
+	err.Uncovered = missing
+	return err
+}
+
+func (c *checker) checkTimes(p rfc9421.Params, now time.Time) error {
+	switch {
+	case !p.Expires.IsZero() && now.Sub(p.Expires) > skew:
+		return fmt.Errorf("it expired at %d, and the time is %d", p.Expires.Unix(), now.Unix())
+	case c.maxAge == 0:
+		return nil
+	case p.Created.IsZero():
+		return errors.New("it has no created time, which this verifier requires")
+	case now.Sub(p.Created) > c.maxAge:
+		return fmt.Errorf("it was created at %d, more than %v before %d", p.Created.Unix(), c.maxAge, now.Unix())
+	case p.Created.Sub(now) > skew:
+		return fmt.Errorf("it was created at %d, but the time is only %d", p.Created.Unix(), now.Unix())
+	}
+	return nil
+}
+
+func (c *checker) findKey(ctx context.Context, x *exam) *Error {
+	p := x.Signature.Input.Params()
+	x.Step = trace.Profile
+	var failure *Error
+	if x.Document, failure = c.resolve(ctx, x.Profile, p.KeyID); failure != nil {
+		return failure
+	}
+	x.Step = trace.Key
+	var err error
+	switch x.Key, err = x.Document.Keys().Find(p.KeyID); {
+	case errors.Is(err, jwk.ErrNotFound):
+		return refuse(CodeKeyNotFound, `the profile's top-level "keys" have none with kid %.100q`, p.KeyID)
+	case errors.Is(err, jwk.ErrUnsupported):
+		return refuse(CodeAlgorithmUnsupported, "key %.100q cannot be used: %v", p.KeyID, err)
+	case err != nil:
+		return refuse(CodeKeyNotFound, "key %.100q is in the profile but was skipped: %v", p.KeyID, err)
+	}
+	x.Step = trace.Thumbprint
+	if p.Tag == webBotAuthTag && p.KeyID != x.Key.Thumbprint() {
+		return invalid(x.Signature, "with the web-bot-auth tag, keyid must be the key's RFC 7638 thumbprint")
+	}
+	return nil
+}
+
+func (c *checker) resolve(ctx context.Context, url, keyID string) (*profile.Document, *Error) {
+	doc, err := c.profiles.Profile(ctx, url, keyID)
+	if err != nil || doc == nil {
+		return nil, profileError(cmp.Or(err, profile.ErrUnreachable))
+	}
+	return doc, nil
+}
+
+func (c *checker) readBody(x *exam) *Error {
+	if !x.read {
+		x.read = true
+		var err error
+		if x.Body, err = body.Read(x.body, x.declared, c.limits.MaxBodyBytes); err != nil {
+			x.readErr = bodyError(err, c.limits.MaxBodyBytes)
+		}
+	}
+	return x.readErr
+}

@@ -1,0 +1,149 @@
+package signature
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/ucpsig/ucpsig/internal/body"
+	"github.com/ucpsig/ucpsig/internal/reply"
+	"github.com/ucpsig/ucpsig/profile"
+)
+
+// A Code is the "code" of an error body.
+type Code string
+
+// The codes that UCP defines, with their usual status.
+const (
+	CodeSignatureMissing     Code = "signature_missing"     // 401
+	CodeSignatureInvalid     Code = "signature_invalid"     // 401
+	CodeKeyNotFound          Code = "key_not_found"         // 401
+	CodeDigestMismatch       Code = "digest_mismatch"       // 400
+	CodeAlgorithmUnsupported Code = "algorithm_unsupported" // 400
+	CodeInvalidProfileURL    Code = "invalid_profile_url"   // 400
+	CodeProfileUnreachable   Code = "profile_unreachable"   // 424
+	CodeProfileMalformed     Code = "profile_malformed"     // 422
+	CodeProfileNotTrusted    Code = "profile_not_trusted"   // 403
+)
+
+// Our codes, for failures to which UCP gives none.
+const (
+	CodeInvalidRequest Code = "invalid_request" // 400
+	CodeBodyTooLarge   Code = "body_too_large"  // 413
+	CodeUnavailable    Code = "unavailable"     // 503, with Retry-After
+)
+
+func (c Code) status() int {
+	switch c {
+	case CodeDigestMismatch, CodeAlgorithmUnsupported, CodeInvalidProfileURL, CodeInvalidRequest:
+		return http.StatusBadRequest
+	case CodeProfileUnreachable:
+		return http.StatusFailedDependency
+	case CodeProfileMalformed:
+		return http.StatusUnprocessableEntity
+	case CodeProfileNotTrusted:
+		return http.StatusForbidden
+	case CodeBodyTooLarge:
+		return http.StatusRequestEntityTooLarge
+	case CodeUnavailable:
+		return http.StatusServiceUnavailable
+	default:
+		return http.StatusUnauthorized
+	}
+}
+
+// An Error is a refusal. It encodes as UCP's error body, and serves itself as a
+// response. All but Err is fit for a stranger to read.
+type Error struct {
+	Code        Code   `json:"code"`
+	Message     string `json:"content"`                // a sentence that names the cause
+	ContinueURL string `json:"continue_url,omitempty"` // set on discovery failures, if configured
+
+	Status     int           `json:"-"`
+	RetryAfter time.Duration `json:"-"`
+	Uncovered  []string      `json:"-"` // the required components that a signature left out
+	Err        error         `json:"-"` // the operator's detail, such as a dial error
+}
+
+// A RejectFunc answers a refused request. By default that is [Error.ServeHTTP].
+type RejectFunc func(w http.ResponseWriter, r *http.Request, err *Error)
+
+// NewError returns an Error with the usual status of code, for hooks and
+// middleware that refuse requests themselves. detail may be nil.
+func NewError(code Code, message string, detail error) *Error {
+	const maxMessage = 600 // it may quote the sender
+	if len(message) > maxMessage {
+		message = fmt.Sprintf("%.*s...", maxMessage, message)
+	}
+	e := &Error{Code: code, Status: code.status(), Message: message, Err: detail}
+	if code == CodeUnavailable {
+		e.RetryAfter = time.Second
+	}
+	return e
+}
+
+func refuse(code Code, format string, args ...any) *Error {
+	return NewError(code, fmt.Sprintf(format, args...), nil)
+}
+
+// Error returns the code and the message, without the operator's detail.
+func (e *Error) Error() string { return string(e.Code) + ": " + e.Message }
+
+// Unwrap returns the operator's detail.
+func (e *Error) Unwrap() error { return e.Err }
+
+// LogValue logs the error with the operator's detail.
+func (e *Error) LogValue() slog.Value {
+	if e == nil {
+		return slog.GroupValue()
+	}
+	attrs := []slog.Attr{slog.String("code", string(e.Code)), slog.String("message", e.Message)}
+	if e.Err != nil {
+		attrs = append(attrs, slog.String("detail", e.Err.Error()))
+	}
+	return slog.GroupValue(attrs...)
+}
+
+// ServeHTTP writes the error as UCP's REST binding has it.
+func (e *Error) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
+	data, _ := json.Marshal(e) // strings always encode
+	reply.JSON(w, cmp.Or(e.Status, e.Code.status()), e.RetryAfter, data)
+}
+
+func (f RejectFunc) reject(w http.ResponseWriter, r *http.Request, err *Error) {
+	if f == nil {
+		err.ServeHTTP(w, r)
+		return
+	}
+	f(w, r, err)
+}
+
+func profileError(err error) *Error {
+	code, message := CodeProfileUnreachable, "the profile could not be fetched"
+	switch {
+	case errors.Is(err, profile.ErrNotTrusted):
+		code, message = CodeProfileNotTrusted, "this profile is not accepted here"
+	case errors.Is(err, profile.ErrInvalidURL):
+		code, message = CodeInvalidProfileURL, "the profile URL is not valid"
+	case errors.Is(err, profile.ErrMalformed):
+		code, message = CodeProfileMalformed, "the profile is malformed"
+	case errors.Is(err, profile.ErrBusy):
+		code, message = CodeUnavailable, "the profile cannot be looked up now"
+	}
+	e := NewError(code, message, err)
+	if known, ok := errors.AsType[*profile.Error](err); ok {
+		e.Message, e.RetryAfter = known.Message, max(e.RetryAfter, known.RetryAfter)
+	}
+	return e
+}
+
+func bodyError(err error, maxBytes int64) *Error {
+	if errors.Is(err, body.ErrTooLarge) {
+		return NewError(CodeBodyTooLarge, body.Explain(err, maxBytes), nil)
+	}
+	return NewError(CodeInvalidRequest, body.Explain(err, maxBytes), err)
+}

@@ -1,0 +1,214 @@
+package signature
+
+import (
+	"cmp"
+	"compress/gzip"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/ucpsig/ucpsig/internal/body"
+	"github.com/ucpsig/ucpsig/internal/capture"
+	"github.com/ucpsig/ucpsig/internal/chosen"
+	"github.com/ucpsig/ucpsig/internal/wrap"
+	"github.com/ucpsig/ucpsig/profile"
+	"github.com/ucpsig/ucpsig/signature/rfc9421"
+)
+
+// ResponseVerifierConfig configures a [ResponseVerifier]. The zero value is ready to use.
+type ResponseVerifierConfig struct {
+	// Business is the profile URL expected to sign, for requests that name none
+	// with [WithBusiness].
+	Business string
+
+	// Profiles finds businesses' keys. Default: a [profile.Resolver] with its
+	// defaults. A Resolver treats the businesses that you name as approved, unless
+	// its Trust function refuses them.
+	Profiles profile.Source
+
+	// RequireBinding refuses a response that is not bound to its request; see
+	// ResponseSignerConfig.BindRequest.
+	RequireBinding bool
+
+	// AllowUnsigned lets the transport pass unsigned responses, such as streams,
+	// with no identity. A signature that fails is still refused.
+	AllowUnsigned bool
+
+	MaxAge time.Duration // as in VerifierConfig
+	Limits Limits
+	Now    func() time.Time // default time.Now
+}
+
+// A ResponseVerifier checks that responses come from the business that was
+// called. It is safe for concurrent use.
+type ResponseVerifier struct {
+	cfg     ResponseVerifierConfig
+	checker checker
+}
+
+// NewResponseVerifier returns a ResponseVerifier. One serves any number of businesses.
+func NewResponseVerifier(cfg ResponseVerifierConfig) (*ResponseVerifier, error) {
+	if cfg.Business != "" {
+		if _, err := profile.NormalizeURL(cfg.Business); err != nil {
+			return nil, fmt.Errorf("ResponseVerifierConfig.Business: %w", err)
+		}
+	}
+	checker, err := newChecker(cfg.Profiles, cfg.Now, cfg.MaxAge, cfg.Limits)
+	if err != nil {
+		return nil, err
+	}
+	return &ResponseVerifier{cfg, checker}, nil
+}
+
+type businessKey struct{}
+
+// WithBusiness names the profile that must sign the responses to requests made
+// with the returned context. A response never gets to choose.
+func WithBusiness(ctx context.Context, profileURL string) context.Context {
+	return context.WithValue(ctx, businessKey{}, profileURL)
+}
+
+// A ResponseError reports a response that arrived but failed verification. The
+// request may have run: retry it with the same Idempotency-Key, never a new one.
+type ResponseError struct {
+	// What the response claimed, unverified.
+	Status int
+	Header http.Header
+
+	Err *Error
+}
+
+// Error says that the request may have run, and why the response was refused.
+func (e *ResponseError) Error() string {
+	return fmt.Sprintf("the request may have run, but its response (status %d) failed verification: %v", e.Status, e.Err)
+}
+
+// Unwrap returns Err.
+func (e *ResponseError) Unwrap() error { return e.Err }
+
+// VerifyResponse checks that resp was signed by the profile at business, and
+// returns an [*Error] if not. It is always strict, and leaves the body readable.
+//
+// The body must be as it came over the wire, so set Accept-Encoding on the
+// request yourself: otherwise net/http unpacks gzip before it can be checked.
+func (rv *ResponseVerifier) VerifyResponse(ctx context.Context, resp *http.Response, business string) (Identity, error) {
+	id, err := rv.verify(ctx, resp, business)
+	if err != nil {
+		return Identity{}, err
+	}
+	return id, nil
+}
+
+func (rv *ResponseVerifier) verify(ctx context.Context, resp *http.Response, business string) (Identity, *Error) {
+	x := exam{body: &resp.Body}
+	x.Message = rfc9421.FromResponse(resp)
+	defer x.report(ctx)
+	if capture.BodyAllowed(resp.StatusCode) && (resp.Request == nil || resp.Request.Method != http.MethodHead) {
+		x.declared = resp.ContentLength
+	}
+	signatures, failure := rv.checker.signatures(&x)
+	if failure != nil {
+		return Identity{}, failure
+	}
+	var err error
+	if x.Profile, err = profile.NormalizeURL(business); err != nil {
+		return Identity{}, profileError(err)
+	}
+	switch {
+	case resp.Uncompressed:
+		return Identity{}, refuse(CodeDigestMismatch, "net/http unpacked the response before its digest was checked; set Accept-Encoding on the request")
+	case capture.IsEventStream(resp.Header):
+		return Identity{}, refuse(CodeSignatureInvalid, "the response is an event stream, which cannot be verified before it is used")
+	case !rv.cfg.RequireBinding:
+		x.required = responseComponents(nil)
+	case resp.Request == nil:
+		return Identity{}, refuse(CodeSignatureInvalid, "the response has no Request to check its binding against")
+	default:
+		x.required = responseComponents(x.Message.Request)
+	}
+	return rv.checker.verify(chosen.Mark(ctx), &x, signatures)
+}
+
+// Transport returns a RoundTripper that sends through base and returns only
+// verified responses, with the [Identity] in resp.Request.Context(). A nil base
+// is http.DefaultTransport.
+//
+// The business's profile is resolved first: if that fails, nothing was sent. A
+// failure after that is a [*ResponseError].
+func (rv *ResponseVerifier) Transport(base http.RoundTripper) http.RoundTripper {
+	return wrap.Transport(base, func(base http.RoundTripper, r *http.Request) (*http.Response, error) {
+		business, err := rv.expect(r.Context())
+		if err != nil {
+			body.Close(r.Body)
+			return nil, fmt.Errorf("the request was not sent: %w", err)
+		}
+		// Asking for gzip ourselves stops net/http from unpacking what the digest covers.
+		unpack := r.Header.Get("Accept-Encoding") == "" && r.Header.Get("Range") == "" && r.Method != http.MethodHead
+		if unpack {
+			r.Header.Set("Accept-Encoding", "gzip")
+		}
+		resp, err := base.RoundTrip(r)
+		if err != nil {
+			return nil, err
+		}
+		if resp.Request == nil || len(r.Header[headerSignature]) > 0 { // else a Signer below has completed it
+			resp.Request = r
+		}
+		id, failure := rv.verify(r.Context(), resp, business)
+		if failure != nil && (!rv.cfg.AllowUnsigned || !errors.Is(failure, errUnsigned)) {
+			body.Close(resp.Body)
+			return nil, &ResponseError{Status: resp.StatusCode, Header: resp.Header, Err: failure}
+		}
+		resp.Request = resp.Request.WithContext(WithIdentity(r.Context(), id))
+		if unpack && strings.EqualFold(resp.Header.Get("Content-Encoding"), "gzip") {
+			rv.unpack(resp)
+		}
+		return resp, nil
+	})
+}
+
+func (rv *ResponseVerifier) expect(ctx context.Context) (string, error) {
+	named, _ := ctx.Value(businessKey{}).(string)
+	if named = cmp.Or(named, rv.cfg.Business); named == "" {
+		return "", errors.New("name the business that must sign the response, with signature.WithBusiness or ResponseVerifierConfig.Business")
+	}
+	business, err := profile.NormalizeURL(named)
+	if err != nil {
+		return "", profileError(err)
+	}
+	if _, failure := rv.checker.resolve(chosen.Mark(ctx), business, ""); failure != nil {
+		return "", failure
+	}
+	return business, nil
+}
+
+func (rv *ResponseVerifier) unpack(resp *http.Response) {
+	resp.Body = &gunzip{ReadCloser: resp.Body}
+	if !capture.IsEventStream(resp.Header) {
+		resp.Body = http.MaxBytesReader(nil, resp.Body, rv.checker.limits.MaxBodyBytes)
+	}
+	resp.Header.Del("Content-Encoding")
+	resp.Header.Del("Content-Length")
+	resp.ContentLength, resp.Uncompressed = -1, true
+}
+
+// gunzip starts on the first Read, as a stream may have sent nothing yet.
+type gunzip struct {
+	io.ReadCloser
+	reader *gzip.Reader
+	err    error
+}
+
+func (g *gunzip) Read(p []byte) (int, error) {
+	if g.reader == nil && g.err == nil {
+		g.reader, g.err = gzip.NewReader(g.ReadCloser)
+	}
+	if g.err != nil {
+		return 0, g.err
+	}
+	return g.reader.Read(p)
+}

@@ -1,0 +1,159 @@
+package signature
+
+import (
+	"crypto/rand"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/ucpsig/ucpsig/digest"
+	"github.com/ucpsig/ucpsig/internal/body"
+	"github.com/ucpsig/ucpsig/internal/sfv"
+	"github.com/ucpsig/ucpsig/profile"
+	"github.com/ucpsig/ucpsig/signature/rfc9421"
+)
+
+// SignRequest signs r in place. It reads the whole body into memory, and leaves
+// it ready to be sent.
+//
+// It sets UCP-Agent and Content-Digest. Where they are unset it also gives a body
+// the Content-Type application/json, and a POST, PUT, PATCH or DELETE an
+// Idempotency-Key: the one from [WithIdempotencyKey], or a new one. Spaces and
+// non-ASCII bytes in the query, which cannot be signed, are percent-encoded.
+// Signing again replaces this Signer's label and keeps other signatures.
+func (s *Signer) SignRequest(r *http.Request) error {
+	if r.URL == nil {
+		return errors.New("signing the request: it has no URL")
+	}
+	data, err := body.Read(&r.Body, r.ContentLength, body.Unlimited)
+	if err != nil {
+		return fmt.Errorf("signing the request: reading its body: %w", err)
+	}
+	if r.ContentLength > 0 && r.ContentLength != int64(len(data)) {
+		return fmt.Errorf("signing the request: ContentLength is %d but the body has %d bytes; was it read already?", r.ContentLength, len(data))
+	}
+	setBody(r, data)
+	if query := escapeQuery(r.URL.RawQuery); query != r.URL.RawQuery {
+		u := *r.URL
+		u.RawQuery, r.URL = query, &u
+	}
+	if r.Header == nil {
+		r.Header = http.Header{}
+	}
+	params := rfc9421.Params{Created: s.cfg.Now()}
+	if s.cfg.Lifetime > 0 {
+		params.Expires = params.Created.Add(s.cfg.Lifetime)
+	}
+	s.setHeaders(r, data)
+	if s.cfg.WebBotAuth {
+		if err := s.addWebBotAuth(r.Header, &params); err != nil {
+			return err
+		}
+	}
+	outgoing := *r
+	if r.URL.Host != "" {
+		outgoing.RequestURI = "" // a reverse proxy leaves the incoming one in place
+	}
+	message := rfc9421.FromRequest(&outgoing)
+	if err := s.sign(r.Context(), &message, s.components(&message, len(data) > 0), params); err != nil {
+		return fmt.Errorf("signing the request: %w", err)
+	}
+	return nil
+}
+
+func setBody(r *http.Request, data []byte) {
+	r.ContentLength = int64(len(data))
+	if len(data) == 0 {
+		r.Body, r.GetBody = http.NoBody, nil
+		return
+	}
+	r.GetBody = func() (io.ReadCloser, error) { return body.New(data), nil }
+}
+
+func escapeQuery(query string) string {
+	if !strings.ContainsFunc(query, func(r rune) bool { return r == ' ' || r > '~' }) {
+		return query
+	}
+	var out []byte
+	for _, b := range []byte(query) {
+		if b == ' ' || b > '~' {
+			out = fmt.Appendf(out, "%%%02X", b)
+		} else {
+			out = append(out, b)
+		}
+	}
+	return string(out)
+}
+
+func (s *Signer) setHeaders(r *http.Request, data []byte) {
+	h := r.Header
+	canonicalize(h, s.optional)
+	if len(h[headerAgent]) == 0 || !namesProfile(h, s.cfg.Profile) { // the caller's own may have other members
+		h[headerAgent] = []string{s.agent}
+	}
+	ensureIdempotencyKey(r)
+	if len(data) == 0 {
+		delete(h, headerDigest)
+		return
+	}
+	// A correct digest may have other members, which another signature covers.
+	if lines := h[headerDigest]; len(lines) != 1 || digest.Check(lines[0], data) != nil {
+		h[headerDigest] = []string{digest.Make(data)}
+	}
+	if h.Get(headerType) == "" {
+		h[headerType] = []string{"application/json"}
+	}
+}
+
+func namesProfile(h http.Header, url string) bool {
+	named, err := profile.ParseAgent(h)
+	return err == nil && named == url
+}
+
+var managedHeaders = []string{headerAgent, headerKey, headerDigest, headerType, headerInput, headerSignature, headerSignatureAgent}
+
+// canonicalize moves the fields that we sign from keys such as "UCP-Agent", which
+// are sent but which Header.Get overlooks.
+func canonicalize(h http.Header, extra []field) {
+	for name, lines := range h {
+		proper := http.CanonicalHeaderKey(name)
+		if proper != name && (slices.Contains(managedHeaders, proper) ||
+			slices.ContainsFunc(extra, func(f field) bool { return f.header == proper })) {
+			h[proper] = slices.Concat(h[proper], lines)
+			delete(h, name)
+		}
+	}
+}
+
+func (s *Signer) addWebBotAuth(h http.Header, params *rfc9421.Params) error {
+	value := strings.TrimPrefix(s.agent, "profile=") + ";type=jwks_uri"
+	agents, err := sfv.WithMember(h[headerSignatureAgent], s.cfg.Label, value)
+	if err != nil {
+		return fmt.Errorf("signing the request: its Signature-Agent is not a dictionary: %w", err)
+	}
+	h[headerSignatureAgent] = []string{agents}
+	var nonce [64]byte
+	_, _ = rand.Read(nonce[:]) // never fails
+	params.Nonce, params.Tag = base64.StdEncoding.EncodeToString(nonce[:]), webBotAuthTag
+	return nil
+}
+
+func (s *Signer) components(m *rfc9421.Message, hasBody bool) []rfc9421.Component {
+	list := requestComponents(m)
+	if hasBody {
+		list = append(list, content...)
+	}
+	for _, f := range s.optional {
+		if len(m.Header[f.header]) > 0 && !slices.Contains(list, f.component) {
+			list = append(list, f.component)
+		}
+	}
+	if s.cfg.WebBotAuth {
+		list[slices.Index(list, signerAgent)] = s.ownAgent
+	}
+	return list
+}

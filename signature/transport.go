@@ -1,0 +1,91 @@
+package signature
+
+import (
+	"context"
+	"net/http"
+	"strings"
+
+	"github.com/google/uuid"
+
+	"github.com/ucpsig/ucpsig/internal/authority"
+	"github.com/ucpsig/ucpsig/internal/body"
+	"github.com/ucpsig/ucpsig/internal/method"
+	"github.com/ucpsig/ucpsig/internal/wrap"
+)
+
+// Transport returns a RoundTripper that signs a copy of each request, as
+// [Signer.SignRequest] does, and sends it through base. A nil base is
+// http.DefaultTransport.
+//
+// Once a redirect has left the first origin, requests are sent unsigned and
+// without UCP's headers. If there is a retry loop above this transport, fix the
+// key above the loop with [WithIdempotencyKey] or [IdempotencyKeyTransport].
+func (s *Signer) Transport(base http.RoundTripper) http.RoundTripper {
+	return wrap.Transport(base, func(base http.RoundTripper, r *http.Request) (*http.Response, error) {
+		if leftOrigin(r) {
+			canonicalize(r.Header, eventHeaders)
+			for _, name := range managedHeaders {
+				if name != headerType {
+					delete(r.Header, name)
+				}
+			}
+			for _, f := range eventHeaders {
+				delete(r.Header, f.header)
+			}
+		} else if err := s.SignRequest(r); err != nil {
+			body.Close(r.Body)
+			return nil, err
+		}
+		resp, err := base.RoundTrip(r)
+		if err == nil {
+			resp.Request = r // leftOrigin relies on it, and not every base sets it
+		}
+		return resp, err
+	})
+}
+
+// leftOrigin reports whether any redirect on the way to r changed origin. One
+// that comes back does not count as home: the other host chose its path.
+func leftOrigin(r *http.Request) bool {
+	for hop := r; hop.Response != nil; {
+		if hop = hop.Response.Request; hop == nil || originOf(hop) != originOf(r) {
+			return true
+		}
+	}
+	return false
+}
+
+func originOf(r *http.Request) string {
+	return r.URL.Scheme + "://" + authority.Normalize(r.URL.Scheme, r.URL.Host)
+}
+
+type idempotencyKeyKey struct{}
+
+// WithIdempotencyKey fixes the Idempotency-Key of requests made with the returned
+// context, unless they have the header. Use one context for one operation and its
+// retries: a changed body, or a new attempt at payment, needs a new key.
+func WithIdempotencyKey(ctx context.Context, key string) context.Context {
+	return context.WithValue(ctx, idempotencyKeyKey{}, key)
+}
+
+// IdempotencyKeyTransport gives each request its Idempotency-Key before base sees
+// it. Put it above a retrying transport that has a [Signer] below, which would
+// otherwise make a new key for each attempt and so pay twice.
+func IdempotencyKeyTransport(base http.RoundTripper) http.RoundTripper {
+	return wrap.Transport(base, func(base http.RoundTripper, r *http.Request) (*http.Response, error) {
+		canonicalize(r.Header, nil)
+		ensureIdempotencyKey(r)
+		return base.RoundTrip(r)
+	})
+}
+
+func ensureIdempotencyKey(r *http.Request) {
+	if !method.NeedsKey(r.Method) || strings.TrimSpace(r.Header.Get(headerKey)) != "" {
+		return
+	}
+	fixed, _ := r.Context().Value(idempotencyKeyKey{}).(string)
+	if fixed == "" {
+		fixed = uuid.NewString()
+	}
+	r.Header[headerKey] = []string{fixed}
+}

@@ -1,0 +1,219 @@
+package signature
+
+import (
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/ucpsig/ucpsig/internal/sfv"
+	"github.com/ucpsig/ucpsig/internal/trace"
+	"github.com/ucpsig/ucpsig/profile"
+	"github.com/ucpsig/ucpsig/signature/rfc9421"
+)
+
+// VerifierConfig configures a [Verifier]. Only Origins or OriginFor is required.
+type VerifierConfig struct {
+	// Origins are where callers reach you, such as "https://shop.example". With
+	// one, it is "@authority" whatever Host says. With several, Host selects one.
+	Origins []string
+
+	// OriginFor replaces Origins for a host of many shops. It returns the origin
+	// that r is for, or "" if that is none of yours; an error gives 503. Look
+	// r.Host up, and never just echo it.
+	OriginFor func(r *http.Request) (string, error)
+
+	// AllowForwardedHost lets X-Forwarded-Host select among several Origins.
+	AllowForwardedHost bool
+
+	// StrippedPrefix is the start of the path that a proxy in front removes.
+	// http.StripPrefix and routers need no setting.
+	StrippedPrefix string
+
+	// Profiles finds senders' keys. Default: a [profile.Resolver] with its defaults.
+	Profiles profile.Source
+
+	// MaxAge refuses signatures that are older, or have no "created". By default
+	// there is no limit, as in UCP.
+	MaxAge time.Duration
+
+	Limits Limits
+
+	// Authenticate vouches for an unsigned request by other means, such as OAuth
+	// or mTLS. It returns the profile URL that the caller is entitled to, which
+	// must be the one in UCP-Agent, or "" if there are no credentials. An error
+	// refuses the request: with 401, or as it is if it is an [*Error].
+	Authenticate func(r *http.Request) (profileURL string, err error)
+
+	// AllowAnonymous lets unsigned requests through the middleware, with no
+	// identity. A signature that fails is still refused.
+	AllowAnonymous bool
+
+	// InsecureReportOnly lets every request through the middleware, with an
+	// identity only where one was established. It is for roll-outs, with Observe.
+	InsecureReportOnly bool
+
+	// ContinueURL is where a buyer can go on without the agent. It is sent with
+	// discovery failures.
+	ContinueURL string
+
+	Reject RejectFunc // default: UCP's REST error body
+
+	// Observe gets each outcome, before the handler runs. It must not block.
+	Observe func(r *http.Request, outcome Outcome)
+
+	// Logger gets failures as warnings, and the rest at debug level.
+	Logger *slog.Logger
+
+	Now func() time.Time // default time.Now
+}
+
+// An Outcome is what became of one request.
+type Outcome struct {
+	Identity Identity // zero unless the sender was authenticated
+	Err      *Error   // why not, even if the request was let through
+	Allowed  bool
+}
+
+// A Verifier authenticates requests. It is safe for concurrent use.
+type Verifier struct {
+	cfg     VerifierConfig
+	checker checker
+	locator locator
+	policy  Policy
+	extra   []rfc9421.Component
+}
+
+// NewVerifier returns a Verifier. Make one and share it, for it holds the cache of profiles.
+func NewVerifier(cfg VerifierConfig) (*Verifier, error) {
+	locator, err := newLocator(cfg)
+	if err != nil {
+		return nil, err
+	}
+	if cfg.Profiles == nil {
+		if cfg.Profiles, err = profile.NewResolver(profile.ResolverConfig{Logger: cfg.Logger}); err != nil {
+			return nil, err
+		}
+	}
+	checker, err := newChecker(cfg.Profiles, cfg.Now, cfg.MaxAge, cfg.Limits)
+	if err != nil {
+		return nil, err
+	}
+	return &Verifier{cfg: cfg, checker: checker, locator: locator}, nil
+}
+
+// A Policy adapts a [Verifier] to one kind of endpoint.
+type Policy struct {
+	// RequireHeaders must be present and covered, besides what UCP requires.
+	RequireHeaders []string
+
+	// RequireBusiness accepts only profile URLs with [profile.WellKnownPath].
+	RequireBusiness bool
+
+	// AllowUncoveredAgent accepts a signature that leaves UCP-Agent out. Whoever
+	// holds such a message can claim it, by publishing the signer's key as theirs.
+	AllowUncoveredAgent bool
+
+	Reject RejectFunc // replaces VerifierConfig.Reject
+}
+
+// WithPolicy returns a Verifier that shares v's settings and cache, and adds p
+// to any policy that v has.
+func (v *Verifier) WithPolicy(p Policy) (*Verifier, error) {
+	fields, err := parseFields("Policy.RequireHeaders", p.RequireHeaders)
+	if err != nil {
+		return nil, err
+	}
+	derived := *v
+	derived.extra = slices.Clone(v.extra)
+	for _, f := range fields {
+		derived.extra = append(derived.extra, f.component)
+	}
+	derived.policy.RequireBusiness = v.policy.RequireBusiness || p.RequireBusiness
+	derived.policy.AllowUncoveredAgent = v.policy.AllowUncoveredAgent || p.AllowUncoveredAgent
+	if p.Reject != nil {
+		derived.cfg.Reject = p.Reject
+	}
+	return &derived, nil
+}
+
+func parseFields(option string, names []string) ([]field, error) {
+	fields := make([]field, len(names))
+	for i, name := range names {
+		c, err := rfc9421.ParseComponent(strings.ToLower(name))
+		if err != nil || !strings.EqualFold(c.Name(), name) || name[0] == '@' {
+			return nil, fmt.Errorf("%s: %q is not a header name", option, name)
+		}
+		fields[i] = field{http.CanonicalHeaderKey(name), c}
+	}
+	return fields, nil
+}
+
+// VerifyRequest returns who signed r, or an [*Error]. It is always strict:
+// Authenticate, AllowAnonymous and InsecureReportOnly apply to the middleware
+// alone. Whatever the result, r.Body can still be read from its start.
+func (v *Verifier) VerifyRequest(r *http.Request) (Identity, error) {
+	id, err := v.verify(r)
+	if trace.From(r.Context()) == nil { // a diagnosis is not another request
+		v.observe(r, Outcome{Identity: id, Err: err, Allowed: err == nil})
+	}
+	if err != nil {
+		return Identity{}, err
+	}
+	return id, nil
+}
+
+func (v *Verifier) verify(r *http.Request) (Identity, *Error) {
+	x := exam{body: &r.Body, declared: r.ContentLength}
+	x.Message = rfc9421.FromRequest(r)
+	defer x.report(r.Context())
+	id, err := v.examine(r, &x)
+	return id, v.withContinueURL(err)
+}
+
+func (v *Verifier) examine(r *http.Request, x *exam) (Identity, *Error) {
+	signatures, err := v.checker.signatures(x)
+	if err != nil {
+		return Identity{}, err
+	}
+	origin, err := v.locator.locate(r, &x.Message)
+	if err != nil {
+		return Identity{}, err
+	}
+	if x.Profile, err = v.claimedProfile(r); err != nil {
+		return Identity{}, err
+	}
+	x.required = append(requestComponents(&x.Message), v.extra...)
+	if v.policy.AllowUncoveredAgent {
+		x.required = slices.DeleteFunc(x.required, func(c rfc9421.Component) bool { return c == agent })
+	}
+	id, err := v.checker.verify(r.Context(), x, signatures)
+	if err != nil {
+		return Identity{}, err
+	}
+	id.Origin = origin
+	return id, nil
+}
+
+func (v *Verifier) claimedProfile(r *http.Request) (string, *Error) {
+	if limit := v.checker.limits.MaxHeaderBytes; sfv.Size(r.Header[headerAgent]) > limit {
+		return "", refuse(CodeInvalidProfileURL, "UCP-Agent is longer than %d bytes", limit)
+	}
+	url, err := profile.ParseAgent(r.Header)
+	if err != nil {
+		return "", profileError(err)
+	}
+	if v.policy.RequireBusiness && !profile.IsBusinessURL(url) {
+		return "", refuse(CodeInvalidProfileURL, "a business's profile URL must have the path %s", profile.WellKnownPath)
+	}
+	return url, nil
+}
+
+func (v *Verifier) withContinueURL(err *Error) *Error {
+	if err != nil && (err.Code == CodeInvalidProfileURL || err.Code == CodeProfileUnreachable || err.Code == CodeProfileMalformed) {
+		err.ContinueURL = v.cfg.ContinueURL
+	}
+	return err
+}
