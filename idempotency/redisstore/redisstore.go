@@ -1,0 +1,131 @@
+// Package redisstore keeps idempotency keys in Redis 5 or later, or Valkey. It
+// imports no client: wrap yours in an [EvalFunc] and pass it to [New].
+//
+// Each script touches one key, so Redis Cluster works too. Set maxmemory-policy
+// to noeviction, since an evicted key lets its request run again.
+package redisstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/ucpsig/ucpsig/idempotency"
+)
+
+// A Client runs a Lua script with EVAL, on the primary that holds keys. Every
+// script here returns an array of strings.
+type Client interface {
+	Eval(ctx context.Context, script string, keys, args []string) ([]string, error)
+}
+
+// EvalFunc makes a function a [Client]. For go-redis:
+//
+//	redisstore.EvalFunc(func(ctx context.Context, script string, keys, args []string) ([]string, error) {
+//		return rdb.Eval(ctx, script, keys, args).StringSlice()
+//	})
+type EvalFunc func(ctx context.Context, script string, keys, args []string) ([]string, error)
+
+// Eval calls f.
+func (f EvalFunc) Eval(ctx context.Context, script string, keys, args []string) ([]string, error) {
+	return f(ctx, script, keys, args)
+}
+
+// Config configures a [Store].
+type Config struct {
+	Client Client // required
+	Prefix string // of every key; default "ucpsig:idempotency:"
+}
+
+// A Store is an [idempotency.Store] with one hash for each key, which Redis expires.
+type Store struct{ cfg Config }
+
+// New returns a Store.
+func New(cfg Config) (*Store, error) {
+	if cfg.Client == nil {
+		return nil, errors.New("Config.Client is required; wrap your client in a redisstore.EvalFunc")
+	}
+	cfg.Prefix = cmp.Or(cfg.Prefix, "ucpsig:idempotency:")
+	return &Store{cfg}, nil
+}
+
+// Times are Unix milliseconds on Redis's clock. Clients may send a script again
+// after a lost reply, so each is safe to repeat.
+const (
+	prelude = `
+local key, token, lease, retention, value = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local format, fingerprint, holder, lapses, done = unpack(redis.call('HMGET', key, 'format', 'fingerprint', 'token', 'lapses', 'done'))
+if format and format ~= '1' then return {'format', format} end
+local function hold(...)
+  redis.call('HSET', key, 'token', token, 'lapses', string.format('%.0f', now + lease), ...)
+  redis.call('PEXPIRE', key, retention)
+  return {'ok'}
+end
+`
+	claimScript = prelude + `
+if not format then return hold('format', '1', 'fingerprint', value) end
+if fingerprint ~= value then return {'conflict'} end
+if done then return {'done', redis.call('HGET', key, 'response')} end
+if holder ~= token and now < tonumber(lapses) then return {'running'} end
+return hold()`
+	renewScript = prelude + `
+if holder ~= token or done then return {'lost'} end
+return hold()`
+	completeScript = prelude + `
+if holder ~= token then return {'lost'} end
+if done then return {'ok'} end
+return hold('done', '1', 'response', value)`
+	releaseScript = prelude + `
+if holder ~= token or done then return {'lost'} end
+redis.call('DEL', key)
+return {'ok'}`
+)
+
+// Claim implements [idempotency.Store].
+func (s *Store) Claim(ctx context.Context, c idempotency.Claim) (idempotency.Record, error) {
+	return s.eval(ctx, claimScript, c, c.Fingerprint)
+}
+
+// Renew implements [idempotency.Store].
+func (s *Store) Renew(ctx context.Context, c idempotency.Claim) error {
+	_, err := s.eval(ctx, renewScript, c, "")
+	return err
+}
+
+// Complete implements [idempotency.Store].
+func (s *Store) Complete(ctx context.Context, c idempotency.Claim, response []byte) error {
+	_, err := s.eval(ctx, completeScript, c, string(response))
+	return err
+}
+
+// Release implements [idempotency.Store].
+func (s *Store) Release(ctx context.Context, c idempotency.Claim) error {
+	_, err := s.eval(ctx, releaseScript, c, "")
+	return err
+}
+
+var states = map[string]idempotency.State{"ok": idempotency.Claimed, "running": idempotency.Running, "conflict": idempotency.Conflict}
+
+func (s *Store) eval(ctx context.Context, script string, c idempotency.Claim, value string) (idempotency.Record, error) {
+	reply, err := s.cfg.Client.Eval(ctx, script, []string{s.cfg.Prefix + c.Key}, []string{
+		c.Token, strconv.FormatInt(c.Lease.Milliseconds(), 10), strconv.FormatInt(c.Retention.Milliseconds(), 10), value,
+	})
+	switch {
+	case err != nil:
+	case len(reply) == 1 && states[reply[0]] != 0:
+		return idempotency.Record{State: states[reply[0]]}, nil
+	case len(reply) == 2 && reply[0] == "done":
+		return idempotency.Record{State: idempotency.Done, Response: []byte(reply[1])}, nil
+	case len(reply) == 1 && reply[0] == "lost":
+		err = idempotency.ErrLeaseLost
+	case len(reply) == 2 && reply[0] == "format":
+		err = fmt.Errorf("the record has format %.16q, which a later release wrote", reply[1])
+	default:
+		err = errors.New("the Client did not return the script's reply as a list of strings")
+	}
+	return idempotency.Record{}, err
+}
