@@ -1,0 +1,105 @@
+// Package webhook sends and receives UCP order webhooks.
+//
+// A merchant makes an event with [NewEvent] and delivers it with a [Sender]. A
+// platform mounts a [Receiver], which checks the signature and who owns the
+// order, drops duplicates, and gives its handler the event through [EventFrom].
+// Delivery is at least once, and in any order.
+//
+// The UCP Playground's run webhooks use a shared secret; see [PlaygroundReceiver].
+package webhook
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/ucpsig/ucpsig/internal/jsonobj"
+)
+
+// An Event is one snapshot of an order. To queue one, store it as JSON: the
+// encoding is versioned, and keeps Body byte for byte.
+type Event struct {
+	// ID stays the same on every retry. When received, it is the covered
+	// Webhook-Id, or else the body's "event_id", or else empty.
+	ID string
+
+	// Time is when it happened. When received, it is the covered
+	// Webhook-Timestamp, or else zero. Use it to drop an older snapshot.
+	Time time.Time
+
+	OrderID string
+	Body    []byte // the whole order, as JSON
+
+	// These two are for the sender, and are not sent.
+	Queued time.Time // when delivery began, which paces retries; default Time
+	Tenant string    // yours, for SenderConfig.SignerFor
+}
+
+// NewEvent returns an event for an order's JSON, happening now. Its ID is the
+// body's "event_id" if that can go in a header, and otherwise a random UUID.
+func NewEvent(order []byte) Event {
+	now := time.Now().UTC()
+	e := Event{Time: now.Truncate(time.Second), Queued: now, Body: bytes.Clone(order)}
+	if top, err := jsonobj.Parse(order); err == nil {
+		e.ID = eventID(top)
+		e.OrderID, _ = agreedID(top, orderPaths) // the platform reports a body that names no order
+	}
+	if !validID(e.ID) {
+		e.ID = uuid.NewString()
+	}
+	return e
+}
+
+// validID reports whether id can be sent as an Idempotency-Key and arrive unchanged.
+func validID(id string) bool {
+	return id != "" && len(id) <= 255 && id == strings.TrimSpace(id) &&
+		!strings.ContainsFunc(id, func(r rune) bool { return r < ' ' || r > '~' })
+}
+
+const eventFormat = 1
+
+// storedEvent has the body in base64, since a JSON column would tidy it.
+type storedEvent struct {
+	Format  int       `json:"format"`
+	ID      string    `json:"id"`
+	Time    time.Time `json:"time"`
+	OrderID string    `json:"order_id,omitempty"`
+	Body    []byte    `json:"body"`
+	Queued  time.Time `json:"queued,omitzero"`
+	Tenant  string    `json:"tenant,omitempty"`
+}
+
+// MarshalJSON encodes the event for storage. It is not what is sent.
+func (e Event) MarshalJSON() ([]byte, error) {
+	return json.Marshal(storedEvent{eventFormat, e.ID, e.Time, e.OrderID, e.Body, e.Queued, e.Tenant})
+}
+
+// UnmarshalJSON loads what MarshalJSON wrote, in this release or an earlier one.
+func (e *Event) UnmarshalJSON(data []byte) error {
+	if string(data) == "null" {
+		return nil
+	}
+	var s storedEvent
+	if err := json.Unmarshal(data, &s); err != nil {
+		return err
+	}
+	if s.Format != eventFormat {
+		return fmt.Errorf("the stored event has format %d, and this release reads %d", s.Format, eventFormat)
+	}
+	*e = Event{s.ID, s.Time, s.OrderID, s.Body, s.Queued, s.Tenant}
+	return nil
+}
+
+type eventKey struct{}
+
+// EventFrom returns the event that a [Receiver] accepted. Its signer is in
+// signature.IdentityFrom.
+func EventFrom(ctx context.Context) (Event, bool) {
+	e, ok := ctx.Value(eventKey{}).(Event)
+	return e, ok
+}

@@ -1,0 +1,66 @@
+package webhook
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/ucpsig/ucpsig/internal/jsonobj"
+)
+
+// Where senders put an ID: today at the top, and earlier in an "order" envelope.
+var (
+	orderPaths    = []string{"id", "order.id", "order_id"}
+	checkoutPaths = []string{"checkout_id", "order.checkout_id"}
+)
+
+// readOrder returns what the body claims, and its event_id.
+func readOrder(body []byte) (c Claim, event string, err error) {
+	top, err := jsonobj.Parse(body)
+	if err != nil {
+		return Claim{}, "", fmt.Errorf("the body is %w", err)
+	}
+	if c.OrderID, err = agreedID(top, orderPaths); err == nil {
+		c.CheckoutID, err = agreedID(top, checkoutPaths)
+	}
+	if err != nil {
+		return Claim{}, "", fmt.Errorf("the body is ambiguous about its order: %w", err)
+	}
+	if c.OrderID == "" {
+		return Claim{}, "", errors.New(`the body names no order; send the whole order, with its "id" at the top level`)
+	}
+	return c, eventID(top), nil
+}
+
+// agreedID fails wherever the application could read another ID from the body
+// than the one whose owner we checked.
+func agreedID(top jsonobj.Object, paths []string) (string, error) {
+	var id, foundAt string
+	for _, path := range paths {
+		object, name := top, path
+		if parent, child, nested := strings.Cut(path, "."); nested {
+			var err error
+			if object, err = top.Child(parent); err != nil {
+				return "", err
+			}
+			name = child
+		}
+		value, err := object.Only(name)
+		if err != nil {
+			return "", err
+		}
+		switch text, ok := jsonobj.String(value); {
+		case value == nil:
+		case !ok || strings.ContainsRune(text, utf8.RuneError): // parsers mend bad text differently
+			return "", fmt.Errorf("%q is not a string of valid text", path)
+		case foundAt != "" && text != id:
+			return "", fmt.Errorf("%q and %q disagree", foundAt, path)
+		default:
+			id, foundAt = text, path
+		}
+	}
+	return id, nil
+}
+
+func eventID(top jsonobj.Object) string { return top.Text("event_id") }

@@ -1,0 +1,200 @@
+package webhook
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ucpsig/ucpsig/idempotency"
+	"github.com/ucpsig/ucpsig/internal/body"
+	"github.com/ucpsig/ucpsig/internal/claim"
+	"github.com/ucpsig/ucpsig/internal/config"
+	"github.com/ucpsig/ucpsig/internal/refusal"
+	"github.com/ucpsig/ucpsig/profile"
+	"github.com/ucpsig/ucpsig/signature"
+)
+
+// CodeOrderNotOwned is our code for the 403: the order is unknown, or is another
+// business's. The two look alike, so that nobody can probe for order IDs.
+const CodeOrderNotOwned signature.Code = "order_not_owned"
+
+// ErrUnknownOrder is for ReceiverConfig.Owner to return.
+var ErrUnknownOrder = errors.New("unknown order")
+
+const (
+	headerID   = "Webhook-Id"
+	headerTime = "Webhook-Timestamp"
+)
+
+// A Claim is a verified business's word that an order is its own.
+type Claim struct {
+	Signer     string // its profile URL, normalized. "1001" is an order at many shops
+	OrderID    string
+	CheckoutID string // empty if the body has none
+}
+
+// ReceiverConfig configures a [Receiver]. Verifier and Owner are required.
+type ReceiverConfig struct {
+	// Verifier is used strictly: its anonymous, report-only and Authenticate
+	// settings do not apply to webhooks.
+	Verifier *signature.Verifier
+
+	// Owner returns the profile URL of the business that the order was placed with,
+	// from your own records. [ErrUnknownOrder] gives 403. Any other error, such as
+	// "not committed yet", gives 503, which senders retry.
+	Owner func(ctx context.Context, c Claim) (profileURL string, err error)
+
+	// Store remembers events, to drop duplicates. Default: one in memory, which
+	// replicas do not share. It can be the one that guards requests.
+	Store     idempotency.Store
+	Retention time.Duration // of an event in Store; default 48 hours
+
+	// RequireEventHeaders refuses events without a covered Webhook-Id and
+	// Webhook-Timestamp, which Playground-style senders lack.
+	RequireEventHeaders bool
+
+	// AllowUncoveredAgent accepts a signature that leaves UCP-Agent out, as the
+	// specification's own example does. Ownership is checked all the same.
+	AllowUncoveredAgent bool
+
+	Reject signature.RejectFunc // default: UCP's REST error body
+	Logger *slog.Logger         // is told of refusals and store failures
+}
+
+// A Receiver accepts order webhooks for a platform. It is safe for concurrent use.
+type Receiver struct {
+	cfg    ReceiverConfig
+	reject signature.RejectFunc
+}
+
+// NewReceiver returns a Receiver.
+func NewReceiver(cfg ReceiverConfig) (*Receiver, error) {
+	if cfg.Verifier == nil {
+		return nil, errors.New("ReceiverConfig.Verifier is required; make one with your platform's origin")
+	}
+	if cfg.Owner == nil {
+		return nil, errors.New("ReceiverConfig.Owner is required, or any store could report on any order")
+	}
+	if err := config.Default("ReceiverConfig.Retention", &cfg.Retention, claim.Retention); err != nil {
+		return nil, err
+	}
+	if cfg.Retention < time.Minute {
+		return nil, errors.New("ReceiverConfig.Retention must be at least a minute")
+	}
+	if cfg.Store == nil {
+		cfg.Store = idempotency.NewMemoryStore(idempotency.MemoryConfig{})
+	}
+	policy := signature.Policy{RequireBusiness: true, AllowUncoveredAgent: cfg.AllowUncoveredAgent}
+	if cfg.RequireEventHeaders {
+		policy.RequireHeaders = []string{headerID, headerTime}
+	}
+	var err error
+	if cfg.Verifier, err = cfg.Verifier.WithPolicy(policy); err != nil {
+		return nil, err
+	}
+	return &Receiver{cfg, refusal.Rejecter(cfg.Reject, cfg.Logger)}, nil
+}
+
+// Middleware runs next for each new event that its order's owner signed. next
+// should record the event and return; if it writes nothing the answer is 202.
+//
+// An event counts as seen only once next has answered 2xx. After that a duplicate
+// gets 202 without next running, and while next runs, 503.
+func (rc *Receiver) Middleware(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		id, event, err := rc.check(r)
+		if err == nil {
+			ctx := context.WithValue(signature.WithIdentity(r.Context(), id), eventKey{}, event)
+			err = rc.once(w, r.WithContext(ctx), next, id, event)
+		}
+		if err != nil {
+			rc.reject(w, r, err)
+		}
+	})
+}
+
+// VerifyRequest checks the signature and the order's owner, as the middleware
+// does, but does not drop duplicates. An error is a *signature.Error with the
+// status to answer.
+func (rc *Receiver) VerifyRequest(r *http.Request) (signature.Identity, Event, error) {
+	id, event, err := rc.check(r)
+	if err != nil {
+		return signature.Identity{}, Event{}, err
+	}
+	return id, event, nil
+}
+
+func (rc *Receiver) check(r *http.Request) (id signature.Identity, e Event, failure *signature.Error) {
+	id, err := rc.cfg.Verifier.VerifyRequest(r)
+	if err != nil {
+		refused, _ := errors.AsType[*signature.Error](err) // as VerifyRequest promises
+		return id, e, webhookAnswer(*refused)
+	}
+	if e.Body, failure = refusal.ReadBody(r, body.Unlimited); failure != nil { // the verifier has limited it
+		return id, e, failure
+	}
+	c, bodyID, err := readOrder(e.Body)
+	if err != nil {
+		return id, e, signature.NewError(signature.CodeInvalidRequest, err.Error(), nil)
+	}
+	c.Signer, e.OrderID, e.ID = id.Profile, c.OrderID, bodyID
+	if value := covered(id, r, headerID); value != "" {
+		e.ID = value
+	}
+	// 36 bits reach past the year 4000, and keep out milliseconds.
+	if seconds, err := strconv.ParseUint(covered(id, r, headerTime), 10, 36); err == nil {
+		e.Time = time.Unix(int64(seconds), 0).UTC()
+	}
+	if rc.cfg.RequireEventHeaders && (e.Time.IsZero() || covered(id, r, headerID) == "") {
+		return id, e, signature.NewError(signature.CodeInvalidRequest, "Webhook-Id must not be empty, and Webhook-Timestamp must be in Unix seconds", nil)
+	}
+	return id, e, rc.checkOwner(r.Context(), c)
+}
+
+// covered returns a header as it was signed, or "" if it was not.
+func covered(id signature.Identity, r *http.Request, name string) string {
+	if !id.Covers(name) {
+		return ""
+	}
+	lines := slices.Clone(r.Header[name])
+	for i := range lines {
+		lines[i] = strings.Trim(lines[i], " \t")
+	}
+	return strings.Join(lines, ", ")
+}
+
+// webhookAnswer keeps the code, and gives it the status that senders act on.
+func webhookAnswer(err signature.Error) *signature.Error {
+	switch err.Code {
+	case signature.CodeProfileUnreachable:
+		err.Status, err.RetryAfter = http.StatusServiceUnavailable, time.Second
+	case signature.CodeUnavailable, signature.CodeBodyTooLarge, signature.CodeInvalidRequest:
+	default:
+		err.Status = http.StatusUnauthorized
+	}
+	if slices.Contains(err.Uncovered, "ucp-agent") {
+		err.Message += " (a platform can waive ucp-agent with ReceiverConfig.AllowUncoveredAgent)"
+	}
+	err.ContinueURL = ""
+	return &err
+}
+
+func (rc *Receiver) checkOwner(ctx context.Context, c Claim) *signature.Error {
+	owner, err := rc.cfg.Owner(ctx, c)
+	if err != nil && !errors.Is(err, ErrUnknownOrder) {
+		return signature.NewError(signature.CodeUnavailable, "the order's owner could not be looked up; try again", err)
+	}
+	if err == nil {
+		if owner, err = profile.NormalizeURL(owner); err == nil && owner == c.Signer {
+			return nil
+		}
+	}
+	failure := refusal.New(http.StatusForbidden, CodeOrderNotOwned, "this order is not known to belong to the signer's profile")
+	failure.Err = err
+	return failure
+}
