@@ -80,6 +80,7 @@ func (x *exam) report(ctx context.Context) {
 
 // signatures returns those that are meant for us.
 func (c *checker) signatures(x *exam) ([]rfc9421.Signature, *Error) {
+	x.Message.FieldTypes = fieldTypes
 	h := x.Message.Header
 	switch inputs, values := len(h[headerInput]) > 0, len(h[headerSignature]) > 0; {
 	case !inputs && !values:
@@ -118,7 +119,6 @@ func (c *checker) verify(ctx context.Context, x *exam, signatures []rfc9421.Sign
 	if x.declared > c.limits.MaxBodyBytes {
 		return Identity{}, bodyError(body.ErrTooLarge, c.limits.MaxBodyBytes)
 	}
-	x.Message.FieldTypes = fieldTypes
 	var (
 		now      = c.now()
 		failure  *Error
@@ -156,7 +156,11 @@ func (c *checker) try(ctx context.Context, x *exam, now time.Time) *Error {
 		return err
 	}
 	x.Step = trace.Time
-	if err := c.checkTimes(s.Input.Params(), now); err != nil {
+	expires := s.Input.Params().Expires
+	if x.Expired = !expires.IsZero() && now.Sub(expires) > skew; x.Expired {
+		return invalid(s, "it expired at %d, and the time is %d", expires.Unix(), now.Unix())
+	}
+	if err := c.checkAge(s.Input.Params(), now); err != nil {
 		return invalid(s, "%v", err)
 	}
 	x.Step = trace.Base
@@ -239,10 +243,8 @@ func (x *exam) checkCoverage(hasBody bool) *Error {
 	return err
 }
 
-func (c *checker) checkTimes(p rfc9421.Params, now time.Time) error {
+func (c *checker) checkAge(p rfc9421.Params, now time.Time) error {
 	switch {
-	case !p.Expires.IsZero() && now.Sub(p.Expires) > skew:
-		return fmt.Errorf("it expired at %d, and the time is %d", p.Expires.Unix(), now.Unix())
 	case c.maxAge == 0:
 		return nil
 	case p.Created.IsZero():

@@ -21,15 +21,13 @@ func readOrder(body []byte) (c Claim, event string, err error) {
 	if err != nil {
 		return Claim{}, "", fmt.Errorf("the body is %w", err)
 	}
-	if c.OrderID, err = agreedID(top, orderPaths); err == nil {
-		c.CheckoutID, err = agreedID(top, checkoutPaths)
-	}
-	if err != nil {
+	if c.OrderID, err = agreedID(top, orderPaths); err != nil {
 		return Claim{}, "", fmt.Errorf("the body is ambiguous about its order: %w", err)
 	}
 	if c.OrderID == "" {
 		return Claim{}, "", errors.New(`the body names no order; send the whole order, with its "id" at the top level`)
 	}
+	c.CheckoutID, _ = agreedID(top, checkoutPaths) // one in doubt proves nothing, and stays empty
 	return c, eventID(top), nil
 }
 

@@ -35,7 +35,7 @@ const (
 type Claim struct {
 	Signer     string // its profile URL, normalized. "1001" is an order at many shops
 	OrderID    string
-	CheckoutID string // empty if the body has none
+	CheckoutID string // empty if the body has none, or is ambiguous about it
 }
 
 // ReceiverConfig configures a [Receiver]. Verifier and Owner are required.

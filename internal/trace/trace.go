@@ -39,6 +39,7 @@ type Trace struct {
 	Document  *profile.Document
 	Key       jwk.PublicKey
 	Body      []byte
+	Expired   bool
 }
 
 type key struct{}

@@ -1,0 +1,98 @@
+package diagnose
+
+import "github.com/ucpsig/ucpsig/signature"
+
+// A Cause names a known mistake. Later releases may add more.
+type Cause string
+
+// The causes, which docs/errors.md describes.
+const (
+	DERSignature         Cause = "der_signature"
+	SignatureLength      Cause = "signature_length"
+	Base64URL            Cause = "base64url"
+	WrongHash            Cause = "wrong_hash"
+	BaseTrailingNewline  Cause = "base_trailing_newline"
+	BaseCRLF             Cause = "base_crlf"
+	AuthorityDefaultPort Cause = "authority_default_port"
+	OtherAuthority       Cause = "other_authority"
+	QueryWithoutMark     Cause = "query_without_mark"
+	PathDecoded          Cause = "path_decoded"
+	Coverage             Cause = "coverage"
+	BodyReserialized     Cause = "body_reserialized"
+	BodyTrailingNewline  Cause = "body_trailing_newline"
+	BodyLineEnds         Cause = "body_line_ends"
+	DigestHex            Cause = "digest_hex"
+	Expired              Cause = "expired"
+	UnknownKID           Cause = "unknown_kid"
+	OtherPublishedKey    Cause = "other_published_key"
+	KeyOnlyInSigningKeys Cause = "key_only_in_signing_keys"
+	KeysMisplaced        Cause = "keys_misplaced"
+	PrivateKeyPublished  Cause = "private_key_published"
+	KIDNotThumbprint     Cause = "kid_not_thumbprint"
+)
+
+// Without a finding, the verifier's own sentence already names the cause.
+var causes = map[Cause]struct{ finding, remedy string }{
+	DERSignature:    {"", "Convert the signature to r||s. In Node.js, pass dsaEncoding: 'ieee-p1363'."},
+	SignatureLength: {"", "Left-pad r and s with zeros, to 32 bytes each for P-256 or 48 for P-384."},
+	Base64URL:       {"", "Encode the signature in standard base64, with + and /."},
+	WrongHash: {
+		"the signature was made over the wrong hash for its curve",
+		"Use SHA-256 with P-256, and SHA-384 with P-384.",
+	},
+	BaseTrailingNewline: {"the base was signed with a newline at its end", "End the base right after the @signature-params line."},
+	BaseCRLF:            {"the base was signed with CRLF line ends", "Join the lines of the base with LF alone."},
+	AuthorityDefaultPort: {
+		"the signer kept the default port in @authority",
+		"Leave :443 (or :80 for http) out of @authority.",
+	},
+	OtherAuthority: {
+		"the request was signed for the Host that it arrived with, which is not this verifier's origin",
+		"If that host is yours, make it one of the verifier's origins. If not, the request was relayed and must be refused.",
+	},
+	QueryWithoutMark: {"the signer left the ? out of @query", "Start @query with ?, and use a lone ? when there is no query."},
+	PathDecoded:      {"the signer percent-decoded @path", "Sign the path exactly as it is sent."},
+	Coverage:         {"", "Add those components to the list in Signature-Input, and to the base."},
+	BodyReserialized: {
+		"the digest fits the same JSON with other spacing, so the body was re-serialized",
+		"Serialize once, then hash and send those bytes. Let no proxy or editor reformat them.",
+	},
+	BodyTrailingNewline: {
+		"the digest fits the body but for a final newline",
+		"Hash exactly the bytes sent. In a saved message, an editor may have added or removed the newline.",
+	},
+	BodyLineEnds: {
+		"the digest fits the body with other line ends",
+		"Keep the body's bytes as they were hashed. In a saved message, an editor or git may have converted them.",
+	},
+	DigestHex:  {"the digest is in hex", "Send sha-256=:<base64 of the 32 raw bytes>:."},
+	Expired:    {"", "Sign again, and check both clocks. For a saved message, verify at the time that it was sent."},
+	UnknownKID: {"", `Publish the key in the profile's "keys" under that exact kid, and allow a minute for caches.`},
+	OtherPublishedKey: {
+		"the signature was made with another of the profile's keys than the one that keyid names",
+		"Send the kid of the key that signs.",
+	},
+	KeyOnlyInSigningKeys: {
+		`the key is only in "signing_keys", which is ignored when the profile has "keys"`,
+		`Add it to "keys", unless it was revoked.`,
+	},
+	KeysMisplaced:       {`the profile's keys are nested under "ucp"`, `Move "keys" to the top level, beside "ucp".`},
+	PrivateKeyPublished: {"", "Treat the key as stolen: remove it, and publish the public half of a new key under a new kid."},
+	KIDNotThumbprint:    {"", "Publish the key under its RFC 7638 thumbprint, or drop the web-bot-auth tag."},
+}
+
+// remedies serve when no known mistake was found.
+var remedies = map[signature.Code]string{
+	signature.CodeSignatureMissing:     "Send Signature-Input and Signature, and check that no proxy drops them.",
+	signature.CodeSignatureInvalid:     "Compare the headers and the signature base with the signer's, byte for byte, and check that it used the published key.",
+	signature.CodeKeyNotFound:          `Publish a valid public signing key under that kid in the profile's "keys".`,
+	signature.CodeDigestMismatch:       "Send sha-256=:<base64>: of exactly the bytes on the wire, and let nothing change them on the way.",
+	signature.CodeAlgorithmUnsupported: "Sign with an EC P-256, EC P-384 or Ed25519 key.",
+	signature.CodeInvalidProfileURL:    `Send UCP-Agent: profile="https://...", naming a public https URL.`,
+	signature.CodeProfileUnreachable:   "Serve the profile with status 200, a valid certificate and no redirect.",
+	signature.CodeProfileMalformed:     `Serve a JSON object with "ucp.version" and top-level "keys".`,
+	signature.CodeProfileNotTrusted:    "Ask the recipient to accept this profile URL.",
+	signature.CodeBodyTooLarge:         "Send a smaller body, or raise the verifier's Limits.MaxBodyBytes.",
+	signature.CodeInvalidRequest:       "Send the whole body.",
+	signature.CodeUnavailable:          "Try again shortly.",
+}

@@ -1,0 +1,151 @@
+// Package mcpauth adds what UCP's MCP binding needs to signatures: errors in
+// JSON-RPC form, checks of a call's "meta", and idempotency by operation.
+//
+// A merchant wraps its streamable HTTP handler with [Guard.Middleware]. An agent
+// gives its MCP client an http.Client with [Transport].
+package mcpauth
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/ucpsig/ucpsig/idempotency"
+	"github.com/ucpsig/ucpsig/internal/body"
+	"github.com/ucpsig/ucpsig/internal/capture"
+	"github.com/ucpsig/ucpsig/internal/refusal"
+	"github.com/ucpsig/ucpsig/internal/wrap"
+	"github.com/ucpsig/ucpsig/profile"
+	"github.com/ucpsig/ucpsig/signature"
+)
+
+// Config configures a [Guard].
+type Config struct {
+	// Verifier is required. It can be the one that serves REST.
+	Verifier *signature.Verifier
+
+	// Idempotency needs a Store. Leave its Exempt, Fingerprint, NotDone, Replay and
+	// Reject unset, for the Guard supplies them.
+	Idempotency idempotency.Config
+
+	// NeedsKey picks further operations that need an idempotency key and run once.
+	// complete_checkout, cancel_checkout and cancel_cart always do.
+	NeedsKey func(operation string) bool
+
+	// Responses, if set, signs JSON replies. Give it [Reject] as its Reject.
+	Responses *signature.ResponseSigner
+}
+
+// A Guard protects an MCP endpoint. It is safe for concurrent use.
+type Guard struct {
+	verifier  *signature.Verifier
+	once      *idempotency.Guard
+	responses *signature.ResponseSigner
+	reject    signature.RejectFunc
+	maxBytes  int64
+}
+
+// New returns a Guard.
+func New(cfg Config) (*Guard, error) {
+	once := cfg.Idempotency
+	if cfg.Verifier == nil {
+		return nil, errors.New("Config.Verifier is required")
+	}
+	if once.Exempt != nil || once.Fingerprint != nil || once.NotDone != nil || once.Replay != nil || once.Reject != nil {
+		return nil, errors.New("leave the Exempt, Fingerprint, NotDone, Replay and Reject of Config.Idempotency unset; to pick operations, use NeedsKey")
+	}
+	once.Exempt = func(r *http.Request) bool {
+		switch c := callFrom(r.Context()); c.operation {
+		case "complete_checkout", "cancel_checkout", "cancel_cart":
+			return false
+		default:
+			return c.operation == "" || cfg.NeedsKey == nil || !cfg.NeedsKey(c.operation)
+		}
+	}
+	once.Fingerprint = func(r *http.Request, _ []byte) []byte { return callFrom(r.Context()).withoutID() }
+	once.NotDone, once.Replay, once.Reject = turnedAway, replay, Reject
+
+	g := &Guard{responses: cfg.Responses, reject: refusal.Rejecter(Reject, once.Logger), maxBytes: cmp.Or(once.MaxBodyBytes, body.DefaultLimit)}
+	var err error
+	if g.once, err = idempotency.New(once); err != nil {
+		return nil, err
+	}
+	if g.verifier, err = cfg.Verifier.WithPolicy(signature.Policy{Reject: Reject}); err != nil {
+		return nil, err
+	}
+	return g, nil
+}
+
+// turnedAway reports that MCP's transport refused the call, as for an expired
+// session, before any tool saw it. Storing that would refuse every retry too.
+func turnedAway(_ *http.Request, resp *idempotency.Response) bool {
+	return resp.Status/100 == 4 && !capture.IsJSON(resp.Header) && !capture.IsEventStream(resp.Header)
+}
+
+// Middleware verifies each request, checks a call's meta against it, and runs
+// the operations that need a key once. A retry that differs only in its JSON-RPC
+// id gets the stored result under the new id.
+//
+// It refuses batches, and messages that JSON parsers could read in two ways.
+func (g *Guard) Middleware(next http.Handler) http.Handler {
+	next = g.once.Middleware(next)
+	if g.responses != nil {
+		next = g.responses.Middleware(next)
+	}
+	return g.verifier.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost {
+			checked, err := g.check(r)
+			if err != nil {
+				g.reject(w, r, err)
+				return
+			}
+			r = checked
+		}
+		next.ServeHTTP(w, r)
+	}))
+}
+
+func (g *Guard) check(r *http.Request) (*http.Request, *signature.Error) {
+	data, failure := refusal.ReadBody(r, g.maxBytes)
+	if failure != nil {
+		return nil, failure
+	}
+	c, err := parseCall(data)
+	if err != nil {
+		return nil, signature.NewError(signature.CodeInvalidRequest, "the body must be one unambiguous JSON-RPC message: "+err.Error(), nil)
+	}
+	if id, ok := signature.IdentityFrom(r.Context()); ok && c.profile != "" {
+		if named, _ := profile.NormalizeURL(c.profile); named != id.Profile {
+			return nil, signature.NewError(signature.CodeProfileNotTrusted, "the profile in meta is not the one in UCP-Agent", nil)
+		}
+	}
+	r = r.WithContext(context.WithValue(r.Context(), callKey{}, c))
+	switch header := r.Header["Idempotency-Key"]; {
+	case c.key == "":
+	case len(header) == 0:
+		r.Header = r.Header.Clone()
+		r.Header.Set("Idempotency-Key", c.key)
+	case strings.Join(header, ", ") != c.key:
+		return nil, refusal.New(http.StatusBadRequest, idempotency.CodeKeyInvalid,
+			"the idempotency-key in meta is not the one in the Idempotency-Key header; in Go, sign with mcpauth.Transport")
+	}
+	return r, nil
+}
+
+// Transport is signer.Transport(base) for MCP. It copies a call's
+// meta["idempotency-key"] into the Idempotency-Key header before signing.
+func Transport(signer *signature.Signer, base http.RoundTripper) http.RoundTripper {
+	return wrap.Transport(signer.Transport(base), func(signing http.RoundTripper, r *http.Request) (*http.Response, error) {
+		data, err := body.Read(&r.Body, r.ContentLength, body.Unlimited)
+		if err != nil {
+			body.Close(r.Body)
+			return nil, err
+		}
+		if c, err := parseCall(data); err == nil && c.key != "" { // else the server says what is wrong
+			r.Header.Set("Idempotency-Key", c.key)
+		}
+		return signing.RoundTrip(r)
+	})
+}

@@ -1,0 +1,106 @@
+// Package signaturetest is a ready-made signing party for your tests, as
+// httptest is for servers. It uses no network:
+//
+//	agent := signaturetest.NewParty(t, "https://agent.example/.well-known/ucp")
+//	shop := agent.Verifier("https://shop.example").Middleware(api)
+//	response := agent.Do(shop, "POST", "https://shop.example/checkout-sessions", `{}`)
+//
+// If your code builds its own verifier, give it [Profiles].
+package signaturetest
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/ucpsig/ucpsig/jwk"
+	"github.com/ucpsig/ucpsig/profile"
+	"github.com/ucpsig/ucpsig/signature"
+)
+
+// A Party is an agent or a business with a new ES256 key. Its methods fail the
+// test on an error, so call them from the test's goroutine.
+type Party struct {
+	Profile string // its profile URL
+	Key     *jwk.PrivateKey
+	Signer  *signature.Signer
+
+	// Document is its profile's JSON, with the key in it.
+	Document []byte
+
+	t testing.TB
+}
+
+// NewParty returns a Party with a minimal profile at an https URL that need not exist.
+func NewParty(t testing.TB, profileURL string) *Party {
+	t.Helper()
+	p := &Party{Profile: profileURL, t: t}
+	var err error
+	p.Key, err = jwk.Generate(jwk.ES256)
+	p.check(err)
+	p.Signer, err = signature.NewSigner(signature.SignerConfig{Key: p.Key, Profile: profileURL})
+	p.check(err)
+	p.SetDocument(`{"ucp":{"version":"2026-08-25"}}`)
+	return p
+}
+
+// SetDocument makes profileJSON the party's profile, with its key put in. Use it
+// to give handlers capabilities or a webhook URL, before making a verifier.
+func (p *Party) SetDocument(profileJSON string) {
+	p.t.Helper()
+	published, err := profile.NewHandler(profile.HandlerConfig{Document: []byte(profileJSON), Keys: []jwk.PublicKey{p.Key.Public()}})
+	p.check(err)
+	p.Document = published.Document().Raw()
+}
+
+// Profiles returns a source that knows these parties and no others.
+func Profiles(parties ...*Party) profile.Source {
+	documents := map[string][]byte{}
+	for _, p := range parties {
+		documents[p.Profile] = p.Document
+	}
+	return profile.Static(documents)
+}
+
+// Verifier returns a verifier for origin that knows this party.
+func (p *Party) Verifier(origin string) *signature.Verifier {
+	p.t.Helper()
+	v, err := signature.NewVerifier(signature.VerifierConfig{Origins: []string{origin}, Profiles: Profiles(p)})
+	p.check(err)
+	return v
+}
+
+// NewRequest returns a signed request as a server would receive it. url is
+// absolute, and headers are names and values in turn.
+func (p *Party) NewRequest(method, url, body string, headers ...string) *http.Request {
+	p.t.Helper()
+	r, err := http.NewRequestWithContext(p.t.Context(), method, url, strings.NewReader(body))
+	p.check(err)
+	if r.URL.Host == "" || len(headers)%2 != 0 {
+		p.t.Fatal("signaturetest: a request needs an absolute URL, and a value for each header name")
+	}
+	for i := 0; i < len(headers); i += 2 {
+		r.Header.Add(headers[i], headers[i+1])
+	}
+	p.check(p.Signer.SignRequest(r))
+	received := httptest.NewRequestWithContext(r.Context(), r.Method, r.URL.Scheme+"://"+r.URL.Host+r.URL.RequestURI(), strings.NewReader(body))
+	received.Header, received.RequestURI = r.Header, r.URL.RequestURI()
+	received.URL.Scheme, received.URL.Host = "", ""
+	return received
+}
+
+// Do serves [Party.NewRequest] with h, and returns what h answered.
+func (p *Party) Do(h http.Handler, method, url, body string, headers ...string) *httptest.ResponseRecorder {
+	p.t.Helper()
+	recorder := httptest.NewRecorder()
+	h.ServeHTTP(recorder, p.NewRequest(method, url, body, headers...))
+	return recorder
+}
+
+func (p *Party) check(err error) {
+	p.t.Helper()
+	if err != nil {
+		p.t.Fatalf("signaturetest: %v", err)
+	}
+}
