@@ -1,0 +1,142 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/ucpsig/ucpsig/jwk"
+	"github.com/ucpsig/ucpsig/profile"
+)
+
+var keygenCommand = command{
+	name: "keygen", args: "FILE", minArgs: 1, maxArgs: 1,
+	summary: "Write a new private key to FILE, and print its public JWK.\nFILE gets mode 0600, and is never overwritten.",
+	example: "ucpsig keygen agent.pem",
+	setup: func(c *cli, flags *pflag.FlagSet) func([]string) error {
+		alg := flags.String("alg", "ES256", "ES256, ES384 or Ed25519")
+		kid := flags.String("kid", "", "the key's ID (default: its thumbprint); implies --jwk, since PEM cannot hold one")
+		asJWK := flags.Bool("jwk", false, "write a private JWK and not PKCS#8 PEM")
+		return func(args []string) error { return c.keygen(args[0], *alg, *kid, *asJWK || *kid != "") }
+	},
+}
+
+var algorithms = map[string]jwk.Algorithm{"es256": jwk.ES256, "es384": jwk.ES384, "ed25519": jwk.Ed25519, "eddsa": jwk.Ed25519}
+
+func (c *cli) keygen(path, alg, kid string, asJWK bool) error {
+	if path == "-" {
+		return errors.New("name a file: a private key is never printed")
+	}
+	algorithm, ok := algorithms[strings.ToLower(alg)]
+	if !ok {
+		return fmt.Errorf("--alg %q is not ES256, ES384 or Ed25519", alg)
+	}
+	key, err := jwk.Generate(algorithm)
+	if err == nil && kid != "" {
+		key, err = key.WithID(kid)
+	}
+	if err != nil {
+		return err
+	}
+	export := key.ExportPEM
+	if asJWK {
+		export = key.ExportJWK
+	}
+	secret, err := export()
+	if err != nil {
+		return err
+	}
+	if err := createSecret(path, secret); err != nil {
+		return err
+	}
+	return c.writeJSON(key.Public())
+}
+
+func createSecret(path string, data []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600) //nolint:gosec // the user names it
+	if errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("%s exists, and a key is never overwritten; choose another name", path)
+	}
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return errors.Join(err, os.Remove(path)) // half a key would block the next try
+	}
+	return nil
+}
+
+var keysCommand = command{
+	name: "keys", args: "KEYFILE...", minArgs: 1, maxArgs: math.MaxInt,
+	summary: "Print the public keys[] for key files, or a profile with them put in.\nThe files may hold private or public keys. Only public halves are printed.",
+	example: "ucpsig keys --profile profile.json new.pem old.pem > published.json",
+	setup: func(c *cli, flags *pflag.FlagSet) func([]string) error {
+		document := flags.String("profile", "", "print the profile in `FILE`, with its signing keys replaced by these")
+		mirror := flags.Bool("mirror", false, `with --profile, also list them in "signing_keys", for verifiers on UCP 2026-04-08`)
+		return func(args []string) error { return c.keys(args, *document, *mirror) }
+	},
+}
+
+func (c *cli) keys(paths []string, documentPath string, mirror bool) error {
+	var keys []jwk.PublicKey
+	listed := func(id string) bool {
+		return slices.ContainsFunc(keys, func(k jwk.PublicKey) bool { return k.ID() == id })
+	}
+	for _, path := range paths {
+		key, err := c.readPublicKey(path)
+		if err != nil {
+			return err
+		}
+		if listed(key.ID()) {
+			return fmt.Errorf("%s: an earlier key has the kid %q too", path, key.ID())
+		}
+		keys = append(keys, key)
+	}
+	if documentPath == "" {
+		return c.writeJSON(keys)
+	}
+	document, err := c.readText(documentPath)
+	if err != nil {
+		return err
+	}
+	before, err := profile.Parse(document)
+	if err != nil {
+		return fmt.Errorf("%s: %w", documentPath, err)
+	}
+	published, err := profile.NewHandler(profile.HandlerConfig{Document: document, Keys: keys, MirrorSigningKeys: mirror})
+	if err != nil {
+		return err
+	}
+	after := published.Document()
+	for _, old := range before.Keys().Entries() {
+		if !slices.ContainsFunc(after.Keys().Entries(), func(e jwk.Entry) bool { return e.ID == old.ID }) {
+			c.notef("key %q is no longer in the profile; name its file too to keep it", old.ID)
+		}
+	}
+	return c.writeJSON(json.RawMessage(after.Raw()))
+}
+
+func (c *cli) readPublicKey(path string) (jwk.PublicKey, error) {
+	data, err := c.readBytes(path)
+	if err != nil {
+		return jwk.PublicKey{}, err
+	}
+	key, err := jwk.ParsePublic(data)
+	if errors.Is(err, jwk.ErrPrivate) {
+		var private *jwk.PrivateKey
+		private, err = jwk.ParsePrivate(data)
+		key = private.Public()
+	}
+	if err != nil {
+		return jwk.PublicKey{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return key, nil
+}

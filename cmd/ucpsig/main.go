@@ -1,0 +1,104 @@
+// Command ucpsig makes keys, signs and sends UCP messages, audits profiles, and
+// says why a signature fails. Run "ucpsig --help" for its commands.
+//
+// It exits 0 for yes, 1 for no, and 2 for bad usage or unreadable input.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+// errNo ends a command that has printed its negative answer already.
+var errNo = errors.New("no")
+
+// A failure is a negative answer that is still to be printed, as opposed to bad usage.
+type failure struct{ error }
+
+type command struct {
+	name, args, summary, example string
+	minArgs, maxArgs             int
+	// setup declares the flags, and returns what to run once they are parsed.
+	setup func(c *cli, flags *pflag.FlagSet) func(args []string) error
+}
+
+var commands = []command{keygenCommand, keysCommand, signCommand, sendCommand, verifyCommand, checkCommand}
+
+// A cli is one run of the tool.
+type cli struct {
+	ctx            context.Context
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	terminal       bool // stdout is one
+}
+
+func main() {
+	info, err := os.Stdout.Stat()
+	c := &cli{context.Background(), os.Stdin, os.Stdout, os.Stderr, err == nil && info.Mode()&os.ModeCharDevice != 0}
+	os.Exit(c.run(os.Args[1:]))
+}
+
+func (c *cli) run(args []string) int {
+	err := c.dispatch(args)
+	if err == nil {
+		return 0
+	}
+	if errors.Is(err, errNo) {
+		return 1
+	}
+	c.notef("%v", err)
+	if _, no := errors.AsType[failure](err); no {
+		return 1
+	}
+	return 2
+}
+
+func (c *cli) dispatch(args []string) error {
+	if len(args) == 0 {
+		_, _ = io.WriteString(c.stderr, overview())
+		return errors.New("name a command")
+	}
+	if slices.Contains([]string{"help", "--help", "-h"}, args[0]) {
+		if len(args) == 1 {
+			return c.write([]byte(overview()))
+		}
+		args = []string{args[1], "--help"}
+	}
+	i := slices.IndexFunc(commands, func(cmd command) bool { return cmd.name == args[0] })
+	if i < 0 {
+		return fmt.Errorf("unknown command %q; see ucpsig --help", args[0])
+	}
+	cmd := commands[i]
+	flags := pflag.NewFlagSet(cmd.name, pflag.ContinueOnError)
+	flags.SortFlags = false
+	flags.SetOutput(io.Discard)
+	run := cmd.setup(c, flags)
+	switch err := flags.Parse(args[1:]); {
+	case errors.Is(err, pflag.ErrHelp):
+		return c.write(fmt.Appendf(nil, "Usage: ucpsig %s [flags] %s\n\n%s\n\nFlags:\n%s\nExample:\n  %s\n",
+			cmd.name, cmd.args, cmd.summary, flags.FlagUsagesWrapped(100), cmd.example))
+	case err != nil:
+		return fmt.Errorf("%w; see ucpsig %s --help", err, cmd.name)
+	case flags.NArg() < cmd.minArgs || flags.NArg() > cmd.maxArgs:
+		return fmt.Errorf("usage: ucpsig %s [flags] %s", cmd.name, cmd.args)
+	}
+	return run(flags.Args())
+}
+
+func overview() string {
+	var b strings.Builder
+	b.WriteString("Usage: ucpsig COMMAND [flags] [arguments]\n\nCommands:\n")
+	for _, cmd := range commands {
+		summary, _, _ := strings.Cut(cmd.summary, "\n")
+		fmt.Fprintf(&b, "  %-7s %s\n", cmd.name, summary)
+	}
+	b.WriteString("\nEach has --help. A file named - is standard input.\nExit status: 0 yes, 1 no, 2 bad usage or unreadable input.\n")
+	return b.String()
+}

@@ -1,0 +1,169 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/ucpsig/ucpsig/profile"
+	"github.com/ucpsig/ucpsig/signature"
+	"github.com/ucpsig/ucpsig/signature/diagnose"
+)
+
+var sendCommand = command{
+	name: "send", args: "URL", minArgs: 1, maxArgs: 1,
+	summary: "Send a signed request, and print the response.\nIt follows no redirect, and exits 1 unless the status is below 400.",
+	example: `ucpsig send --key agent.pem --profile-url https://agent.example/.well-known/ucp -i -d @checkout.json https://shop.example/ucp/checkout-sessions`,
+	setup: func(c *cli, flags *pflag.FlagSet) func([]string) error {
+		s := sender{cli: c, newSigner: c.signerFlags(flags)}
+		flags.StringVarP(&s.method, "request", "X", "", "the `METHOD` (default GET, or POST with -d)")
+		flags.StringArrayVarP(&s.headers, "header", "H", nil, "a header, as `'Name: value'` (repeatable)")
+		flags.StringArrayVarP(&s.data, "data", "d", nil, "the `BODY`, or @FILE for a file's exact bytes")
+		flags.BoolVarP(&s.include, "include", "i", false, "print the response's status and headers too")
+		flags.StringVar(&s.business, "verify-response", "", "require a response signed by the profile at `URL`")
+		flags.StringVar(&s.save, "save-request", "", "also write the signed request to `FILE`")
+		flags.DurationVar(&s.timeout, "timeout", 30*time.Second, "give up after this long")
+		s.network = c.networkFlags(flags)
+		return func(args []string) error { return s.send(args[0]) }
+	},
+}
+
+type sender struct {
+	*cli
+	newSigner              func() (*signature.Signer, error)
+	network                func() (profile.Network, error)
+	method, business, save string
+	headers, data          []string
+	include                bool
+	timeout                time.Duration
+}
+
+func (s *sender) send(url string) error {
+	ctx, cancel := context.WithTimeout(s.ctx, s.timeout)
+	defer cancel()
+	network, err := s.network()
+	if err != nil {
+		return err
+	}
+	request, err := s.signedRequest(ctx, url)
+	if err != nil {
+		return err
+	}
+	verifier, err := s.responseVerifier(ctx, network)
+	if err != nil {
+		return err
+	}
+	// The user typed this URL, so it needs no address guard.
+	transport := &http.Transport{
+		Proxy: http.ProxyFromEnvironment, DisableCompression: true, DisableKeepAlives: true,
+		TLSClientConfig: &tls.Config{RootCAs: network.RootCAs, MinVersion: tls.VersionTLS12},
+	}
+	resp, err := transport.RoundTrip(request)
+	if err != nil {
+		return failure{fmt.Errorf("no response came%s: %w", retryHint(request), err)}
+	}
+	defer func() { _ = resp.Body.Close() }()
+	report := diagnose.Report{Verified: true}
+	if verifier != nil {
+		report = diagnose.Response(ctx, verifier, resp, s.business)
+	}
+	if err := s.print(resp); err != nil {
+		return err
+	}
+	switch {
+	case !report.Verified:
+		return failure{fmt.Errorf("the request may have run%s, but its response is not verified: %s: %s. %s",
+			retryHint(request), report.Code, report.Message, report.Remedy)}
+	case verifier != nil:
+		s.notef("the response is signed by %s with key %s", report.Profile, report.KeyID)
+	}
+	if resp.StatusCode >= http.StatusBadRequest {
+		return failure{fmt.Errorf("the server answered %d", resp.StatusCode)}
+	}
+	return nil
+}
+
+func retryHint(r *http.Request) string {
+	if key := r.Header.Get("Idempotency-Key"); key != "" {
+		return fmt.Sprintf(" (to retry, add -H 'Idempotency-Key: %s')", key)
+	}
+	return ""
+}
+
+// responseVerifier returns nil if none is wanted. It fetches the profile now, so
+// that nothing is sent whose response could never be verified.
+func (s *sender) responseVerifier(ctx context.Context, network profile.Network) (*signature.ResponseVerifier, error) {
+	if s.business == "" {
+		return nil, nil
+	}
+	resolver, err := profile.NewResolver(profile.ResolverConfig{Network: network})
+	if err != nil {
+		return nil, err
+	}
+	if _, err := resolver.Profile(ctx, s.business, ""); err != nil {
+		return nil, failure{fmt.Errorf("nothing was sent: --verify-response: %w", inFlagTerms(err))}
+	}
+	return signature.NewResponseVerifier(signature.ResponseVerifierConfig{Profiles: resolver})
+}
+
+func (s *sender) signedRequest(ctx context.Context, url string) (*http.Request, error) {
+	signer, err := s.newSigner()
+	if err != nil {
+		return nil, err
+	}
+	method, body := http.MethodGet, []byte(nil)
+	if len(s.data) > 1 {
+		return nil, errors.New("give -d once")
+	}
+	if len(s.data) == 1 {
+		method, body = http.MethodPost, []byte(s.data[0])
+		if path, isFile := strings.CutPrefix(s.data[0], "@"); isFile {
+			if body, err = s.readBytes(path); err != nil {
+				return nil, err
+			}
+		}
+	}
+	r, err := http.NewRequestWithContext(ctx, cmp.Or(s.method, method), url, bytes.NewReader(body))
+	if err != nil || r.URL.Host == "" || r.URL.Scheme != "https" && r.URL.Scheme != "http" {
+		return nil, errors.New("the URL must be like https://shop.example/path, and the method one word")
+	}
+	for _, line := range s.headers {
+		name, value, found := strings.Cut(line, ":")
+		if !found || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+			return nil, fmt.Errorf("-H %.20q... is not one line of the form 'Name: value'", name)
+		}
+		r.Header.Add(name, strings.TrimSpace(value))
+	}
+	r.Host = cmp.Or(r.Header.Get("Host"), r.Host)
+	if err := signer.SignRequest(r); err != nil || s.save == "" {
+		return r, err
+	}
+	m := saved{method: r.Method, target: r.URL.RequestURI(), header: r.Header.Clone(), body: body}
+	m.header.Set("Host", r.Host)
+	return r, os.WriteFile(s.save, m.bytes(), 0o600)
+}
+
+func (s *sender) print(resp *http.Response) error {
+	body, err := io.ReadAll(io.LimitReader(resp.Body, maxFile+1))
+	if err == nil && len(body) > maxFile {
+		err = fmt.Errorf("it is larger than %d bytes", maxFile)
+	}
+	if err != nil {
+		return failure{fmt.Errorf("the server answered %d, but reading the body failed: %w", resp.StatusCode, err)}
+	}
+	if s.include {
+		body = (&saved{status: resp.StatusCode, header: resp.Header, body: body}).bytes()
+	}
+	return s.writeMessage(body)
+}
