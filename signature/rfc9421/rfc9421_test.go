@@ -1,0 +1,202 @@
+package rfc9421_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/jwk"
+	"github.com/ucpsig/ucpsig/signature/rfc9421"
+)
+
+func Example() {
+	request, err := http.NewRequest(http.MethodGet, "https://Example.com:443/a%2Fb?q=1", nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	var covered []rfc9421.Component
+	for _, identifier := range []string{"@authority", "@path", `@query-param;name="q"`} {
+		c, err := rfc9421.ParseComponent(identifier)
+		if err != nil {
+			log.Fatal(err)
+		}
+		covered = append(covered, c)
+	}
+	input, err := rfc9421.NewInput(covered, rfc9421.Params{Created: time.Unix(1798200000, 0), KeyID: "k1"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	message := rfc9421.FromRequest(request)
+	base, err := message.Base(input)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(string(base)) // sign this, then call Attach
+	// Output:
+	// "@authority": example.com
+	// "@path": /a%2Fb
+	// "@query-param";name="q": 1
+	// "@signature-params": ("@authority" "@path" "@query-param";name="q");created=1798200000;keyid="k1"
+}
+
+func view(raw, request, scheme string) rfc9421.Message {
+	if !strings.HasPrefix(raw, "HTTP/") {
+		m := rfc9421.FromRequest(Request(raw))
+		m.Scheme = scheme
+		return m
+	}
+	resp := Response(raw)
+	_, _ = io.Copy(io.Discard, resp.Body) // for the trailers
+	m := rfc9421.FromResponse(resp)
+	if request != "" {
+		m.Request = new(view(request, "", scheme))
+	}
+	return m
+}
+
+// line returns the base's line for one component, or "error".
+func line(m rfc9421.Message, identifier string) string {
+	c, err := rfc9421.ParseComponent(identifier)
+	if err != nil {
+		return "error"
+	}
+	base, err := m.Base(Must(rfc9421.NewInput([]rfc9421.Component{c}, rfc9421.Params{})))
+	if err != nil {
+		return "error"
+	}
+	first, _, _ := strings.Cut(string(base), "\n")
+	return first
+}
+
+func TestComponentVectors(t *testing.T) {
+	for _, v := range Vectors[struct {
+		Name, Message, Request, Scheme, Component, Expected string
+		FieldType                                           string `json:"field_type"`
+	}](t, "rfc9421-components.json") {
+		m := view(v.Message, v.Request, v.Scheme)
+		if v.FieldType == "dictionary" {
+			m.FieldTypes = map[string]rfc9421.FieldType{"example-dict": rfc9421.Dictionary}
+		}
+		Equal(t, v.Name, line(m, v.Component), v.Expected)
+	}
+}
+
+func TestMessageVectors(t *testing.T) {
+	for _, file := range []string{"rfc9421-messages.json", "web-bot-auth.json"} {
+		for _, v := range Vectors[struct {
+			Name, Message, Request, Scheme, Label, Algorithm string
+			Base                                             string `json:"signature_base"`
+			JWK                                              json.RawMessage
+			Valid                                            bool
+		}](t, file) {
+			m := view(v.Message, v.Request, v.Scheme)
+			all := Must(rfc9421.Parse(m.Header, rfc9421.Limits{}))
+			s := all[slices.IndexFunc(all, func(s rfc9421.Signature) bool { return s.Label == v.Label })]
+			NoError(t, s.Err)
+			base := Must(m.Base(s.Input))
+			Equal(t, v.Name, string(base), v.Base)
+			if v.JWK != nil {
+				key := Must(jwk.ParsePublic(v.JWK))
+				Equal(t, v.Name+" algorithm", key.Algorithm().HTTPName(), v.Algorithm)
+				Equal(t, v.Name+" valid", key.Verify(base, s.Value) == nil, v.Valid)
+			}
+		}
+	}
+}
+
+func TestComponentValues(t *testing.T) {
+	const headers = " HTTP/1.1\r\nHost: a.example\r\nList: a,  (b   :YQ:)\r\nText: caf\xc3\xa9\r\n\r\n"
+	for _, test := range [][3]string{
+		{"GET https://a.example", "@path", "/"},
+		{"GET https://a.example?x=/y", "@path", "/"},
+		{"GET x:/admin", "@path", "/admin"}, // net/http routes this to /admin, so it must not pass for /
+		{"GET x:/admin://a/b", "@path", "/admin://a/b"},
+		{"GET //a/b", "@path", "//a/b"},
+		{"GET *", "@path", "*"},
+		{"OPTIONS *", "@target-uri", "https://a.example"},
+		{"GET /?a=%zz~*%2", `@query-param;name="a"`, "%25zz%7E*%252"},
+		{"GET /?a=1;b=2", `@query-param;name="a"`, "1%3Bb%3D2"},
+		{"GET /?a=%41", `@query-param;name="a"`, "A"},
+		{"GET /?a=1&b=" + strings.Repeat("x", 20_000), `@query-param;name="a"`, "error"},
+		{"GET /", "list;sf", "a, (b :YQ==:)"},
+		{"GET /", `list;key="a"`, "error"},
+		{"GET /", "host;sf", "error"},
+		{"GET /", "text", "error"},
+		{"GET /", "text;bs", ":Y2Fmw6k=:"},
+		{"GET /", "List", "error"},
+		{"GET /", "list;bs=?0", "error"},
+		{"GET /", "@signature-params", "error"},
+		{"GET /", "@method;tr", "error"},
+	} {
+		m := view(test[0]+headers, "", "https")
+		m.FieldTypes = map[string]rfc9421.FieldType{"list": rfc9421.List}
+		got := line(m, test[1])
+		if _, value, ok := strings.Cut(got, ": "); ok {
+			got = value
+		}
+		Equal(t, fmt.Sprintf("%s of %.30s", test[1], test[0]), got, test[2])
+	}
+	forged := rfc9421.Message{Header: http.Header{"A": {"1\n\"@method\": GET"}}}
+	Equal(t, "a value with a line feed", line(forged, "a"), "error")
+}
+
+func TestOneBadSignatureLeavesTheOthers(t *testing.T) {
+	h := http.Header{
+		"Signature-Input": {`a=("x";sf;req "x";req;sf), b=(x), c=();created="1", d=7, e=()`, `f=("x" "y" "z"), good=( "x";tr;bs  );z=?1;created=01`},
+		"Signature":       {"a=:YQ:, b=::, c=::, d=::, f=::, good=:YWI:"},
+	}
+	all := Must(rfc9421.Parse(h, rfc9421.Limits{MaxComponents: 2}))
+	for i, want := range []string{"listed twice", "quoted string", "wrong type", "not a list", "no member e=", "more than 2 components"} {
+		ErrorContains(t, all[i].Err, want)
+	}
+	NoError(t, all[6].Err)
+	Equal(t, "input", all[6].Input.String(), `("x";tr;bs);z;created=1`)
+	Equal(t, "value", string(all[6].Value), "ab")
+
+	_, err := rfc9421.Parse(h, rfc9421.Limits{MaxSignatures: 6})
+	ErrorContains(t, err, "more than 6 signatures")
+	_, err = rfc9421.Parse(h, rfc9421.Limits{MaxHeaderBytes: 80})
+	ErrorContains(t, err, "longer than 80")
+}
+
+func TestAttachReplacesOnlyItsLabel(t *testing.T) {
+	h := http.Header{"Signature-Input": {`mine=("a")`, `cdn=("b");tag="x"`}, "Signature": {"mine=:YQ==:, cdn=:Yg==:"}}
+	input := Must(rfc9421.NewInput(nil, rfc9421.Params{KeyID: `a"\`}))
+	NoError(t, rfc9421.Attach(h, "mine", input, []byte("c")))
+	Equal(t, "inputs", h.Get("Signature-Input"), `cdn=("b");tag="x", mine=();keyid="a\"\\"`)
+	Equal(t, "values", h.Get("Signature"), "cdn=:Yg==:, mine=:Yw==:")
+	ErrorContains(t, rfc9421.Attach(h, "a=1, b", input, nil), "label")
+	_, err := rfc9421.NewInput(nil, rfc9421.Params{Nonce: "a\r\nb"})
+	ErrorContains(t, err, "printable")
+}
+
+func FuzzParseAndBase(f *testing.F) {
+	f.Add(`a=("@path" "@query-param";name="q" "x";key="k" "x";sf "x";bs);created=1;n=1.5;d=%"a"`, "a=:YQ:", "/p?q=%4", "k=(:YQ: b);c")
+	f.Add(`a=("@target-uri" "@authority");keyid="k"`, "a=::", "https://h", "")
+	f.Fuzz(func(t *testing.T, input, value, target, field string) {
+		m := rfc9421.Message{
+			Method: "GET", Scheme: "https", Authority: "h", Target: target, FieldTypes: map[string]rfc9421.FieldType{"x": rfc9421.Dictionary},
+			Header: http.Header{"Signature-Input": {input}, "Signature": {value}, "X": {field}},
+		}
+		all, _ := rfc9421.Parse(m.Header, rfc9421.Limits{})
+		for _, s := range all {
+			base, err := m.Base(s.Input)
+			if s.Err != nil || err != nil {
+				continue
+			}
+			Equal(t, "lines", strings.Count(string(base), "\n"), len(slices.Collect(s.Input.Components())))
+			h := http.Header{}
+			NoError(t, rfc9421.Attach(h, s.Label, s.Input, s.Value))
+			again := Must(rfc9421.Parse(h, rfc9421.Limits{MaxHeaderBytes: 1 << 20}))[0]
+			Equal(t, "input after a round trip", again.Input.String(), s.Input.String())
+			Equal(t, "value after a round trip", string(again.Value), string(s.Value))
+		}
+	})
+}
