@@ -37,8 +37,9 @@ func (s *Signer) Transport(base http.RoundTripper) http.RoundTripper {
 			return nil, err
 		}
 		resp, err := base.RoundTrip(r)
-		if err == nil {
-			resp.Request = r // leftOrigin relies on it, and not every base sets it
+		// leftOrigin needs the request as we saw it, whatever base made of it.
+		if err == nil && (resp.Request == nil || resp.Request.URL != r.URL) {
+			resp.Request = r
 		}
 		return resp, err
 	})

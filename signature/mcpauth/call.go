@@ -61,9 +61,9 @@ func (r *reader) value(o jsonobj.Object, name string) json.RawMessage {
 
 func (r *reader) text(o jsonobj.Object, name string) string {
 	value := r.value(o, name)
-	s, ok := jsonobj.String(value)
-	if value != nil && !ok {
-		r.err = cmp.Or(r.err, fmt.Errorf("%q is not a string", name))
+	s, _ := jsonobj.String(value)
+	if value != nil && s == "" {
+		r.err = cmp.Or(r.err, fmt.Errorf("%q is empty or not a string", name))
 	}
 	return s
 }

@@ -75,7 +75,7 @@ func (p *Party) Verifier(origin string) *signature.Verifier {
 // absolute, and headers are names and values in turn.
 func (p *Party) NewRequest(method, url, body string, headers ...string) *http.Request {
 	p.t.Helper()
-	r, err := http.NewRequestWithContext(p.t.Context(), method, url, strings.NewReader(body))
+	r, err := http.NewRequest(method, url, strings.NewReader(body))
 	p.check(err)
 	if r.URL.Host == "" || len(headers)%2 != 0 {
 		p.t.Fatal("signaturetest: a request needs an absolute URL, and a value for each header name")
@@ -84,7 +84,7 @@ func (p *Party) NewRequest(method, url, body string, headers ...string) *http.Re
 		r.Header.Add(headers[i], headers[i+1])
 	}
 	p.check(p.Signer.SignRequest(r))
-	received := httptest.NewRequestWithContext(r.Context(), r.Method, r.URL.Scheme+"://"+r.URL.Host+r.URL.RequestURI(), strings.NewReader(body))
+	received := httptest.NewRequest(r.Method, r.URL.Scheme+"://"+r.URL.Host+r.URL.RequestURI(), strings.NewReader(body))
 	received.Header, received.RequestURI = r.Header, r.URL.RequestURI()
 	received.URL.Scheme, received.URL.Host = "", ""
 	return received

@@ -1,0 +1,82 @@
+package diagnose_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/signature"
+	"github.com/ucpsig/ucpsig/signature/diagnose"
+	"github.com/ucpsig/ucpsig/signature/rfc9421"
+	"github.com/ucpsig/ucpsig/signature/signaturetest"
+)
+
+const agentURL, shop = "https://agent.example/.well-known/ucp", "https://shop.example"
+
+func ExampleRequest() {
+	agent := signaturetest.NewParty(new(testing.T), "https://agent.example/.well-known/ucp")
+	r := agent.NewRequest("POST", "https://shop.example/checkout-sessions", `{"quantity":2}`)
+	r.Body = io.NopCloser(strings.NewReader(`{ "quantity": 2 }`)) // a gateway reformats it
+
+	report := diagnose.Request(agent.Verifier("https://shop.example"), r)
+	fmt.Println(report.Verified, report.Code, report.Cause)
+	// Output: false digest_mismatch body_reserialized
+}
+
+// The command's tests run every conformance case; these are the mistakes that those lack.
+func TestSigningMistakes(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	for _, test := range []struct {
+		cause    diagnose.Cause
+		old, new string
+	}{
+		{diagnose.BaseCRLF, "\n", "\r\n"},
+		{diagnose.PathDecoded, "/a%2Fb%20%C3%A9", "/a/b é"},
+		{diagnose.QueryWithoutMark, ": ?q", ": q"},
+		{"", "POST", "PUT"},
+	} {
+		r := agent.NewRequest("POST", shop+"/a%2Fb%20%C3%A9?q", "{}")
+		base := diagnose.Request(agent.Verifier(shop), r).SignatureBase
+		mistaken := Must(agent.Key.Sign(t.Context(), []byte(strings.ReplaceAll(base, test.old, test.new))))
+		NoError(t, rfc9421.Attach(r.Header, "sig1", Must(rfc9421.Parse(r.Header, rfc9421.Limits{}))[0].Input, mistaken))
+		report := diagnose.Request(agent.Verifier(shop), r)
+		Equal(t, "report", fmt.Sprint(report.Verified, report.Code, report.Cause), fmt.Sprint(false, signature.CodeSignatureInvalid, test.cause))
+		Equal(t, "last step", report.Steps[len(report.Steps)-1], diagnose.Step{Name: "the signature matches the base"})
+	}
+}
+
+func TestBodyMistakesFromARejectHook(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	for _, test := range []struct {
+		cause        diagnose.Cause
+		signed, sent string
+	}{
+		{diagnose.BodyTrailingNewline, "{}", "{}\n"},
+		{diagnose.BodyTrailingNewline, "{}", "{}\r\n"},
+		{diagnose.BodyTrailingNewline, "{}\n", "{}"},
+		{diagnose.BodyLineEnds, "{\n}", "{\r\n}"},
+		{diagnose.BodyReserialized, `{"a": "x,\":", "b": 1}`, `{"a":"x,\":","b":1}`},
+		{"", "{}", "[]"},
+	} {
+		var (
+			v        *signature.Verifier
+			observed int
+		)
+		v = Must(signature.NewVerifier(signature.VerifierConfig{
+			Origins: []string{shop}, Profiles: signaturetest.Profiles(agent),
+			Observe: func(*http.Request, signature.Outcome) { observed++ },
+			Reject: func(_ http.ResponseWriter, r *http.Request, _ *signature.Error) {
+				Equal(t, "cause", diagnose.Request(v, r).Cause, test.cause)
+				Equal(t, "body afterwards", Text(r.Body), test.sent)
+			},
+		}))
+		r := agent.NewRequest("POST", shop, test.signed)
+		r.Body = io.NopCloser(strings.NewReader(test.sent))
+		v.Middleware(nil).ServeHTTP(httptest.NewRecorder(), r)
+		Equal(t, "outcomes observed", observed, 1)
+	}
+}

@@ -1,0 +1,320 @@
+package signature_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/profile"
+	"github.com/ucpsig/ucpsig/signature"
+	"github.com/ucpsig/ucpsig/signature/signaturetest"
+)
+
+const (
+	agentURL = "https://agent.example/.well-known/ucp"
+	shop     = "https://shop.example"
+	shopURL  = shop + "/.well-known/ucp"
+)
+
+type sourceFunc func(ctx context.Context, url, keyID string) (*profile.Document, error)
+
+func (f sourceFunc) Profile(ctx context.Context, url, keyID string) (*profile.Document, error) {
+	return f(ctx, url, keyID)
+}
+
+func verifierFor(agent *signaturetest.Party, cfg signature.VerifierConfig) *signature.Verifier {
+	if cfg.Origins == nil && cfg.OriginFor == nil {
+		cfg.Origins = []string{shop}
+	}
+	if cfg.Profiles == nil {
+		cfg.Profiles = signaturetest.Profiles(agent)
+	}
+	return Must(signature.NewVerifier(cfg))
+}
+
+// answer returns the status and code of a refusal, or what the handler was told.
+func answer(v *signature.Verifier, r *http.Request) string {
+	w := httptest.NewRecorder()
+	v.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		id, ok := signature.IdentityFrom(r.Context())
+		body, _ := io.ReadAll(r.Body)
+		if ok {
+			_, _ = fmt.Fprintf(w, "%s at %s: %s", id.Profile, id.Origin, body)
+		} else {
+			_, _ = fmt.Fprintf(w, "nobody: %s", body)
+		}
+	})).ServeHTTP(w, r)
+	if w.Code != http.StatusOK {
+		return fmt.Sprint(w.Code, " ", Code(w.Body.String()))
+	}
+	return w.Body.String()
+}
+
+const accepted = agentURL + " at " + shop + ": {}"
+
+func TestVerifierConfigErrors(t *testing.T) {
+	one := []string{shop}
+	for want, cfg := range map[string]signature.VerifierConfig{
+		"set either":           {},
+		"or OriginFor":         {Origins: one, OriginFor: func(*http.Request) (string, error) { return "", nil }},
+		"set StrippedPrefix":   {Origins: []string{shop + "/ucp"}},
+		"must start with http": {Origins: []string{"shop.example"}},
+		"https://":             {Origins: []string{"http://shop.example"}},
+		"one host":             {Origins: []string{"https://*.shop.example"}},
+		"must be a path":       {Origins: one, StrippedPrefix: "ucp"},
+		"MaxBodyBytes is neg":  {Origins: one, Limits: signature.Limits{MaxBodyBytes: -1}},
+	} {
+		_, err := signature.NewVerifier(cfg)
+		ErrorContains(t, err, want)
+	}
+}
+
+func TestHostOnlySelectsAmongOurOrigins(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	origins := []string{shop, "https://b.example:8443"}
+	several, forwarding := signature.VerifierConfig{Origins: origins}, signature.VerifierConfig{Origins: origins, AllowForwardedHost: true}
+	tenants := signature.VerifierConfig{OriginFor: func(r *http.Request) (string, error) {
+		if r.Host == "down.example" {
+			return "", errors.New("database down")
+		}
+		return map[string]string{"shop.example": shop, "b.example": "https://b.example"}[r.Host], nil
+	}}
+	for i, test := range []struct {
+		cfg                              signature.VerifierConfig
+		signedFor, host, forwarded, want string
+	}{
+		{several, shop, "SHOP.example:443", "", accepted},
+		{several, origins[1], "b.example:8443", "", agentURL + " at https://b.example:8443: {}"},
+		{several, shop, "b.example:8443", "", "401 signature_invalid"},
+		{several, "https://c.example", "c.example", "", "401 signature_invalid"},
+		{several, shop, "internal", "shop.example", "401 signature_invalid"},
+		{forwarding, shop, "internal", "shop.example, edge", accepted},
+		{forwarding, "https://c.example", "shop.example", "c.example", "401 signature_invalid"},
+		{tenants, shop, "shop.example", "", accepted},
+		{tenants, shop, "b.example", "", "401 signature_invalid"},
+		{tenants, "https://c.example", "c.example", "", "401 signature_invalid"},
+		{tenants, shop, "down.example", "", "503 unavailable"},
+	} {
+		r := agent.NewRequest("POST", test.signedFor+"/", "{}", "X-Forwarded-Host", test.forwarded)
+		r.Host = test.host
+		Equal(t, fmt.Sprint("case ", i), answer(verifierFor(agent, test.cfg), r), test.want)
+	}
+}
+
+func TestOtherAuthenticationAndModes(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	oauth := func(r *http.Request) (string, error) {
+		switch r.Header.Get("Authorization") {
+		case "":
+			return "", nil
+		case "agent":
+			return "https://AGENT.example:443/.well-known/ucp", nil
+		case "other":
+			return "https://other.example/ucp", nil
+		case "outage":
+			return "", signature.NewError(signature.CodeUnavailable, "try later", nil)
+		}
+		return agentURL, errors.New("expired token")
+	}
+	request := func(shape, token string) *http.Request {
+		r := agent.NewRequest("POST", shop+"/", "{}", "Authorization", token)
+		switch shape {
+		case "unsigned":
+			r.Header.Del("Signature-Input")
+			fallthrough
+		case "half":
+			r.Header.Del("Signature")
+		case "forged":
+			r.Body = io.NopCloser(strings.NewReader("[]"))
+		case "foreign":
+			r.Header.Set("Signature-Input", `sig1=(bad);tag="cdn"`)
+		}
+		return r
+	}
+	hook := signature.VerifierConfig{Authenticate: oauth}
+	anonymous := signature.VerifierConfig{Authenticate: oauth, AllowAnonymous: true}
+	report := signature.VerifierConfig{InsecureReportOnly: true}
+	for i, test := range []struct {
+		cfg                signature.VerifierConfig
+		shape, token, want string
+	}{
+		{hook, "signed", "expired", accepted},
+		{hook, "unsigned", "agent", accepted},
+		{hook, "foreign", "agent", accepted},
+		{hook, "unsigned", "", "401 signature_missing"},
+		{hook, "unsigned", "other", "403 profile_not_trusted"},
+		{hook, "unsigned", "outage", "503 unavailable"},
+		{hook, "forged", "agent", "400 digest_mismatch"},
+		{hook, "half", "agent", "401 signature_missing"},
+		{anonymous, "unsigned", "", "nobody: {}"},
+		{anonymous, "unsigned", "expired", "401 signature_missing"},
+		{anonymous, "forged", "", "400 digest_mismatch"},
+		{report, "signed", "", accepted},
+		{report, "unsigned", "", "nobody: {}"},
+		{report, "forged", "", "nobody: []"},
+		{signature.VerifierConfig{InsecureReportOnly: true, Limits: signature.Limits{MaxBodyBytes: 1}}, "signed", "", "nobody: {}"},
+		{signature.VerifierConfig{AllowAnonymous: true, Limits: signature.Limits{MaxBodyBytes: 1}}, "unsigned", "", "413 body_too_large"},
+	} {
+		var outcomes []signature.Outcome
+		test.cfg.Observe = func(_ *http.Request, o signature.Outcome) { outcomes = append(outcomes, o) }
+		v := verifierFor(agent, test.cfg)
+		Equal(t, fmt.Sprint("case ", i), answer(v, request(test.shape, test.token)), test.want)
+		Equal(t, "outcomes", len(outcomes), 1)
+		Equal(t, "allowed", outcomes[0].Allowed, strings.Contains(test.want, ": "))
+		Equal(t, "has the profile", outcomes[0].Identity.Document != nil, test.want == accepted)
+		Equal(t, "has an error", outcomes[0].Err != nil, test.want != accepted)
+		if _, err := v.VerifyRequest(request(test.shape, test.token)); err == nil && test.shape != "signed" {
+			t.Errorf("case %d: VerifyRequest was not strict", i)
+		}
+	}
+}
+
+func TestHopelessRequestsCauseNoFetchAndNoRead(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	lookups := 0
+	v := verifierFor(agent, signature.VerifierConfig{Profiles: sourceFunc(func(ctx context.Context, url, kid string) (*profile.Document, error) {
+		lookups++
+		return signaturetest.Profiles(agent).Profile(ctx, url, kid)
+	})})
+	var nine, many string
+	for i := range 65 {
+		many += fmt.Sprintf(` "x%d"`, i)
+	}
+	for i := range 8 {
+		nine += fmt.Sprintf(", s%d=()", i)
+	}
+	good := agent.NewRequest("POST", shop+"/", "{}").Header
+	input, long := good.Get("Signature-Input"), strings.Repeat(", a", 3000)
+	for _, test := range [][3]string{
+		{"Signature-Input", input + long, "Signature-Input is longer than 8192"},
+		{"Signature", good.Get("Signature") + long, "Signature is longer than 8192"},
+		{"Content-Digest", good.Get("Content-Digest") + long, "Content-Digest is longer than 8192"},
+		{"UCP-Agent", good.Get("UCP-Agent") + long, "UCP-Agent is longer than 8192"},
+		{"Signature-Input", input + nine, "more than 8 signatures"},
+		{"Signature-Input", strings.Replace(input, ")", many+")", 1), "more than 64 components"},
+		{"Signature-Input", `sig1=("@method" "@path";req "content-type";tr);keyid="k"`, "cover @authority, @path, ucp-agent, idempotency-key"},
+		{"Signature-Input", input + `;tag=""`, "another application's tag"},
+		{"Signature-Input", input + ";expires=1", "expired"},
+		{"Signature", "sig1=:MAYCAQECAQE=:", "DER"},
+		{"Signature", "sig1=:a-b_:", "base64url"},
+		{"Signature", "sig1=:" + strings.Repeat("A", 86) + ":", "does not match"}, // the only one that needs the key
+	} {
+		r, body := agent.NewRequest("POST", shop+"/", "{}"), &Endless{}
+		r.Header.Set(test[0], test[1])
+		r.Body, r.ContentLength = io.NopCloser(body), -1
+		Equal(t, "lookups", lookups, 0)
+		_, err := v.VerifyRequest(r)
+		ErrorContains(t, err, test[2])
+		Equal(t, "bytes read", body.N, 0)
+	}
+	Equal(t, "lookups", lookups, 1)
+}
+
+func TestBodyLimit(t *testing.T) {
+	const limit = 4 << 20
+	agent := signaturetest.NewParty(t, agentURL)
+	v := agent.Verifier(shop)
+	Must(v.VerifyRequest(agent.NewRequest("POST", shop+"/", strings.Repeat("x", limit))))
+	for declared, read := range map[int64]int64{-1: limit + 1, limit + 1: 0, 1 << 60: 0} {
+		r, body := agent.NewRequest("POST", shop+"/", "{}"), &Endless{}
+		r.Body, r.ContentLength = io.NopCloser(body), declared
+		Equal(t, "answer", answer(v, r), "413 body_too_large")
+		Equal(t, "bytes read", body.N, read)
+	}
+
+	r := agent.NewRequest("POST", shop+"/", "{}")
+	r.ContentLength = limit
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	_, _ = v.VerifyRequest(r)
+	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > limit/4 {
+		t.Error("a declared length was allocated before the bytes came")
+	}
+
+	r = agent.NewRequest("POST", shop+"/", "")
+	r.Body, r.ContentLength = io.NopCloser(strings.NewReader("smuggled")), -1
+	_, err := v.VerifyRequest(r)
+	ErrorContains(t, err, "cover content-digest, content-type")
+}
+
+func TestTimes(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	now := time.Unix(1798200000, 0)
+	for _, test := range []struct {
+		age, lifetime, maxAge time.Duration
+		want                  string
+	}{
+		{2 * time.Minute, time.Minute, 0, ""},
+		{2*time.Minute + time.Second, time.Minute, 0, "expired"},
+		{-time.Hour, 0, 0, ""},
+		{time.Hour, 0, time.Hour, ""},
+		{time.Hour + time.Second, 0, time.Hour, "more than 1h"},
+		{-time.Minute, 0, time.Hour, ""},
+		{-time.Minute - time.Second, 0, time.Hour, "the time is only"},
+		{-1, 0, time.Hour, "no created"},
+	} {
+		agent.Signer = Must(signature.NewSigner(signature.SignerConfig{Key: agent.Key, Profile: agentURL, Lifetime: test.lifetime, Now: func() time.Time {
+			if test.age == -1 {
+				return time.Time{}
+			}
+			return now.Add(-test.age)
+		}}))
+		v := verifierFor(agent, signature.VerifierConfig{MaxAge: test.maxAge, Now: func() time.Time { return now }})
+		if id, err := v.VerifyRequest(agent.NewRequest("GET", shop+"/", "")); test.want != "" {
+			ErrorContains(t, err, test.want)
+		} else {
+			Equal(t, "age", id.Verified.Sub(id.Created), test.age)
+		}
+	}
+}
+
+func TestDiscoveryFailuresTellStrangersLittle(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	detail := errors.New("dial tcp 10.0.0.7")
+	for failure, want := range map[error]string{
+		detail: "424 profile_unreachable continue",
+		fmt.Errorf("%w: %w", profile.ErrMalformed, detail):                                      "422 profile_malformed continue",
+		&profile.Error{Kind: profile.ErrInvalidURL, Message: "no", Err: detail}:                 "400 invalid_profile_url continue",
+		&profile.Error{Kind: profile.ErrNotTrusted, Message: "no", Err: detail}:                 "403 profile_not_trusted ",
+		&profile.Error{Kind: profile.ErrBusy, RetryAfter: 2500 * time.Millisecond, Err: detail}: "503 unavailable 3",
+	} {
+		var logged bytes.Buffer
+		v := verifierFor(agent, signature.VerifierConfig{
+			ContinueURL: "continue", Logger: slog.New(slog.NewTextHandler(&logged, nil)),
+			Profiles: sourceFunc(func(context.Context, string, string) (*profile.Document, error) { return nil, failure }),
+		})
+		w := agent.Do(v.Middleware(nil), "POST", shop+"/?token=secret", `"secret"`)
+		got := fmt.Sprint(w.Code, " ", Code(w.Body.String()), " ", w.Header().Get("Retry-After"))
+		if strings.Contains(w.Body.String(), `"continue_url":"continue"`) {
+			got += "continue"
+		}
+		Equal(t, "answer", got, want)
+		Equal(t, "the answer has the address", strings.Contains(w.Body.String(), "10.0.0.7"), false)
+		Contains(t, logged.String(), "10.0.0.7")
+		Equal(t, "the log has the query or body", strings.Contains(logged.String(), "secret"), false)
+	}
+}
+
+func TestPolicyAndCovers(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	v := Must(agent.Verifier(shop).WithPolicy(signature.Policy{
+		RequireHeaders: []string{"Request-Id"},
+		Reject:         func(w http.ResponseWriter, _ *http.Request, _ *signature.Error) { w.WriteHeader(http.StatusTeapot) },
+	}))
+	Equal(t, "uncovered", answer(v, agent.NewRequest("GET", shop+"/", "", "Request-Id", "1")), "418 ")
+	agent.Signer = Must(signature.NewSigner(signature.SignerConfig{Key: agent.Key, Profile: agentURL, Headers: []string{"request-id", "UCP-Agent"}}))
+	id := Must(v.VerifyRequest(agent.NewRequest("GET", shop+"/", "", "Request-Id", "1", "Other", "2")))
+	Equal(t, "covers", fmt.Sprint(id.Covers("Request-ID"), id.Covers("@path"), id.Covers("Other")), "true true false")
+	_, err := v.WithPolicy(signature.Policy{RequireHeaders: []string{"a;bs"}})
+	ErrorContains(t, err, "not a header name")
+}
