@@ -18,8 +18,8 @@ import (
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
 
-// maxAhead is how far "created" may be ahead of the clock. Keys are kept that
-// much longer, so that no signature outlives its key.
+// maxAhead is how far "created" may be ahead of the clock. Keys are kept longer
+// by twice that, so that no signature outlives its key even if clocks differ.
 const maxAhead = 5 * time.Minute
 
 // A Guard runs each request once. It is safe for concurrent use.
@@ -134,7 +134,7 @@ func (g *Guard) describe(r *http.Request) (Claim, *signature.Error) {
 		Token:       rand.Text(),
 		Owner:       id.Profile,
 		Lease:       g.cfg.Lease,
-		Retention:   g.cfg.Retention + maxAhead,
+		Retention:   g.cfg.Retention + 2*maxAhead,
 	}, nil
 }
 

@@ -131,8 +131,8 @@ func (c *checker) verify(ctx context.Context, x *exam, signatures []rfc9421.Sign
 		if err == nil {
 			x.Step = trace.Done
 			return Identity{
-				Profile: x.Profile, KeyID: x.Key.ID(), Created: s.Input.Params().Created, Verified: now,
-				Document: x.Document, signature: s,
+				Profile: x.Profile, KeyID: x.Key.ID(), Created: s.Input.Params().Created, Document: x.Document, signature: s,
+				Verified: c.now(), // not now: a body sent slowly could keep a replay young until its key is forgotten
 			}, nil
 		}
 		if failure == nil || x.Step > furthest.Step {

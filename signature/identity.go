@@ -16,7 +16,7 @@ type Identity struct {
 	KeyID    string            // empty if VerifierConfig.Authenticate vouched for the sender
 	Origin   string            // which of our origins the request was for; empty for a response
 	Created  time.Time         // when the sender says it signed; zero if it did not say
-	Verified time.Time         // when it was checked, by the verifier's clock
+	Verified time.Time         // when its check ended, by the verifier's clock
 	Document *profile.Document // the sender's profile, so that handlers need not fetch it
 
 	signature *rfc9421.Signature
