@@ -1,0 +1,71 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+
+	. "github.com/ucpsig/ucpsig/internal/fixture"
+)
+
+func TestKeygen(t *testing.T) {
+	for alg, curve := range map[string]string{"ES256": "P-256", "es384": "P-384", "Ed25519": "Ed25519"} {
+		path := filepath.Join(t.TempDir(), "key.pem")
+		public := decode[map[string]string](t, tool(t, "", "keygen", "--alg", alg, path))
+		Equal(t, "curve and secret", public["crv"]+public["d"], curve)
+		Equal(t, "kid", decode[[]map[string]string](t, tool(t, "", "keys", path))[0]["kid"], public["kid"])
+		if runtime.GOOS != "windows" {
+			Equal(t, "mode", Must(os.Stat(path)).Mode().Perm(), 0o600)
+		}
+		before := read(path)
+		tool(t, "", "keygen", path).fails(t, 2, "never overwritten")
+		Equal(t, "the key file", read(path), before)
+	}
+	Contains(t, read(newParty(t, "--kid", "2026-q4").profile), `"kid": "2026-q4"`)
+	tool(t, "", "keygen", "-").fails(t, 2, "never printed")
+	tool(t, "", "keygen", "--alg", "RS256", "x").fails(t, 2, "not ES256")
+}
+
+func TestKeysReplacesAProfilesKeys(t *testing.T) {
+	old, next := newParty(t, "--kid", "old"), newParty(t, "--kid", "next")
+	r := tool(t, "", "keys", "--mirror", "--profile", old.profile, next.key)
+	Contains(t, r.stderr, `key "old" is no longer in the profile`)
+	Equal(t, "lists with the new key", strings.Count(r.ok(t), `"kid": "next"`), 2)
+	Equal(t, "the old key or a secret is there", strings.Contains(r.stdout, `"old"`) || strings.Contains(r.stdout, `"d"`), false)
+	tool(t, "", "keys", old.key, old.key).fails(t, 2, "an earlier key")
+	public := tool(t, "", "keygen", filepath.Join(t.TempDir(), "k")).ok(t)
+	tool(t, "", "sign", "--key", file(t, public), "--profile-url", agentURL, "-").fails(t, 2, "public")
+}
+
+func TestKeyAndProfileFilesSavedInOtherWays(t *testing.T) {
+	for _, p := range []party{newParty(t), newParty(t, "--jwk")} {
+		signed := p.sign(t, "GET / HTTP/1.1\nHost: shop.example\n")
+		for name, resave := range map[string]func(string) string{
+			"CRLF":            func(s string) string { return strings.ReplaceAll(s, "\n", "\r\n") },
+			"byte-order mark": func(s string) string { return bom + s },
+			"UTF-16": func(s string) string {
+				return Must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(s))
+			},
+			"indented": func(s string) string { return "\n\n  " + strings.ReplaceAll(s, "\n", " \n\t") },
+			"compact": func(s string) string {
+				var out bytes.Buffer
+				if json.Compact(&out, []byte(s)) != nil {
+					return strings.TrimSpace(s)
+				}
+				return out.String()
+			},
+		} {
+			other := party{file(t, resave(read(p.key))), file(t, resave(read(p.profile)))}
+			Equal(t, name+": keys", tool(t, "", "keys", "--profile", other.profile, other.key), result{stdout: read(p.profile)})
+			Equal(t, name+": verify", other.verify(t, signed), p.verify(t, signed))
+			Equal(t, name+": check", tool(t, read(other.profile), "check", "-"), tool(t, read(p.profile), "check", "-"))
+			p.verify(t, other.sign(t, signed)).ok(t)
+		}
+	}
+}

@@ -1,0 +1,194 @@
+package integration
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/jwk"
+	"github.com/ucpsig/ucpsig/profile"
+	"github.com/ucpsig/ucpsig/signature"
+	"github.com/ucpsig/ucpsig/signature/signaturetest"
+	"github.com/ucpsig/ucpsig/webhook"
+)
+
+func buildCluster(t *testing.T) (dir, binary string) {
+	dir = t.TempDir()
+	binary = filepath.Join(dir, "cluster")
+	Run(t, Command(filepath.Join(Root(), "examples", "cluster"), nil, "go", "build", "-o", binary, "."))
+	return dir, binary
+}
+
+// A platform places orders and takes their webhooks, badly.
+type platform struct {
+	client   *http.Client
+	network  http.RoundTripper
+	failures atomic.Int32
+
+	mu        sync.Mutex
+	dice      *rand.Rand
+	placed    map[string]bool // by order ID, as the responses said
+	delivered map[string]bool
+}
+
+func newPlatform(t *testing.T, shop string, profiles profile.Source, failOneIn int) *platform {
+	mux := http.NewServeMux()
+	server := httptest.NewServer(mux)
+	t.Cleanup(server.Close)
+	self := signaturetest.NewParty(t, server.URL+"/profile")
+	mux.Handle("/profile", Must(profile.NewHandler(profile.HandlerConfig{
+		Document: fmt.Appendf(nil, `{"ucp":{"version":"2026-08-25","capabilities":{"dev.ucp.shopping.order":[{"config":{"webhook_url":%q}}]}}}`, server.URL+"/hooks"),
+		Keys:     []jwk.PublicKey{self.Key.Public()},
+	})))
+	responses := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: shop, Profiles: profiles, RequireBinding: true}))
+	p := &platform{
+		network: http.DefaultTransport,
+		dice:    rand.New(rand.NewPCG(9421, 9530)), //nolint:gosec // repeatable on purpose
+		placed:  map[string]bool{}, delivered: map[string]bool{},
+	}
+	network := RoundTripFunc(func(r *http.Request) (*http.Response, error) { return p.network.RoundTrip(r) })
+	p.client = &http.Client{Transport: responses.Transport(self.Signer.Transport(network)), Timeout: 20 * time.Second}
+	receiver := Must(webhook.NewReceiver(webhook.ReceiverConfig{
+		Verifier: Must(signature.NewVerifier(signature.VerifierConfig{Origins: []string{server.URL}, Profiles: profiles})),
+		Owner: func(_ context.Context, c webhook.Claim) (string, error) {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			if !p.placed[c.OrderID] { // the event has overtaken the response
+				return "", webhook.ErrUnknownOrder
+			}
+			return shop, nil
+		},
+	}))
+	mux.Handle("/hooks", receiver.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if failOneIn == 0 || p.dice.IntN(failOneIn) > 0 {
+			event, _ := webhook.EventFrom(r.Context())
+			p.delivered[event.OrderID] = true
+		} else if p.failures.Add(1)%2 == 0 {
+			w.WriteHeader(http.StatusInternalServerError)
+		} else {
+			panic(http.ErrAbortHandler)
+		}
+	})))
+	return p
+}
+
+// complete tries once, always under the checkout's one key.
+func (p *platform) complete(origin string, checkout int) bool {
+	ctx := signature.WithIdempotencyKey(context.Background(), fmt.Sprint("key-", checkout))
+	resp, err := p.client.Do(Must(http.NewRequestWithContext(ctx, "POST", fmt.Sprintf("%s/ucp/checkout-sessions/%d/complete", origin, checkout), strings.NewReader("{}"))))
+	if err != nil {
+		return false
+	}
+	var order struct{ ID string }
+	if json.Unmarshal([]byte(Text(resp.Body)), &order) != nil || resp.StatusCode != http.StatusOK {
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.placed[order.ID] = true
+	return true
+}
+
+func (p *platform) counts() (placed, delivered int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.placed), len(p.delivered)
+}
+
+func TestOrdersSurviveKilledMerchants(t *testing.T) {
+	const orders, killEvery = 1000, 50
+	database, shop := startPostgres(t), signaturetest.NewParty(t, shopURL)
+	dir, binary := buildCluster(t)
+	NoError(t, os.WriteFile(filepath.Join(dir, "merchant.pem"), Must(shop.Key.ExportPEM()), 0o600))
+	addresses, kill := [2]string{FreeAddress(), FreeAddress()}, [2]func(){}
+	start := func(i int) {
+		kill[i] = Start(t, Command(dir, nil, binary, "-replicas=0", "-db", database.url, "-listen", addresses[i], "-origin", shopOrigin, "-allow-loopback", "-lease=1s"))
+		Listening(t, addresses[i])
+	}
+	start(0)
+	start(1)
+
+	p := newPlatform(t, shopURL, signaturetest.Profiles(shop), 4)
+	var turn, interrupted atomic.Int32
+	p.network = RoundTripFunc(func(r *http.Request) (*http.Response, error) {
+		balanced := r.Clone(r.Context())
+		balanced.URL.Scheme, balanced.URL.Host = "http", addresses[turn.Add(1)%2]
+		resp, err := http.DefaultTransport.RoundTrip(balanced)
+		if err != nil && !strings.Contains(err.Error(), "refused") {
+			interrupted.Add(1)
+		}
+		return resp, err
+	})
+	deadline, checkouts := time.Now().Add(8*time.Minute), make(chan int)
+	var buyers sync.WaitGroup
+	for range 16 {
+		buyers.Go(func() {
+			for checkout := range checkouts {
+				for !p.complete(shopOrigin, checkout) && time.Now().Before(deadline) {
+					time.Sleep(20 * time.Millisecond)
+				}
+			}
+		})
+	}
+	for checkout := range orders {
+		if checkouts <- checkout; checkout%killEvery == killEvery/2 {
+			victim := checkout / killEvery % 2
+			kill[victim]()
+			start(victim)
+		}
+	}
+	close(checkouts)
+	buyers.Wait()
+
+	placed, delivered := p.counts()
+	for ; delivered < placed && time.Now().Before(deadline); _, delivered = p.counts() {
+		time.Sleep(100 * time.Millisecond)
+	}
+	db := openDB(t, "pgx", database.url)
+	Equal(t, "orders that the platform was told of", placed, orders)
+	Equal(t, "orders whose event arrived", delivered, orders)
+	Equal(t, "orders in the database", count(db, "SELECT count(*) FROM orders"), orders)
+	Equal(t, "checkouts in the database", count(db, "SELECT count(DISTINCT convert_from(document, 'UTF8')::json->>'checkout_id') FROM orders"), orders)
+	Equal(t, "the kills and failures took effect", interrupted.Load() > 0 && p.failures.Load() > 0, true)
+	t.Logf("%d kills cut %d requests short, and the platform failed %d deliveries", orders/killEvery, interrupted.Load(), p.failures.Load())
+}
+
+func TestClusterStartsWithOneCommand(t *testing.T) {
+	database, address := startPostgres(t), FreeAddress()
+	dir, binary := buildCluster(t)
+	(&server{
+		t: t, signal: os.Interrupt,
+		command: func() *exec.Cmd {
+			return Command(dir, nil, binary, "-db", database.url, "-listen", address, "-allow-loopback")
+		},
+		ready: func() bool {
+			for range 3 { // one for each replica
+				if !strings.HasPrefix(answerOf(http.Get("http://"+address+profile.WellKnownPath)), "200 ") {
+					return false
+				}
+			}
+			return true
+		},
+	}).start()
+	resolver := Must(profile.NewResolver(profile.ResolverConfig{Network: profile.Network{AllowLoopback: true}}))
+	p := newPlatform(t, "http://"+address+profile.WellKnownPath, resolver, 0)
+	for range 3 {
+		Equal(t, "completed", p.complete("http://"+address, 1), true)
+	}
+	Eventually(t, "the webhook arrives", func() bool { _, delivered := p.counts(); return delivered == 1 })
+	Equal(t, "orders", count(openDB(t, "pgx", database.url), "SELECT count(*) FROM orders"), 1)
+}
