@@ -77,7 +77,7 @@ func FromSigner(signer crypto.Signer) (*PrivateKey, error) {
 // WithID returns the same key under another "kid", such as one that is already
 // published. The ID travels in a header, so it must be printable ASCII.
 func (k *PrivateKey) WithID(id string) (*PrivateKey, error) {
-	if _, err := sfv.Quote(id); err != nil || id == "" {
+	if _, ok := sfv.AppendString(nil, id); !ok || id == "" {
 		return nil, errors.New("a kid must be printable ASCII, and not empty")
 	}
 	renamed := *k

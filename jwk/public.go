@@ -96,7 +96,7 @@ func (k PublicKey) Verify(message, sig []byte) error {
 	valid := false
 	switch key := k.key.(type) {
 	case *ecdsa.PublicKey:
-		valid = ecdsa.Verify(key, k.suite.digest(message), new(big.Int).SetBytes(sig[:width]), new(big.Int).SetBytes(sig[width:]))
+		valid = ecdsa.VerifyASN1(key, k.suite.digest(message), ecsig.AppendDER(make([]byte, 0, 104), sig))
 	case ed25519.PublicKey:
 		valid = ed25519.Verify(key, message, sig)
 	}

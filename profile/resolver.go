@@ -11,6 +11,7 @@ import (
 
 	"github.com/ucpsig/ucpsig/internal/authority"
 	"github.com/ucpsig/ucpsig/internal/chosen"
+	"github.com/ucpsig/ucpsig/internal/memo"
 	"github.com/ucpsig/ucpsig/internal/netguard"
 )
 
@@ -25,6 +26,7 @@ type Resolver struct {
 	cfg       ResolverConfig
 	transport http.RoundTripper
 	budget    *rate.Limiter
+	normalize func(url string) (string, error)
 
 	mu     sync.Mutex // guards what follows and every entry; never held over I/O
 	cache  *cache
@@ -47,20 +49,20 @@ func NewResolver(cfg ResolverConfig) (*Resolver, error) {
 	if err != nil {
 		return nil, err
 	}
+	normalize := httpsURL
+	if cfg.Network.AllowLoopback {
+		normalize = NormalizeURL
+	}
 	return &Resolver{
 		cfg: cfg, transport: transport, budget: rate.NewLimiter(rate.Limit(cfg.FetchesPerSecond), cfg.FetchBurst),
-		cache: newCache(cfg), forced: newCooldown(time.Minute),
+		normalize: memo.Func(normalize), cache: newCache(cfg), forced: newCooldown(time.Minute),
 	}, nil
 }
 
 // Profile implements [Source]. If the cached document lacks keyID it is fetched
 // again, but at most once a minute for each origin.
 func (r *Resolver) Profile(ctx context.Context, url, keyID string) (*Document, error) {
-	normalize := httpsURL
-	if r.cfg.Network.AllowLoopback {
-		normalize = NormalizeURL
-	}
-	url, err := normalize(url)
+	url, err := r.normalize(url)
 	if err != nil {
 		return nil, err
 	}

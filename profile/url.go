@@ -78,6 +78,6 @@ func FormatAgent(url string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	quoted, err := sfv.Quote(url)
-	return "profile=" + quoted, err
+	value, _ := sfv.AppendString([]byte("profile="), url) // a normalized URL is printable
+	return string(value), nil
 }

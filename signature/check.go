@@ -65,7 +65,6 @@ func newChecker(profiles profile.Source, now func() time.Time, maxAge time.Durat
 // signature that got furthest, whose failure is the one worth reporting.
 type exam struct {
 	trace.Trace
-	required []rfc9421.Component
 	body     *io.ReadCloser
 	declared int64
 	readErr  *Error
@@ -115,7 +114,7 @@ func (c *checker) signatures(x *exam) ([]rfc9421.Signature, *Error) {
 }
 
 // verify returns the identity behind the first signature that passes every step.
-func (c *checker) verify(ctx context.Context, x *exam, signatures []rfc9421.Signature) (Identity, *Error) {
+func (c *checker) verify(ctx context.Context, x *exam, signatures []rfc9421.Signature, required []rfc9421.Component) (Identity, *Error) {
 	if x.declared > c.limits.MaxBodyBytes {
 		return Identity{}, bodyError(body.ErrTooLarge, c.limits.MaxBodyBytes)
 	}
@@ -127,7 +126,7 @@ func (c *checker) verify(ctx context.Context, x *exam, signatures []rfc9421.Sign
 	for i := range signatures {
 		s := &signatures[i]
 		x.Signature, x.Document, x.Key = s, nil, jwk.PublicKey{}
-		err := c.try(ctx, x, now)
+		err := c.try(ctx, x, required, now)
 		if err == nil {
 			x.Step = trace.Done
 			return Identity{
@@ -145,14 +144,14 @@ func (c *checker) verify(ctx context.Context, x *exam, signatures []rfc9421.Sign
 
 // try checks one signature, cheapest step first: nothing is fetched for one that
 // cannot pass, and no body is read for one that is false.
-func (c *checker) try(ctx context.Context, x *exam, now time.Time) *Error {
+func (c *checker) try(ctx context.Context, x *exam, required []rfc9421.Component, now time.Time) *Error {
 	s := x.Signature
 	x.Step = trace.Syntax
 	if err := checkParams(s); err != nil {
 		return invalid(s, "%v", err)
 	}
 	x.Step = trace.Coverage
-	if err := x.checkCoverage(x.declared > 0); err != nil {
+	if err := checkCoverage(s, required, x.declared > 0); err != nil {
 		return err
 	}
 	x.Step = trace.Time
@@ -193,7 +192,7 @@ func (c *checker) try(ctx context.Context, x *exam, now time.Time) *Error {
 	if c.readBody(x) != nil {
 		return x.readErr
 	}
-	if err := x.checkCoverage(len(x.Body) > 0); err != nil { // the length may not have been declared
+	if err := checkCoverage(s, nil, len(x.Body) > 0); err != nil { // the length may not have been declared
 		x.Step = trace.Coverage
 		return err
 	}
@@ -228,19 +227,6 @@ func checkParams(s *rfc9421.Signature) error {
 		return errors.New("the web-bot-auth tag needs both created and expires")
 	}
 	return nil
-}
-
-func (x *exam) checkCoverage(hasBody bool) *Error {
-	missing := uncovered(nil, x.Signature, x.required)
-	if hasBody {
-		missing = uncovered(missing, x.Signature, content)
-	}
-	if missing == nil {
-		return nil
-	}
-	err := invalid(x.Signature, "it must also cover %s", strings.Join(missing, ", "))
-	err.Uncovered = missing
-	return err
 }
 
 func (c *checker) checkAge(p rfc9421.Params, now time.Time) error {

@@ -1,6 +1,8 @@
 package signature
 
 import (
+	"strings"
+
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
 
@@ -53,9 +55,12 @@ func hasQuery(m *rfc9421.Message) bool {
 	return len(q) > len("?")
 }
 
-// requestComponents lists what a request must cover, apart from its body.
-func requestComponents(m *rfc9421.Message) []rfc9421.Component {
-	list := append(make([]rfc9421.Component, 0, 9), target...)
+// usualComponents is room enough to keep most lists off the heap.
+const usualComponents = 12
+
+// appendRequired appends what a request must cover, apart from its body.
+func appendRequired(list []rfc9421.Component, m *rfc9421.Message) []rfc9421.Component {
+	list = append(list, target...)
 	if hasQuery(m) {
 		list = append(list, query)
 	}
@@ -111,4 +116,17 @@ func uncovered(missing []string, s *rfc9421.Signature, required []rfc9421.Compon
 		}
 	}
 	return missing
+}
+
+func checkCoverage(s *rfc9421.Signature, required []rfc9421.Component, hasBody bool) *Error {
+	missing := uncovered(nil, s, required)
+	if hasBody {
+		missing = uncovered(missing, s, content)
+	}
+	if missing == nil {
+		return nil
+	}
+	err := invalid(s, "it must also cover %s", strings.Join(missing, ", "))
+	err.Uncovered = missing
+	return err
 }

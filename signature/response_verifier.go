@@ -118,19 +118,19 @@ func (rv *ResponseVerifier) verify(ctx context.Context, resp *http.Response, bus
 	if x.Profile, err = profile.NormalizeURL(business); err != nil {
 		return Identity{}, profileError(err)
 	}
+	var boundTo *rfc9421.Message
 	switch {
 	case resp.Uncompressed:
 		return Identity{}, refuse(CodeDigestMismatch, "net/http unpacked the response before its digest was checked; set Accept-Encoding on the request")
 	case capture.IsEventStream(resp.Header):
 		return Identity{}, refuse(CodeSignatureInvalid, "the response is an event stream, which cannot be verified before it is used")
 	case !rv.cfg.RequireBinding:
-		x.required = responseComponents(nil)
 	case resp.Request == nil:
 		return Identity{}, refuse(CodeSignatureInvalid, "the response has no Request to check its binding against")
 	default:
-		x.required = responseComponents(x.Message.Request)
+		boundTo = x.Message.Request
 	}
-	return rv.checker.verify(chosen.Mark(ctx), &x, signatures)
+	return rv.checker.verify(chosen.Mark(ctx), &x, signatures, responseComponents(boundTo))
 }
 
 // Transport returns a RoundTripper that sends through base and returns only

@@ -59,7 +59,8 @@ func (s *Signer) SignRequest(r *http.Request) error {
 		outgoing.RequestURI = "" // a reverse proxy leaves the incoming one in place
 	}
 	message := rfc9421.FromRequest(&outgoing)
-	if err := s.sign(r.Context(), &message, s.components(&message, len(data) > 0), params); err != nil {
+	components := s.appendComponents(make([]rfc9421.Component, 0, usualComponents), &message, len(data) > 0)
+	if err := s.sign(r.Context(), &message, components, params); err != nil {
 		return fmt.Errorf("signing the request: %w", err)
 	}
 	return nil
@@ -142,8 +143,8 @@ func (s *Signer) addWebBotAuth(h http.Header, params *rfc9421.Params) error {
 	return nil
 }
 
-func (s *Signer) components(m *rfc9421.Message, hasBody bool) []rfc9421.Component {
-	list := requestComponents(m)
+func (s *Signer) appendComponents(list []rfc9421.Component, m *rfc9421.Message, hasBody bool) []rfc9421.Component {
+	list = appendRequired(list, m)
 	if hasBody {
 		list = append(list, content...)
 	}

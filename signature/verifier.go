@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ucpsig/ucpsig/internal/memo"
 	"github.com/ucpsig/ucpsig/internal/sfv"
 	"github.com/ucpsig/ucpsig/internal/trace"
 	"github.com/ucpsig/ucpsig/profile"
@@ -84,6 +85,8 @@ type Verifier struct {
 	locator locator
 	policy  Policy
 	extra   []rfc9421.Component
+
+	parseAgent func(value string) (profileURL string, err error)
 }
 
 // NewVerifier returns a Verifier. Make one and share it, for it holds the cache of profiles.
@@ -101,7 +104,14 @@ func NewVerifier(cfg VerifierConfig) (*Verifier, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Verifier{cfg: cfg, checker: checker, locator: locator}, nil
+	return &Verifier{cfg: cfg, checker: checker, locator: locator, parseAgent: memo.Func(parseAgent)}, nil
+}
+
+func parseAgent(value string) (string, error) {
+	if value == "" {
+		return profile.ParseAgent(nil)
+	}
+	return profile.ParseAgent(http.Header{headerAgent: {value}})
 }
 
 // A Policy adapts a [Verifier] to one kind of endpoint.
@@ -185,11 +195,11 @@ func (v *Verifier) examine(r *http.Request, x *exam) (Identity, *Error) {
 	if x.Profile, err = v.claimedProfile(r); err != nil {
 		return Identity{}, err
 	}
-	x.required = append(requestComponents(&x.Message), v.extra...)
+	required := append(appendRequired(make([]rfc9421.Component, 0, usualComponents), &x.Message), v.extra...)
 	if v.policy.AllowUncoveredAgent {
-		x.required = slices.DeleteFunc(x.required, func(c rfc9421.Component) bool { return c == agent })
+		required = slices.DeleteFunc(required, func(c rfc9421.Component) bool { return c == agent })
 	}
-	id, err := v.checker.verify(r.Context(), x, signatures)
+	id, err := v.checker.verify(r.Context(), x, signatures, required)
 	if err != nil {
 		return Identity{}, err
 	}
@@ -201,7 +211,7 @@ func (v *Verifier) claimedProfile(r *http.Request) (string, *Error) {
 	if limit := v.checker.limits.MaxHeaderBytes; sfv.Size(r.Header[headerAgent]) > limit {
 		return "", refuse(CodeInvalidProfileURL, "UCP-Agent is longer than %d bytes", limit)
 	}
-	url, err := profile.ParseAgent(r.Header)
+	url, err := v.parseAgent(strings.Join(r.Header[headerAgent], ", "))
 	if err != nil {
 		return "", profileError(err)
 	}

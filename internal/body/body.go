@@ -82,9 +82,17 @@ func readAll(r io.Reader, declared int64) ([]byte, error) {
 			return start, err
 		}
 	}
-	buf := bytes.NewBuffer(append(make([]byte, 0, declared+bytes.MinRead), start...))
-	_, err := buf.ReadFrom(r)
-	return buf.Bytes(), err
+	data := append(make([]byte, 0, declared+1), start...) // the spare byte shows a longer body
+	for len(data) < cap(data) {
+		n, err := r.Read(data[len(data):cap(data)])
+		if data = data[:len(data)+n]; err == io.EOF {
+			return data, nil
+		} else if err != nil {
+			return data, err
+		}
+	}
+	rest, err := io.ReadAll(r)
+	return append(data, rest...), err
 }
 
 type failing struct{ err error }

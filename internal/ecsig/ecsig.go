@@ -3,6 +3,8 @@
 package ecsig
 
 import (
+	"bytes"
+
 	"golang.org/x/crypto/cryptobyte"
 	"golang.org/x/crypto/cryptobyte/asn1"
 )
@@ -33,4 +35,21 @@ func IsDER(sig []byte) bool {
 	}
 	_, ok := Raw(sig, 48)
 	return ok
+}
+
+// AppendDER appends r||s, of 96 bytes at most, as DER. ecdsa.Verify would do the
+// same, by way of big integers and a dozen allocations.
+func AppendDER(der, raw []byte) []byte {
+	start := len(der)
+	der = append(der, byte(asn1.SEQUENCE), 0)
+	for _, n := range [...][]byte{raw[:len(raw)/2], raw[len(raw)/2:]} {
+		if n = bytes.TrimLeft(n, "\x00"); len(n) == 0 || n[0] >= 0x80 {
+			der = append(der, byte(asn1.INTEGER), byte(len(n)+1), 0)
+		} else {
+			der = append(der, byte(asn1.INTEGER), byte(len(n)))
+		}
+		der = append(der, n...)
+	}
+	der[start+1] = byte(len(der) - start - 2) // below 128, so one byte holds it
+	return der
 }

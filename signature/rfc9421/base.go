@@ -17,7 +17,7 @@ func (m *Message) Base(in Input) ([]byte, error) {
 		return nil, errNoInput
 	}
 	var cache parsed
-	base := make([]byte, 0, 2*len(in.text)+320)
+	base := make([]byte, 0, 2*len(in.text)+200)
 	for _, c := range in.components {
 		value, err := m.value(c, &cache)
 		if err != nil {

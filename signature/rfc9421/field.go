@@ -41,6 +41,9 @@ func (m *Message) field(c Component, cache *parsed) (string, error) {
 	if len(raw) == 0 {
 		return "", errAbsent
 	}
+	if len(raw) == 1 && c.flags&(flagBS|flagSF|flagKey) == 0 {
+		return strings.Trim(raw[0], " \t"), nil
+	}
 	lines := make([]string, len(raw))
 	for i, line := range raw {
 		lines[i] = strings.Trim(line, " \t")

@@ -40,12 +40,21 @@ type Limits struct {
 // if that field is absent. It fails only if a field as a whole is unreadable or
 // past a limit.
 func Parse(h http.Header, limits Limits) ([]Signature, error) {
-	maxBytes, maxSignatures := cmp.Or(limits.MaxHeaderBytes, 8<<10), cmp.Or(limits.MaxSignatures, 8)
-	var fields [2]*httpsfv.Dictionary
-	for i, name := range [...]string{signatureField, inputField} {
+	maxBytes, maxSignatures, maxComponents := cmp.Or(limits.MaxHeaderBytes, 8<<10), cmp.Or(limits.MaxSignatures, 8), cmp.Or(limits.MaxComponents, 64)
+	for _, name := range [...]string{signatureField, inputField} {
 		if sfv.Size(h[name]) > maxBytes {
 			return nil, fmt.Errorf("%s is longer than %d bytes", name, maxBytes)
 		}
+	}
+	if s, ok := parsePlain(h, maxComponents); ok && maxSignatures > 0 {
+		return []Signature{s}, nil
+	}
+	return parseAny(h, maxSignatures, maxComponents)
+}
+
+func parseAny(h http.Header, maxSignatures, maxComponents int) ([]Signature, error) {
+	var fields [2]*httpsfv.Dictionary
+	for i, name := range [...]string{signatureField, inputField} {
 		var err error
 		if fields[i], err = sfv.Dictionary(h[name]); err != nil {
 			return nil, syntaxError(name, h[name], err)
@@ -60,7 +69,7 @@ func Parse(h http.Header, limits Limits) ([]Signature, error) {
 		s := &signatures[i]
 		member, _ := inputs.Get(label)
 		s.Label = label
-		s.Input, s.Err = inputFrom(member, cmp.Or(limits.MaxComponents, 64))
+		s.Input, s.Err = inputFrom(member, maxComponents)
 		var ok bool
 		if s.Value, ok = sfv.Member[[]byte](values, label); !ok && s.Err == nil {
 			s.Err = fmt.Errorf("the Signature field has no member %s=:<base64>:, with that label and the colons", label)

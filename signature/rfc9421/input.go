@@ -59,11 +59,10 @@ func NewInput(components []Component, p Params) (Input, error) {
 			text = strconv.AppendInt(text, param.time.Unix(), 10)
 			continue
 		}
-		quoted, err := sfv.Quote(param.text)
-		if err != nil {
+		var ok bool
+		if text, ok = sfv.AppendString(text, param.text); !ok {
 			return Input{}, fmt.Errorf("the %s parameter must be printable ASCII", param.name)
 		}
-		text = append(text, quoted...)
 	}
 	in.text = string(text)
 	return in, nil
@@ -90,16 +89,21 @@ func inputFrom(member httpsfv.Member, maxComponents int) (Input, error) {
 			return in, err
 		}
 	}
+	err := in.complete(components, list.Params)
+	return in, err
+}
+
+// complete makes a parsed Input usable.
+func (in *Input) complete(components []Component, params *httpsfv.Params) error {
 	if err := checkDistinct(components); err != nil {
-		return in, err
+		return err
 	}
-	params, err := httpsfv.Marshal(list.Params)
+	text, err := sfv.AppendParams(appendComponents(make([]byte, 0, 512), components), params)
 	if err != nil {
-		return in, fmt.Errorf("its parameters cannot be serialized: %w", err)
+		return fmt.Errorf("its parameters cannot be serialized: %w", err)
 	}
-	in.components = components
-	in.text = string(append(appendComponents(make([]byte, 0, 512), components), params...))
-	return in, nil
+	in.components, in.text = components, string(text)
+	return nil
 }
 
 func (p *Params) read(params *httpsfv.Params) error {

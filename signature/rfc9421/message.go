@@ -123,7 +123,13 @@ func (m *Message) pathless() bool {
 
 // lines returns a header field, also when net/http has moved it out of the map.
 func (m *Message) lines(name string) []string {
-	if lines := m.Header[http.CanonicalHeaderKey(name)]; len(lines) > 0 {
+	key := append(make([]byte, 0, 64), name...) // http.CanonicalHeaderKey, off the heap
+	for i, c := range key {
+		if 'a' <= c && c <= 'z' && (i == 0 || key[i-1] == '-') {
+			key[i] -= 'a' - 'A'
+		}
+	}
+	if lines := m.Header[string(key)]; len(lines) > 0 {
 		return lines
 	}
 	switch {
