@@ -49,7 +49,7 @@ func TestMemoryStoreStaysWithinItsBytes(t *testing.T) {
 		var m runtime.MemStats
 		runtime.GC()
 		runtime.ReadMemStats(&m)
-		return int64(m.HeapAlloc) //nolint:gosec // far below 2^63
+		return int64(m.HeapAlloc)
 	}
 	before := heap()
 	s := newShop(idempotency.Config{Store: idempotency.NewMemoryStore(idempotency.MemoryConfig{MaxBytes: limit, MaxBytesPerSigner: limit})}, nil)

@@ -163,7 +163,7 @@ func TestPrivateKeysRevealNothing(t *testing.T) {
 		Contains(t, out.String(), key.ID())
 		for _, form := range []string{
 			hex.EncodeToString(test.secret), base64.RawURLEncoding.EncodeToString(test.secret),
-			strings.Trim(fmt.Sprint(test.secret), "[]"), new(big.Int).SetBytes(test.secret).String(),
+			strings.Trim(fmt.Sprintf("%d", test.secret), "[]"), new(big.Int).SetBytes(test.secret).String(),
 		} {
 			if strings.Contains(out.String(), form) {
 				t.Errorf("the output has the secret as %s", form)

@@ -32,7 +32,8 @@ func (r *Resolver) fetch(url string, previous version) (next version, outage boo
 	if previous.etag != "" {
 		request.Header.Set("If-None-Match", previous.etag)
 	}
-	resp, err := r.transport.RoundTrip(request) // not a Client, so redirects are never followed
+	// Not through a Client, so redirects are never followed.
+	resp, err := r.transport.RoundTrip(request) //nolint:bodyclose // body.Close does
 	if err != nil {
 		failure = networkError(err)
 		return version{}, failure.Is(ErrUnreachable), failure

@@ -115,7 +115,8 @@ func (s *Sender) attempt(ctx context.Context, url string, e Event, began time.Ti
 	}
 	var resp *http.Response
 	if err == nil {
-		resp, err = signer.Transport(s.transport).RoundTrip(request) // not a Client, so redirects are never followed
+		// Not through a Client, so redirects are never followed.
+		resp, err = signer.Transport(s.transport).RoundTrip(request) //nolint:bodyclose // body.Close does
 	}
 	if err != nil {
 		failure := &DeliveryError{Err: err}

@@ -60,9 +60,8 @@ func answering(t *testing.T, status int, body string, headers ...string) *endpoi
 	})
 }
 
-func newSender(t *testing.T, cfg webhook.SenderConfig) *webhook.Sender {
-	cfg.Signer, cfg.Network = signaturetest.NewParty(t, shopURL).Signer, local
-	return Must(webhook.NewSender(cfg))
+func newSender(t *testing.T) *webhook.Sender {
+	return Must(webhook.NewSender(webhook.SenderConfig{Signer: signaturetest.NewParty(t, shopURL).Signer, Network: local}))
 }
 
 func failureOf(t *testing.T, err error) *webhook.DeliveryError {
@@ -102,11 +101,11 @@ func TestRetriesKeepTheEventAndAreSignedAfresh(t *testing.T) {
 	}
 	Equal(t, "signatures", len(signatures), 3)
 	got := p.events[0]
-	Equal(t, "received", fmt.Sprint(got.ID, got.Time, got.OrderID, got.Body), fmt.Sprint(event.ID, event.Time, "1001", event.Body))
+	Equal(t, "received", fmt.Sprint(got.ID, got.Time, got.OrderID, string(got.Body)), fmt.Sprint(event.ID, event.Time, "1001", order+"\n"))
 }
 
 func TestWhichAnswersAreRetried(t *testing.T) {
-	sender := newSender(t, webhook.SenderConfig{})
+	sender := newSender(t)
 	for _, test := range []struct {
 		statuses    []int
 		code        string
@@ -140,7 +139,7 @@ func TestRetryAfterIsHonoured(t *testing.T) {
 	} {
 		server := answering(t, 429, "", "Retry-After", header)
 		synctest.Test(t, func(t *testing.T) {
-			failure := failureOf(t, newSender(t, webhook.SenderConfig{}).Attempt(t.Context(), server.URL, webhook.NewEvent([]byte(order))))
+			failure := failureOf(t, newSender(t).Attempt(t.Context(), server.URL, webhook.NewEvent([]byte(order))))
 			Equal(t, header, failure.RetryAfter.Round(time.Second), want)
 		})
 	}
@@ -150,14 +149,14 @@ func TestSendGivesUp(t *testing.T) {
 	server := answering(t, 500, "broken")
 	synctest.Test(t, func(t *testing.T) {
 		began := time.Now()
-		err := newSender(t, webhook.SenderConfig{}).Send(t.Context(), server.URL, webhook.NewEvent([]byte(order)))
+		err := newSender(t).Send(t.Context(), server.URL, webhook.NewEvent([]byte(order)))
 		ErrorContains(t, err, `status 500: "broken"`)
 		if took, n := time.Since(began), len(server.seen()); took > time.Hour || took < 40*time.Minute || n > 50 {
 			t.Errorf("gave up after %v and %d attempts", took, n)
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		err = newSender(t, webhook.SenderConfig{}).Send(ctx, server.URL, webhook.NewEvent([]byte(order)))
+		err = newSender(t).Send(ctx, server.URL, webhook.NewEvent([]byte(order)))
 		Equal(t, "ended by its context", errors.Is(err, context.DeadlineExceeded), true)
 	})
 }
@@ -165,10 +164,10 @@ func TestSendGivesUp(t *testing.T) {
 func TestDeliveryErrorIsSafeToLog(t *testing.T) {
 	server := newEndpoint(t, func(_ int, w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusNotFound)
-		_, _ = io.WriteString(w, "\x1b[2J\nno route for "+r.RequestURI) //nolint:gosec // the echo is the point
+		_, _ = io.WriteString(w, "\x1b[2J\nno route for "+r.RequestURI)
 		_, _ = io.Copy(w, &Endless{})
 	})
-	sender, url := newSender(t, webhook.SenderConfig{}), server.URL+"/hooks?api_key=s3cret-value"
+	sender, url := newSender(t), server.URL+"/hooks?api_key=s3cret-value"
 	err := sender.Attempt(t.Context(), url, webhook.NewEvent([]byte(order)))
 	Equal(t, "error", err.Error(), `webhook refused with status 404: "\x1b[2J\nno route for /hooks?api_key=[...]"`)
 	server.Close()
@@ -191,7 +190,7 @@ func TestHopelessDeliveriesAreNotRetried(t *testing.T) {
 	} {
 		event := good
 		edit(&event)
-		ErrorContains(t, newSender(t, webhook.SenderConfig{}).Send(t.Context(), server.URL, event), want)
+		ErrorContains(t, newSender(t).Send(t.Context(), server.URL, event), want)
 	}
 	Equal(t, "requests", len(server.seen()), 0)
 }

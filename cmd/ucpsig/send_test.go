@@ -22,7 +22,7 @@ func TestSend(t *testing.T) {
 		Origins: []string{server.URL}, Profiles: profile.Static(map[string][]byte{agentURL: []byte(read(agent.profile))}),
 	}))
 	echo := verifier.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, _ = fmt.Fprintf(w, "%s %s %q", r.Method, r.Header.Get("X-Note"), Text(r.Body)) //nolint:gosec // the echo is the point
+		_, _ = fmt.Fprintf(w, "%s %s %q", r.Method, r.Header.Get("X-Note"), Text(r.Body))
 	}))
 	mux.Handle("/plain", echo)
 	mux.Handle("/bound", Must(signature.NewResponseSigner(signature.ResponseSignerConfig{Signer: shop.Signer, BindRequest: true, Verifier: verifier})).Middleware(echo))

@@ -57,7 +57,7 @@ func (o *orders) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_, _ = w.Write(document) //nolint:gosec // JSON that we encoded
+	_, _ = w.Write(document)
 }
 
 // place stores the order and queues its webhook, both or neither.

@@ -39,6 +39,8 @@ func IsDER(sig []byte) bool {
 
 // AppendDER appends r||s, of 96 bytes at most, as DER. ecdsa.Verify would do the
 // same, by way of big integers and a dozen allocations.
+//
+//nolint:gosec // every length is below 128, so one byte holds it
 func AppendDER(der, raw []byte) []byte {
 	start := len(der)
 	der = append(der, byte(asn1.SEQUENCE), 0)
@@ -50,6 +52,6 @@ func AppendDER(der, raw []byte) []byte {
 		}
 		der = append(der, n...)
 	}
-	der[start+1] = byte(len(der) - start - 2) // below 128, so one byte holds it
+	der[start+1] = byte(len(der) - start - 2)
 	return der
 }

@@ -55,7 +55,7 @@ func newPlatform(t *testing.T, shop string, profiles profile.Source, failOneIn i
 	responses := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: shop, Profiles: profiles, RequireBinding: true}))
 	p := &platform{
 		network: http.DefaultTransport,
-		dice:    rand.New(rand.NewPCG(9421, 9530)), //nolint:gosec // repeatable on purpose
+		dice:    rand.New(rand.NewPCG(9421, 9530)),
 		placed:  map[string]bool{}, delivered: map[string]bool{},
 	}
 	network := RoundTripFunc(func(r *http.Request) (*http.Response, error) { return p.network.RoundTrip(r) })

@@ -75,7 +75,7 @@ func TestRouters(t *testing.T) {
 				router.Post("/declined", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusPaymentRequired) })
 				router.Post("/checkouts/{id}", func(w http.ResponseWriter, r *http.Request) {
 					w.WriteHeader(http.StatusCreated)
-					_, _ = fmt.Fprint(w, s.receipt(r, chi.URLParam(r, "id"))) //nolint:gosec // the echo is the point
+					_, _ = fmt.Fprint(w, s.receipt(r, chi.URLParam(r, "id")))
 				})
 			})
 			return router
@@ -126,7 +126,7 @@ func TestBehindNginx(t *testing.T) {
 	s := newStorefront(t, "https://"+address, "/ucp/v1")
 	backend := httptest.NewServer(s.protect(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusCreated)
-		_, _ = fmt.Fprint(w, s.receipt(r, r.Host+r.RequestURI)) //nolint:gosec // the echo is the point
+		_, _ = fmt.Fprint(w, s.receipt(r, r.Host+r.RequestURI))
 	})))
 	defer backend.Close()
 	issuer := httptest.NewTLSServer(nil) // only for its certificate, and a client that trusts it

@@ -75,13 +75,13 @@ func (s *server) stop() {
 
 func startPostgres(t testing.TB) *server {
 	initdb, postgres, address := program(t, "initdb"), program(t, "postgres"), FreeAddress()
-	dir := Must(os.MkdirTemp("", "ucpsig-postgres")) //nolint:usetesting // another user must reach it
+	dir := Must(os.MkdirTemp("", "ucpsig-postgres")) // another user must reach it
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	attrs := new(syscall.SysProcAttr)
 	if os.Geteuid() == 0 { // which PostgreSQL refuses
 		nobody := Must(user.Lookup("nobody"))
 		uid, gid := Must(strconv.ParseUint(nobody.Uid, 10, 32)), Must(strconv.ParseUint(nobody.Gid, 10, 32))
-		attrs.Credential = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)} //nolint:gosec // parsed as 32 bits
+		attrs.Credential = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
 		NoError(t, os.Chown(dir, int(attrs.Credential.Uid), int(attrs.Credential.Gid)))
 	}
 	command := func(name string, args ...string) *exec.Cmd {

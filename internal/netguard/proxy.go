@@ -42,8 +42,7 @@ func (g Guard) tunnel(ctx context.Context, _, address string) (net.Conn, error) 
 }
 
 func (g Guard) connect(ctx context.Context, target string) (net.Conn, error) {
-	var dial dialFunc = new(net.Dialer).DialContext
-	port := "80"
+	dial, port := new(net.Dialer).DialContext, "80"
 	if g.Proxy.Scheme == "https" {
 		dial, port = (&tls.Dialer{Config: &tls.Config{RootCAs: g.RootCAs, MinVersion: tls.VersionTLS12}}).DialContext, "443"
 	}

@@ -1,0 +1,145 @@
+package integration
+
+import (
+	"errors"
+	"fmt"
+	"go/ast"
+	"go/importer"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	. "github.com/ucpsig/ucpsig/internal/fixture"
+)
+
+func pages() []string {
+	return append(Must(fs.Glob(os.DirFS(Root()), "docs/*.md")), "README.md")
+}
+
+// around is what a snippet may use without declaring it.
+const around = `package docs
+
+import (
+	"context"
+	"crypto"
+	"database/sql"
+	"errors"
+	"log/slog"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/gin-gonic/gin"
+	"github.com/go-chi/chi/v5"
+	"github.com/labstack/echo/v4"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/ucpsig/ucpsig/idempotency"
+	"github.com/ucpsig/ucpsig/idempotency/redisstore"
+	"github.com/ucpsig/ucpsig/idempotency/sqlstore"
+	"github.com/ucpsig/ucpsig/idempotency/storetest"
+	"github.com/ucpsig/ucpsig/jwk"
+	"github.com/ucpsig/ucpsig/profile"
+	"github.com/ucpsig/ucpsig/signature"
+	"github.com/ucpsig/ucpsig/signature/diagnose"
+	"github.com/ucpsig/ucpsig/signature/mcpauth"
+	"github.com/ucpsig/ucpsig/signature/signaturetest"
+	"github.com/ucpsig/ucpsig/webhook"
+)
+
+var (
+	err                    error
+	ctx                    context.Context
+	t                      *testing.T
+	r                      *http.Request
+	mux                    *http.ServeMux
+	client                 *http.Client
+	api, record            http.Handler
+	profileJSON, orderJSON []byte
+	key, next              *jwk.PrivateKey
+	kms                    crypto.Signer
+	published              *profile.Handler
+	resolver               *profile.Resolver
+	signer                 *signature.Signer
+	verifier               *signature.Verifier
+	responses              *signature.ResponseSigner
+	id                     signature.Identity
+	store                  idempotency.Store
+	once                   *idempotency.Guard
+	sender                 *webhook.Sender
+	event                  webhook.Event
+	db                     *sql.DB
+	rdb                    redis.UniversalClient
+	mcpServer              *mcp.Server
+	signers                map[string]*signature.Signer
+	partners               map[string]bool
+
+	protect         func(http.Handler) http.Handler
+	retrying        func(http.RoundTripper) http.RoundTripper
+	ownerOf         func(context.Context, webhook.Claim) (string, error)
+	profileForToken func(context.Context, string) (string, error)
+)
+
+func snippet() {
+%s
+}`
+
+// TestSnippetsCompile lets a fragment leave variables and imports unused, but
+// not a whole program.
+func TestSnippetsCompile(t *testing.T) {
+	files := token.NewFileSet()
+	imports := importer.ForCompiler(files, "gc", func(path string) (io.ReadCloser, error) {
+		out, err := Command("", nil, "go", "list", "-export", "-f", "{{.Export}}", path).Output()
+		if err != nil {
+			return nil, err
+		}
+		return os.Open(strings.TrimSpace(string(out)))
+	})
+	checked := 0
+	for _, page := range pages() {
+		for _, source := range Blocks(Page(page), "go") {
+			fragment := !strings.HasPrefix(source, "package ")
+			if checked++; fragment {
+				source = fmt.Sprintf(around, source)
+			}
+			file, err := parser.ParseFile(files, page, source, 0)
+			NoError(t, err)
+			_, _ = (&types.Config{Importer: imports, Error: func(err error) {
+				if problem, _ := errors.AsType[types.Error](err); !fragment || !strings.Contains(problem.Msg, "and not used") {
+					t.Error(err)
+				}
+			}}).Check("docs", files, []*ast.File{file}, nil)
+		}
+	}
+	Equal(t, "snippets were found", checked > 0, true)
+}
+
+func TestDocsNameWhatExists(t *testing.T) {
+	var tests strings.Builder
+	NoError(t, fs.WalkDir(os.DirFS(Root()), ".", func(path string, _ fs.DirEntry, err error) error {
+		if strings.HasSuffix(path, "_test.go") {
+			tests.WriteString(Page(path))
+		}
+		return err
+	}))
+	for _, page := range pages() {
+		for _, name := range regexp.MustCompile(`\b(Test|Fuzz|Benchmark)[A-Z]\w+`).FindAllString(Page(page), -1) {
+			Equal(t, page+": "+name+" exists", strings.Contains(tests.String(), "func "+name+"("), true)
+		}
+		for _, link := range regexp.MustCompile(`\]\(([^:#)]+)(#[^)]*)?\)`).FindAllStringSubmatch(Page(page), -1) {
+			_, err := os.Stat(filepath.Join(Root(), filepath.Dir(page), link[1]))
+			Equal(t, page+": link", err, nil)
+		}
+	}
+}
