@@ -39,15 +39,19 @@ func ParsePublic(data []byte) (PublicKey, error) {
 }
 
 func parseFile[K *PrivateKey | PublicKey](data []byte, fromJWK, fromPEM func([]byte) (K, error)) (K, error) {
+	var none K
 	if len(data) > maxFile {
-		var none K
 		return none, errFileSize
 	}
-	text := bytes.TrimSpace(textfile.Decode(data))
-	if bytes.HasPrefix(text, []byte("{")) {
-		return fromJWK(text)
+	data = textfile.Decode(data)
+	text := bytes.TrimSpace(data)
+	if !bytes.HasPrefix(text, []byte("{")) {
+		return fromPEM(text)
 	}
-	return fromPEM(text)
+	if line := jsonobj.BrokenLine(data); line > 0 {
+		return none, fmt.Errorf("the JWK is not valid JSON, at line %d", line)
+	}
+	return fromJWK(text)
 }
 
 func parsePublicJWK(data []byte) (PublicKey, error) {
@@ -169,7 +173,7 @@ func suiteFor(object jsonobj.Object, operation string) (*suite, error) {
 	case kty == "RSA":
 		return nil, errRSA
 	case s == nil:
-		return nil, fmt.Errorf("%w; %s", ErrUnsupported, supported)
+		return nil, fmt.Errorf(`%w: its "kty" and "crv" must be exactly EC with P-256 or P-384, or OKP with Ed25519`, ErrUnsupported)
 	// RFC 9864 gives EdDSA on this curve a second name.
 	case alg != "" && alg != string(s.alg) && (s.alg != Ed25519 || alg != "Ed25519"):
 		return nil, fmt.Errorf(`the key's "alg" does not fit its curve, which needs %s`, s.alg)

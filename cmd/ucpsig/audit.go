@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"maps"
 	"net/netip"
 	"strings"
@@ -12,15 +11,14 @@ import (
 	"github.com/ucpsig/ucpsig/internal/authority"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/jwk"
-	"github.com/ucpsig/ucpsig/profile"
 )
 
 const keysRelease = "2026-08-25"
 
 func (a *audit) checkDocument(data []byte) {
-	doc, err := profile.Parse(data)
+	doc, err := parseProfile(data)
 	if err != nil {
-		a.errorf("malformed", "%v%s", err, syntaxHint(data))
+		a.errorf("malformed", "%v", err)
 		return
 	}
 	if len(data) > 128<<10 {
@@ -30,15 +28,6 @@ func (a *audit) checkDocument(data []byte) {
 	a.checkKeys(doc.Keys(), top)
 	a.checkPlacement(top, doc.Version())
 	a.checkWebhook(doc.WebhookURL(), top)
-}
-
-// syntaxHint gives the detail that a verifier keeps from strangers.
-func syntaxHint(data []byte) string {
-	syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage)))
-	if !ok || len(data) > 256<<10 {
-		return ""
-	}
-	return fmt.Sprintf(" (line %d: %v)", 1+bytes.Count(data[:min(int(syntax.Offset), len(data))], []byte("\n")), syntax)
 }
 
 func (a *audit) checkKeys(set jwk.Set, top jsonobj.Object) {

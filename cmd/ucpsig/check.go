@@ -148,7 +148,7 @@ func (a *audit) checkHosted(ctx context.Context, url string) error {
 	if resp.StatusCode != http.StatusOK {
 		return fmt.Errorf("it answered %d and not 200", resp.StatusCode)
 	}
-	data, err := io.ReadAll(io.LimitReader(resp.Body, 256<<10+1))
+	data, err := io.ReadAll(io.LimitReader(resp.Body, maxProfile+1))
 	if err != nil {
 		return fmt.Errorf("reading it: %w", err)
 	}

@@ -52,7 +52,6 @@ func TestCheckDocument(t *testing.T) {
 	} {
 		Equal(t, text, findings(t, tool(t, text, "check", "--json", "-")), want)
 	}
-	tool(t, "{\n\"ucp\": {},\n}", "check", "-").fails(t, 1, "line 3")
 	tool(t, "", "check", "absent.json").fails(t, 2, "absent.json")
 }
 

@@ -107,7 +107,7 @@ func (c *cli) keys(paths []string, documentPath string, mirror bool) error {
 	if err != nil {
 		return err
 	}
-	before, err := profile.Parse(document)
+	before, err := parseProfile(document)
 	if err != nil {
 		return fmt.Errorf("%s: %w", documentPath, err)
 	}

@@ -69,3 +69,15 @@ func TestKeyAndProfileFilesSavedInOtherWays(t *testing.T) {
 		}
 	}
 }
+
+func TestBrokenJSONFilesNameTheLine(t *testing.T) {
+	p, broken := newParty(t), file(t, "\n{\n\"d\": \"secret\",\n}")
+	for _, r := range []result{
+		tool(t, "", "keys", broken),
+		tool(t, "", "keys", "--profile", broken, p.key),
+		tool(t, "", "check", broken),
+		party{profile: broken}.verify(t, p.sign(t, "GET / HTTP/1.1\nHost: shop.example\n")),
+	} {
+		Contains(t, r.stdout+r.stderr, "not valid JSON, at line 4")
+	}
+}

@@ -72,6 +72,9 @@ func parseHead(data []byte) (*saved, []byte, error) {
 	m := new(saved)
 	first, rest := cutLine(data)
 	first = first[:min(len(first), maxHead)]
+	if bytes.ContainsRune(first, '\r') {
+		return nil, nil, errors.New("its lines end in CR alone; save it with LF or CRLF")
+	}
 	if match := statusLine.FindSubmatch(first); match != nil {
 		m.status, _ = strconv.Atoi(string(match[1]))
 	} else if match := requestLine.FindSubmatch(first); match != nil && httpguts.ValidHeaderFieldName(string(match[1])) {

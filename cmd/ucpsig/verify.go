@@ -162,7 +162,7 @@ func (s *source) Profile(ctx context.Context, url, keyID string) (*profile.Docum
 	case s.resolver != nil:
 		return s.resolver.Profile(ctx, url, keyID)
 	}
-	return profile.Parse(s.document)
+	return parseProfile(s.document)
 }
 
 func (c *cli) showReportJSON(r diagnose.Report) error {

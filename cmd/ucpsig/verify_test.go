@@ -95,6 +95,7 @@ func TestSavedMessages(t *testing.T) {
 			Contains(t, r.stdout+r.stderr, "bytes are in doubt")
 		}
 	}
+	p.verify(t, "HTTP/1.1 200 OK\rSignature: x\r\r").fails(t, 2, "CR alone")
 	get := p.sign(t, "GET /orders/1 HTTP/1.1\nHost: shop.example")
 	for _, message := range []string{strings.TrimSpace(get), get + "\n\n"} {
 		Equal(t, "no body", p.verify(t, message).ok(t), p.verify(t, get).ok(t))

@@ -54,6 +54,16 @@ func Parse(data []byte) (Object, error) {
 	return object, nil
 }
 
+// BrokenLine returns the line of data's first syntax error, or 0. The error
+// itself would quote the text, which may be secret.
+func BrokenLine(data []byte) int {
+	syntax, broken := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(length)))
+	if !broken {
+		return 0
+	}
+	return 1 + bytes.Count(data[:max(syntax.Offset-1, 0)], []byte("\n"))
+}
+
 // length measures a value without copying it.
 type length int
 
