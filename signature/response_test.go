@@ -190,6 +190,17 @@ func TestStreamsPassUnsignedAndUnbuffered(t *testing.T) {
 	}
 }
 
+func TestUnsignedRefusalKeepsItsReason(t *testing.T) {
+	x := newExchange(t, false, signature.ResponseSignerConfig{}, http.NotFoundHandler())
+	x.agent = signaturetest.NewParty(t, agentURL) // with a key that the business has not seen
+	_, err := x.client(signature.ResponseVerifierConfig{}).Get(x.server.URL)
+	refusal, ok := errors.AsType[*signature.ResponseError](err)
+	if !ok {
+		t.Fatalf("error = %v; want a ResponseError", err)
+	}
+	Equal(t, "answer", fmt.Sprint(refusal.Status, " ", Code(string(refusal.Body))), "401 key_not_found")
+}
+
 func TestUnpackedResponsesAreLimited(t *testing.T) {
 	x := newExchange(t, false, signature.ResponseSignerConfig{}, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Encoding", "gzip")

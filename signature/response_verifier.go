@@ -78,6 +78,7 @@ type ResponseError struct {
 	// What the response claimed, unverified.
 	Status int
 	Header http.Header
+	Body   []byte // the first 4 KiB of a JSON error, such as a refusal of our own signature
 
 	Err *Error
 }
@@ -89,6 +90,15 @@ func (e *ResponseError) Error() string {
 
 // Unwrap returns Err.
 func (e *ResponseError) Unwrap() error { return e.Err }
+
+func discard(resp *http.Response, failure *Error) *ResponseError {
+	defer body.Close(resp.Body)
+	e := &ResponseError{Status: resp.StatusCode, Header: resp.Header, Err: failure}
+	if resp.StatusCode >= http.StatusBadRequest && capture.IsJSON(resp.Header) && resp.Body != nil {
+		e.Body, _ = io.ReadAll(io.LimitReader(resp.Body, 4<<10)) // whatever arrives may help
+	}
+	return e
+}
 
 // VerifyResponse checks that resp was signed by the profile at business, and
 // returns an [*Error] if not. It is always strict, and leaves the body readable.
@@ -159,14 +169,13 @@ func (rv *ResponseVerifier) Transport(base http.RoundTripper) http.RoundTripper 
 			resp.Request = r
 		}
 		id, failure := rv.verify(r.Context(), resp, business)
-		if failure != nil && (!rv.cfg.AllowUnsigned || !errors.Is(failure, errUnsigned)) {
-			body.Close(resp.Body)
-			return nil, &ResponseError{Status: resp.StatusCode, Header: resp.Header, Err: failure}
-		}
-		resp.Request = resp.Request.WithContext(WithIdentity(r.Context(), id))
 		if unpack && strings.EqualFold(resp.Header.Get("Content-Encoding"), "gzip") {
 			rv.unpack(resp)
 		}
+		if failure != nil && (!rv.cfg.AllowUnsigned || !errors.Is(failure, errUnsigned)) {
+			return nil, discard(resp, failure)
+		}
+		resp.Request = resp.Request.WithContext(WithIdentity(r.Context(), id))
 		return resp, nil
 	})
 }
