@@ -13,7 +13,7 @@ import (
 
 var (
 	errEncrypted = errors.New("the key is encrypted; decrypt it first (for PEM: openssl pkey -in FILE -out PLAIN)")
-	errNoPEM     = errors.New("found neither a JWK, which starts with {, nor a PEM key with its BEGIN and END markers on lines of their own")
+	errNoPEM     = errors.New("found neither a JWK, which starts with {, nor a complete PEM key with its BEGIN and END markers on lines of their own")
 )
 
 // pemBlocks returns the blocks whose type ends in one of suffixes.

@@ -194,6 +194,9 @@ func (m *saved) request() (*http.Request, error) {
 	if r.Host == "" {
 		r.Host = m.header.Get("Host")
 	}
+	if !httpguts.ValidHostHeader(r.Host) {
+		return nil, fmt.Errorf("the Host header %.60q is not a host as it is sent; give an international name in punycode", r.Host)
+	}
 	r.Header.Del("Host")
 	return r, nil
 }

@@ -129,7 +129,7 @@ func TestSignOptions(t *testing.T) {
 func FuzzSavedMessage(f *testing.F) {
 	for _, seed := range []string{
 		"POST /p?q HTTP/2\nHost: a.example\n\n{}", "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}\n",
-		"PUT https://a.example/x HTTP/1.1\nTransfer-Encoding: chunked\n\n2\n{}\n0\n\n",
+		"GET / HTTP/1.1\nHost: a#b\n", "PUT https://a.example/x HTTP/1.1\nTransfer-Encoding: chunked\n\n2\n{}\n0\n\n",
 	} {
 		f.Add(seed)
 	}

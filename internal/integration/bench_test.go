@@ -189,7 +189,6 @@ func BenchmarkSign(b *testing.B) {
 // BenchmarkCores holds one goroutine on one core against two on two.
 func BenchmarkCores(b *testing.B) {
 	w := newWorkload(b, 1<<10)
-	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
 	for _, c := range []contender{
 		{name: "floor", prepare: w.incoming, run: w.verifyFloor()},
 		{name: "verify", prepare: w.incoming, run: w.verify},
@@ -198,7 +197,10 @@ func BenchmarkCores(b *testing.B) {
 		on := func(name string, cores int) contender {
 			return contender{name, func() *http.Request { runtime.GOMAXPROCS(cores); return c.prepare() }, c.run, cores}
 		}
-		b.Run(c.name, func(b *testing.B) { race(b, 2000, on("two", 2), on("one", 1)) })
+		b.Run(c.name, func(b *testing.B) {
+			defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
+			race(b, 2000, on("two", 2), on("one", 1))
+		})
 	}
 }
 

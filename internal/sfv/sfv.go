@@ -79,8 +79,8 @@ func parse[T httpsfv.StructuredFieldValue](lines []string, unmarshal func([]stri
 	if err == nil {
 		return value, nil
 	}
-	field := strings.Trim(strings.Join(lines, ", "), " \t")
-	if padded := pad(field); len(padded) != Size(lines) {
+	field := strings.Join(lines, ", ")
+	if padded := pad(strings.Trim(field, " \t")); padded != field {
 		return unmarshal([]string{padded})
 	}
 	return value, err

@@ -23,14 +23,6 @@ func parsePlain(h http.Header, maxComponents int) (s Signature, ok bool) {
 	if !opened || !closed || n > maxComponents || label != valueLabel || !sfv.IsKey(label) || !strings.HasPrefix(encoded, ":") {
 		return s, false
 	}
-	components := make([]Component, 0, n)
-	for name := range strings.SplitSeq(list, `" "`) {
-		c := Component{name: name}
-		if c.validate() != nil { // a valid name has no quote, backslash or space
-			return s, false
-		}
-		components = append(components, c)
-	}
 	// As items, both fail to parse if another member follows.
 	carrier, err := sfv.Item([]string{`""` + params})
 	if err != nil {
@@ -39,6 +31,14 @@ func parsePlain(h http.Header, maxComponents int) (s Signature, ok bool) {
 	value, err := sfv.Item([]string{encoded})
 	if s.Value, ok = value.Value.([]byte); err != nil || !ok {
 		return s, false
+	}
+	components := make([]Component, 0, n)
+	for name := range strings.SplitSeq(list, `" "`) {
+		c := Component{name: name}
+		if c.validate() != nil { // a valid name has no quote, backslash or space
+			return s, false
+		}
+		components = append(components, c)
 	}
 	s.Label, s.Input.names = label, carrier.Params.Names()
 	return s, s.Input.params.read(carrier.Params) == nil && s.Input.complete(components, carrier.Params) == nil

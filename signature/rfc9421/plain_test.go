@@ -19,7 +19,7 @@ func FuzzShortcut(f *testing.F) {
 		`a=("x";sf "y")`, `a=("x"  "y")`, `a=("")`, `a=("X")`, `a=("x")y`, `a=("x"), a=("y")`, `a=("x");k=")"`, `a=("x\")")`,
 		`a=("x");created="1"`, `a=("@query-param")`, `a=("w" "x" "y" "z")`, `b=("x")`, "a=(\"x\")\t", `a=("x")""`,
 	} {
-		for _, value := range []string{"a=:YQ==:", "a=:YQ:", "a= :YQ==:", "a=:YQ==:;p", "a=:YQ==:, a=:Yg==:", "a=::x"} {
+		for _, value := range []string{"a=:YQ==:", "a=:YQ:", "a=:YWI:", "a= :YQ==:", "a=:YQ==:;p", "a=:YQ==:, a=:Yg==:", "a=::x"} {
 			f.Add(input, value)
 		}
 	}
