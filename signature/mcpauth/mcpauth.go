@@ -3,6 +3,9 @@
 //
 // A merchant wraps its streamable HTTP handler with [Guard.Middleware]. An agent
 // gives its MCP client an http.Client with [Transport].
+//
+// Make the handler stateless if you can. In a stateful session, the official SDK
+// gives each tool the context, and so the identity, of the session's first request.
 package mcpauth
 
 import (
