@@ -125,6 +125,8 @@ func TestSignOptions(t *testing.T) {
 	tool(t, "GET / HTTP/1.1\n", "sign", "--key", p.key, "--profile-url", agentURL, "-").fails(t, 2, "no Host")
 }
 
+var zeroPaddedPort = regexp.MustCompile(`\nHost: \S*:0`)
+
 // FuzzSavedMessage checks that whatever the tool can sign, it can then verify.
 func FuzzSavedMessage(f *testing.F) {
 	for _, seed := range []string{
@@ -139,6 +141,9 @@ func FuzzSavedMessage(f *testing.F) {
 		signed := tool(t, message, "sign", "--key", p.key, "--profile-url", agentURL, "-")
 		if signed.exit != 0 || len(message) > 2000 || strings.Contains(strings.ToLower(message), "event-stream") {
 			return // past a verifier's limits, or a stream, which it never accepts
+		}
+		if zeroPaddedPort.MatchString(signed.stdout) {
+			return // an origin drops the zeros, and "@authority" keeps them, so this is rightly another authority
 		}
 		if r := p.verify(t, signed.stdout); r.exit != 0 && !strings.Contains(r.stderr, "give --origin") {
 			t.Errorf("%q\n%s%s", signed.stdout, r.stdout, r.stderr)
