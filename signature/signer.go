@@ -46,6 +46,12 @@ type Signer struct {
 	agent    string // the value of UCP-Agent
 	ownAgent rfc9421.Component
 	optional []field
+	last     atomic.Pointer[madeInput]
+}
+
+type madeInput struct {
+	components []rfc9421.Component
+	input      rfc9421.Input
 }
 
 // NewSigner returns a Signer.
@@ -105,7 +111,7 @@ func (s *Signer) SetKey(key *jwk.PrivateKey) error {
 func (s *Signer) sign(ctx context.Context, m *rfc9421.Message, components []rfc9421.Component, params rfc9421.Params) error {
 	key := s.key.Load() // once, so that keyid and signature agree during a rotation
 	params.KeyID = key.ID()
-	input, err := rfc9421.NewInput(components, params)
+	input, err := s.input(components, params)
 	if err != nil {
 		return err
 	}
@@ -118,4 +124,17 @@ func (s *Signer) sign(ctx context.Context, m *rfc9421.Message, components []rfc9
 		return err
 	}
 	return rfc9421.Attach(m.Header, s.cfg.Label, input, value)
+}
+
+// input reuses the last Input if it can: a busy signer's changes only each second.
+func (s *Signer) input(components []rfc9421.Component, params rfc9421.Params) (rfc9421.Input, error) {
+	params.Created, params.Expires = params.Created.Truncate(time.Second), params.Expires.Truncate(time.Second)
+	if last := s.last.Load(); last != nil && last.input.Params() == params && slices.Equal(last.components, components) {
+		return last.input, nil
+	}
+	input, err := rfc9421.NewInput(components, params)
+	if err == nil {
+		s.last.Store(&madeInput{slices.Clone(components), input})
+	}
+	return input, err
 }

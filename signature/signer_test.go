@@ -220,3 +220,22 @@ func TestSignsWhatIsSentThroughAReverseProxyToAnIDNHost(t *testing.T) {
 	}}).ServeHTTP(w, httptest.NewRequest("GET", "/path", nil))
 	Equal(t, "status", w.Code, http.StatusNotFound)
 }
+
+func TestEachSignatureDescribesItsOwnRequest(t *testing.T) {
+	now, key := time.Unix(1000, 0), Must(jwk.Generate(jwk.ES256))
+	signer := Must(signature.NewSigner(signature.SignerConfig{Key: Must(key.WithID("a")), Profile: agentURL, Now: func() time.Time { return now }}))
+	ends := func(target, want string) {
+		t.Helper()
+		r := Must(http.NewRequest("GET", "https://shop.example"+target, nil))
+		NoError(t, signer.SignRequest(r))
+		Equal(t, "input", r.Header.Get("Signature-Input"), `sig1=("@method" "@authority" "@path" `+want)
+	}
+	ends("/", `"ucp-agent");created=1000;keyid="a"`)
+	now = now.Add(999 * time.Millisecond)
+	ends("/", `"ucp-agent");created=1000;keyid="a"`)
+	ends("/?q", `"@query" "ucp-agent");created=1000;keyid="a"`)
+	now = now.Add(time.Millisecond)
+	ends("/?q", `"@query" "ucp-agent");created=1001;keyid="a"`)
+	NoError(t, signer.SetKey(Must(key.WithID("b"))))
+	ends("/?q", `"@query" "ucp-agent");created=1001;keyid="b"`)
+}
