@@ -137,7 +137,7 @@ func TestDocsNameWhatExists(t *testing.T) {
 		for _, name := range regexp.MustCompile(`\b(Test|Fuzz|Benchmark)[A-Z]\w+`).FindAllString(Page(page), -1) {
 			Equal(t, page+": "+name+" exists", strings.Contains(tests.String(), "func "+name+"("), true)
 		}
-		for _, link := range regexp.MustCompile(`\]\(([^:#)]+)(#[^)]*)?\)`).FindAllStringSubmatch(Page(page), -1) {
+		for _, link := range regexp.MustCompile(`(?:^|\s)\[[^]]+\]\(([^:#)]+)(#[^)]*)?\)`).FindAllStringSubmatch(Page(page), -1) {
 			_, err := os.Stat(filepath.Join(Root(), filepath.Dir(page), link[1]))
 			Equal(t, page+": link", err, nil)
 		}
