@@ -188,6 +188,23 @@ func TestResponseTooLargeToStoreRunsOnce(t *testing.T) {
 	}
 }
 
+func TestHijackedRequestRunsOnce(t *testing.T) {
+	s := newShop(idempotency.Config{Scope: func(*http.Request) string { return "buyer" }}, func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, err := http.NewResponseController(w).Hijack()
+		Equal(t, "Hijack", err, nil)
+		_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\nraw")
+		_ = conn.Close()
+	})
+	server := httptest.NewServer(s)
+	defer server.Close()
+	for _, want := range []string{"raw", "response_not_kept"} {
+		r := Must(http.NewRequest("POST", server.URL, nil))
+		r.Header.Set("Idempotency-Key", "k")
+		Contains(t, Text(Must(server.Client().Do(r)).Body), want)
+	}
+	Equal(t, "runs", s.runs.Load(), 1)
+}
+
 func TestDuplicateWaitsBriefly(t *testing.T) {
 	for work, want := range map[time.Duration]string{time.Second: "200 paid", time.Hour: "503 unavailable"} {
 		synctest.Test(t, func(t *testing.T) {

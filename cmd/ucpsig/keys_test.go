@@ -2,7 +2,9 @@ package main
 
 import (
 	"bytes"
+	"crypto/x509"
 	"encoding/json"
+	"encoding/pem"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -12,6 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/jwk"
 )
 
 func TestKeygen(t *testing.T) {
@@ -41,6 +44,16 @@ func TestKeysReplacesAProfilesKeys(t *testing.T) {
 	tool(t, "", "keys", old.key, old.key).fails(t, 2, "an earlier key")
 	public := tool(t, "", "keygen", filepath.Join(t.TempDir(), "k")).ok(t)
 	tool(t, "", "sign", "--key", file(t, public), "--profile-url", agentURL, "-").fails(t, 2, "public")
+}
+
+func TestKeysTakesPublicFiles(t *testing.T) {
+	p := newParty(t)
+	want := tool(t, "", "keys", p.key)
+	key := decode[[]jwk.PublicKey](t, want)[0]
+	asPEM := pem.EncodeToMemory(&pem.Block{Type: "PUBLIC KEY", Bytes: Must(x509.MarshalPKIXPublicKey(key.Crypto()))})
+	for _, public := range [][]byte{asPEM, Must(json.Marshal(key))} {
+		Equal(t, "keys", tool(t, string(public), "keys", "-"), want)
+	}
 }
 
 func TestKeyAndProfileFilesSavedInOtherWays(t *testing.T) {

@@ -41,6 +41,7 @@ type platform struct {
 	dice      *rand.Rand
 	placed    map[string]bool // by order ID, as the responses said
 	delivered map[string]bool
+	tries     map[string]int
 }
 
 func newPlatform(t *testing.T, shop string, profiles profile.Source, failOneIn int) *platform {
@@ -56,7 +57,7 @@ func newPlatform(t *testing.T, shop string, profiles profile.Source, failOneIn i
 	p := &platform{
 		network: http.DefaultTransport,
 		dice:    rand.New(rand.NewPCG(9421, 9530)),
-		placed:  map[string]bool{}, delivered: map[string]bool{},
+		placed:  map[string]bool{}, delivered: map[string]bool{}, tries: map[string]int{},
 	}
 	network := RoundTripFunc(func(r *http.Request) (*http.Response, error) { return p.network.RoundTrip(r) })
 	p.client = &http.Client{Transport: responses.Transport(self.Signer.Transport(network)), Timeout: 20 * time.Second}
@@ -74,8 +75,9 @@ func newPlatform(t *testing.T, shop string, profiles profile.Source, failOneIn i
 	mux.Handle("/hooks", receiver.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if failOneIn == 0 || p.dice.IntN(failOneIn) > 0 {
-			event, _ := webhook.EventFrom(r.Context())
+		event, _ := webhook.EventFrom(r.Context())
+		// The waits grow, so one event's long run of bad luck would outlast the test.
+		if p.tries[event.OrderID]++; failOneIn == 0 || p.dice.IntN(failOneIn) > 0 || p.tries[event.OrderID] > 2 {
 			p.delivered[event.OrderID] = true
 		} else if p.failures.Add(1)%2 == 0 {
 			w.WriteHeader(http.StatusInternalServerError)
