@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
+	"github.com/ucpsig/ucpsig/internal/keylist"
 	"github.com/ucpsig/ucpsig/jwk"
 )
 
@@ -50,11 +51,7 @@ func parse(data []byte, maxBytes int64, maxKeys int) (*Document, *Error) {
 	if doc.version == "" {
 		return nil, fail(ErrMalformed, `the profile has no "ucp.version" string`)
 	}
-	// The two are never merged: removal from keys is how a key is revoked.
-	keys, err := top.Get("keys")
-	if keys == nil && err == nil {
-		keys, err = top.Get("signing_keys")
-	}
+	keys, err := keylist.Find(top)
 	if keys != nil {
 		doc.keys, err = jwk.ParseSet(keys, maxKeys)
 	}

@@ -14,12 +14,10 @@ import (
 
 	"github.com/ucpsig/ucpsig/internal/config"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
+	"github.com/ucpsig/ucpsig/internal/keylist"
 	"github.com/ucpsig/ucpsig/internal/textfile"
 	"github.com/ucpsig/ucpsig/jwk"
 )
-
-// keysRelease is the first UCP version whose verifiers read "keys".
-const keysRelease = "2026-08-25"
 
 // HandlerConfig configures a [Handler].
 type HandlerConfig struct {
@@ -70,16 +68,11 @@ func NewHandler(cfg HandlerConfig) (*Handler, error) {
 		return nil, fmt.Errorf("HandlerConfig.Document: %w", err)
 	}
 	h := &Handler{
-		mirror:       cfg.MirrorSigningKeys || doc.version < keysRelease,
+		mirror:       cfg.MirrorSigningKeys || doc.version < keylist.Release,
 		cacheControl: fmt.Sprintf("public, max-age=%d", cfg.MaxAge/time.Second),
 	}
-	h.template, _ = jsonobj.Parse(doc.Raw()) // Parse has checked both
-	listed := h.template.At("keys")
-	if listed == nil {
-		listed = h.template.At("signing_keys")
-	}
-	var elements []json.RawMessage
-	_ = json.Unmarshal(listed, &elements)
+	h.template, _ = jsonobj.Parse(doc.Raw()) // Parse has checked it
+	elements := keylist.Elements(h.template)
 	for i, e := range doc.keys.Entries() {
 		if errors.Is(e.Err, jwk.ErrUnsupported) || errors.Is(e.Err, jwk.ErrNotForSigning) {
 			h.others = append(h.others, elements[i])

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -44,7 +45,7 @@ type checker struct {
 	limits   Limits
 }
 
-func newChecker(profiles profile.Source, now func() time.Time, maxAge time.Duration, limits Limits) (checker, error) {
+func newChecker(profiles profile.Source, now func() time.Time, maxAge time.Duration, limits Limits, logger *slog.Logger) (checker, error) {
 	err := errors.Join(
 		config.Default("MaxAge", &maxAge, 0),
 		config.Default("Limits.MaxHeaderBytes", &limits.MaxHeaderBytes, 8<<10),
@@ -53,7 +54,7 @@ func newChecker(profiles profile.Source, now func() time.Time, maxAge time.Durat
 		config.Default("Limits.MaxBodyBytes", &limits.MaxBodyBytes, body.DefaultLimit),
 	)
 	if err == nil && profiles == nil {
-		profiles, err = profile.NewResolver(profile.ResolverConfig{})
+		profiles, err = profile.NewResolver(profile.ResolverConfig{Logger: logger})
 	}
 	if now == nil {
 		now = time.Now

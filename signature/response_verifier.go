@@ -57,7 +57,7 @@ func NewResponseVerifier(cfg ResponseVerifierConfig) (*ResponseVerifier, error) 
 			return nil, fmt.Errorf("ResponseVerifierConfig.Business: %w", err)
 		}
 	}
-	checker, err := newChecker(cfg.Profiles, cfg.Now, cfg.MaxAge, cfg.Limits)
+	checker, err := newChecker(cfg.Profiles, cfg.Now, cfg.MaxAge, cfg.Limits, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -224,9 +224,10 @@ func TestSignsWhatIsSentThroughAReverseProxyToAnIDNHost(t *testing.T) {
 func TestEachSignatureDescribesItsOwnRequest(t *testing.T) {
 	now, key := time.Unix(1000, 0), Must(jwk.Generate(jwk.ES256))
 	signer := Must(signature.NewSigner(signature.SignerConfig{Key: Must(key.WithID("a")), Profile: agentURL, Now: func() time.Time { return now }}))
-	ends := func(target, want string) {
+	ends := func(target, want string, webhookID ...string) {
 		t.Helper()
 		r := Must(http.NewRequest("GET", "https://shop.example"+target, nil))
+		r.Header["Webhook-Id"] = webhookID
 		NoError(t, signer.SignRequest(r))
 		Equal(t, "input", r.Header.Get("Signature-Input"), `sig1=("@method" "@authority" "@path" `+want)
 	}
@@ -237,5 +238,7 @@ func TestEachSignatureDescribesItsOwnRequest(t *testing.T) {
 	now = now.Add(time.Millisecond)
 	ends("/?q", `"@query" "ucp-agent");created=1001;keyid="a"`)
 	NoError(t, signer.SetKey(Must(key.WithID("b"))))
+	ends("/?q", `"@query" "ucp-agent");created=1001;keyid="b"`)
+	ends("/?q", `"@query" "ucp-agent" "webhook-id");created=1001;keyid="b"`, "e1")
 	ends("/?q", `"@query" "ucp-agent");created=1001;keyid="b"`)
 }

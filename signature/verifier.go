@@ -95,12 +95,7 @@ func NewVerifier(cfg VerifierConfig) (*Verifier, error) {
 	if err != nil {
 		return nil, err
 	}
-	if cfg.Profiles == nil {
-		if cfg.Profiles, err = profile.NewResolver(profile.ResolverConfig{Logger: cfg.Logger}); err != nil {
-			return nil, err
-		}
-	}
-	checker, err := newChecker(cfg.Profiles, cfg.Now, cfg.MaxAge, cfg.Limits)
+	checker, err := newChecker(cfg.Profiles, cfg.Now, cfg.MaxAge, cfg.Limits, cfg.Logger)
 	if err != nil {
 		return nil, err
 	}

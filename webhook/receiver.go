@@ -1,6 +1,7 @@
 package webhook
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -142,15 +143,13 @@ func (rc *Receiver) check(r *http.Request) (id signature.Identity, e Event, fail
 	if err != nil {
 		return id, e, signature.NewError(signature.CodeInvalidRequest, err.Error(), nil)
 	}
-	c.Signer, e.OrderID, e.ID = id.Profile, c.OrderID, bodyID
-	if value := covered(id, r, headerID); value != "" {
-		e.ID = value
-	}
+	coveredID := covered(id, r, headerID)
+	c.Signer, e.OrderID, e.ID = id.Profile, c.OrderID, cmp.Or(coveredID, bodyID)
 	// 36 bits reach past the year 4000, and keep out milliseconds.
 	if seconds, err := strconv.ParseUint(covered(id, r, headerTime), 10, 36); err == nil {
 		e.Time = time.Unix(int64(seconds), 0).UTC()
 	}
-	if rc.cfg.RequireEventHeaders && (e.Time.IsZero() || covered(id, r, headerID) == "") {
+	if rc.cfg.RequireEventHeaders && (e.Time.IsZero() || coveredID == "") {
 		return id, e, signature.NewError(signature.CodeInvalidRequest, "Webhook-Id must not be empty, and Webhook-Timestamp must be in Unix seconds", nil)
 	}
 	return id, e, rc.checkOwner(r.Context(), c)

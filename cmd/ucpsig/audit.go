@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"maps"
 	"net/netip"
@@ -10,10 +9,9 @@ import (
 
 	"github.com/ucpsig/ucpsig/internal/authority"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
+	"github.com/ucpsig/ucpsig/internal/keylist"
 	"github.com/ucpsig/ucpsig/jwk"
 )
-
-const keysRelease = "2026-08-25"
 
 func (a *audit) checkDocument(data []byte) {
 	doc, err := parseProfile(data)
@@ -31,12 +29,7 @@ func (a *audit) checkDocument(data []byte) {
 }
 
 func (a *audit) checkKeys(set jwk.Set, top jsonobj.Object) {
-	listed := top.At("keys")
-	if listed == nil {
-		listed = top.At("signing_keys")
-	}
-	var elements []json.RawMessage
-	_ = json.Unmarshal(listed, &elements) // profile.Parse has read the same list
+	elements := keylist.Elements(top)
 	ids, thumbprints := map[string]bool{}, map[string]string{}
 	for i, e := range set.Entries() {
 		switch {
@@ -91,8 +84,8 @@ func (a *audit) checkPlacement(top jsonobj.Object, version string) {
 	case current != nil && legacy != nil && !maps.Equal(current, legacy):
 		a.errorf("keys_out_of_step", `"keys" and "signing_keys" differ, so a key works, or stays valid, only for some verifiers`)
 	case current == nil && legacy != nil:
-		a.warnf("only_signing_keys", `verifiers on UCP %s or later may read only "keys"; list the keys there too`, keysRelease)
-	case current != nil && legacy == nil && version < keysRelease:
+		a.warnf("only_signing_keys", `verifiers on UCP %s or later may read only "keys"; list the keys there too`, keylist.Release)
+	case current != nil && legacy == nil && version < keylist.Release:
 		a.warnf("no_signing_keys", `verifiers on this profile's UCP version read only "signing_keys"; list the keys there too`)
 	}
 }

@@ -36,6 +36,10 @@ func (c *cli) readBytes(name string) ([]byte, error) {
 	} else if c.stdin = nil; source == nil {
 		return nil, errors.New("only one file can be - (standard input)")
 	}
+	return readLimited(source, name)
+}
+
+func readLimited(source io.Reader, name string) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(source, maxFile+1))
 	if err == nil && len(data) > maxFile {
 		err = fmt.Errorf("%s is larger than %d bytes", name, maxFile)

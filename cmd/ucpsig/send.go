@@ -7,7 +7,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"strings"
@@ -155,10 +154,7 @@ func (s *sender) signedRequest(ctx context.Context, url string) (*http.Request, 
 }
 
 func (s *sender) print(resp *http.Response) error {
-	body, err := io.ReadAll(io.LimitReader(resp.Body, maxFile+1))
-	if err == nil && len(body) > maxFile {
-		err = fmt.Errorf("it is larger than %d bytes", maxFile)
-	}
+	body, err := readLimited(resp.Body, "it")
 	if err != nil {
 		return failure{fmt.Errorf("the server answered %d, but reading the body failed: %w", resp.StatusCode, err)}
 	}
