@@ -4,13 +4,13 @@ import (
 	"bytes"
 	"encoding/json"
 
+	"github.com/ucpsig/ucpsig/internal/body"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/internal/keylist"
 	"github.com/ucpsig/ucpsig/jwk"
 )
 
 const (
-	defaultMaxBytes = 256 << 10
 	defaultMaxKeys  = 64
 	orderCapability = "dev.ucp.shopping.order"
 )
@@ -27,7 +27,7 @@ type Document struct {
 // Parse reads a profile of at most 256 KiB and 64 keys, ignoring a byte-order
 // mark. Errors wrap [ErrMalformed]. An unusable key is not an error; see [jwk.Set].
 func Parse(data []byte) (*Document, error) {
-	doc, err := parse(data, defaultMaxBytes, defaultMaxKeys)
+	doc, err := parse(data, body.ProfileLimit, defaultMaxKeys)
 	if err != nil {
 		return nil, err
 	}

@@ -13,15 +13,13 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"github.com/ucpsig/ucpsig/internal/body"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/internal/textfile"
 	"github.com/ucpsig/ucpsig/profile"
 )
 
-const (
-	maxFile    = 16 << 20
-	maxProfile = 256 << 10 // as in profile.Parse
-)
+const maxFile = 16 << 20
 
 // readBytes returns a file, or standard input for "-", unchanged.
 func (c *cli) readBytes(name string) ([]byte, error) {
@@ -55,7 +53,7 @@ func (c *cli) readText(name string) ([]byte, error) {
 // parseProfile adds the detail that a verifier keeps from strangers.
 func parseProfile(data []byte) (*profile.Document, error) {
 	doc, err := profile.Parse(data)
-	if err != nil && len(data) <= maxProfile {
+	if err != nil && len(data) <= body.ProfileLimit {
 		if line := jsonobj.BrokenLine(textfile.Decode(data)); line > 0 {
 			err = &profile.Error{Kind: profile.ErrMalformed, Message: fmt.Sprintf("the profile is not valid JSON, at line %d", line)}
 		}

@@ -13,6 +13,9 @@ import (
 // DefaultLimit is the largest body that is buffered unless the user says otherwise.
 const DefaultLimit = 4 << 20
 
+// ProfileLimit is the same for a profile.
+const ProfileLimit = 256 << 10
+
 // Unlimited is the limit for bodies that the caller made.
 const Unlimited = math.MaxInt64 - 1
 
