@@ -63,10 +63,9 @@ func (s *shop) do(c call) *httptest.ResponseRecorder {
 	return w
 }
 
-// answer gives the status, and the error code or else the body.
 func (s *shop) answer(c call) string {
 	w := s.do(c)
-	return fmt.Sprint(w.Code, " ", cmp.Or(Code(w.Body.String()), w.Body.String()))
+	return Answer(w.Code, w.Body.String())
 }
 
 func noKey(r *http.Request) { r.Header.Del("Idempotency-Key") }

@@ -95,7 +95,7 @@ func TestLoopbackAndHTTPNeedTheOption(t *testing.T) {
 	for _, target := range []string{h.URL, strings.Replace(h.URL, "127.0.0.1", "localhost", 1), plain.URL} {
 		_, err := strict.Profile(t.Context(), target+"/?secret", "")
 		is(t, err, profile.ErrInvalidURL)
-		if public, _ := errors.AsType[*profile.Error](err); strings.Contains(public.Message, "127.") {
+		if public := ErrorAs[*profile.Error](t, err); strings.Contains(public.Message, "127.") {
 			t.Errorf("the sender would read %q", public.Message)
 		}
 	}

@@ -266,7 +266,7 @@ func TestFloodStarvesNeitherApprovedNorRegulars(t *testing.T) {
 		for i := range seconds * 5 {
 			for range 2 { // twice, to look like a regular
 				if err := find(r, fmt.Sprint(h.URL, "/flood/", i), "a"); err != nil {
-					busy, _ := errors.AsType[*profile.Error](err)
+					busy := ErrorAs[*profile.Error](t, err)
 					is(t, err, profile.ErrBusy)
 					Equal(t, "RetryAfter", busy.RetryAfter, 4*time.Second)
 				}

@@ -27,9 +27,7 @@ func overRealConnections(t *testing.T, property func(t *rapid.T, server *httptes
 	for major, alg := range map[int]jwk.Algorithm{1: jwk.ES256, 2: jwk.Ed25519} {
 		t.Run(fmt.Sprint("HTTP", major), func(t *testing.T) {
 			agent := signaturetest.NewParty(t, agentURL)
-			agent.Key = Must(jwk.Generate(alg))
-			NoError(t, agent.Signer.SetKey(agent.Key))
-			agent.SetDocument(string(agent.Document))
+			rekey(agent, Must(jwk.Generate(alg)))
 			server := httptest.NewUnstartedServer(nil)
 			server.EnableHTTP2 = major == 2
 			server.Config.Handler = agent.Verifier("https://" + server.Listener.Addr().String()).Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -3,7 +3,6 @@ package signature_test
 import (
 	"bufio"
 	"compress/gzip"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -131,7 +130,7 @@ func TestTheCallerNamesTheBusiness(t *testing.T) {
 	Equal(t, "runs", ran, 0)
 	err := expect(agentURL)
 	ErrorContains(t, err, "may have run")
-	late, _ := errors.AsType[*signature.ResponseError](err)
+	late := ErrorAs[*signature.ResponseError](t, err)
 	Equal(t, "error", fmt.Sprint(late.Status, " ", late.Err.Code, " ", ran), "200 key_not_found 1")
 	_, err = (&http.Client{Transport: Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{})).Transport(RoundTripFunc(noContent))}).Get(shop)
 	ErrorContains(t, err, "WithBusiness")
@@ -161,7 +160,7 @@ func TestUnsignableResponseIs503AndItsRetryAReplay(t *testing.T) {
 		return x.client(signature.ResponseVerifierConfig{}).Do(Must(http.NewRequestWithContext(signature.WithIdempotencyKey(t.Context(), "k"+query), "POST", x.server.URL+"/?"+query, nil)))
 	}
 	unavailable := func(_ *http.Response, err error) {
-		late, _ := errors.AsType[*signature.ResponseError](err)
+		late := ErrorAs[*signature.ResponseError](t, err)
 		Equal(t, "answer", fmt.Sprint(late.Status, " ", late.Header.Get("Retry-After"), late.Header.Get("Location")), "503 1")
 	}
 	remote.down = true
@@ -194,10 +193,7 @@ func TestUnsignedRefusalKeepsItsReason(t *testing.T) {
 	x := newExchange(t, false, signature.ResponseSignerConfig{}, http.NotFoundHandler())
 	x.agent = signaturetest.NewParty(t, agentURL) // with a key that the business has not seen
 	_, err := x.client(signature.ResponseVerifierConfig{}).Get(x.server.URL)
-	refusal, ok := errors.AsType[*signature.ResponseError](err)
-	if !ok {
-		t.Fatalf("error = %v; want a ResponseError", err)
-	}
+	refusal := ErrorAs[*signature.ResponseError](t, err)
 	Equal(t, "answer", fmt.Sprint(refusal.Status, " ", Code(string(refusal.Body))), "401 key_not_found")
 }
 

@@ -172,11 +172,15 @@ func (k *kms) SignContext(ctx context.Context, random io.Reader, digest []byte, 
 	return k.Sign(random, digest, opts)
 }
 
+// rekey makes key the one that p signs with and publishes.
+func rekey(p *signaturetest.Party, key *jwk.PrivateKey) {
+	p.Key, p.Signer = key, Must(signature.NewSigner(signature.SignerConfig{Key: key, Profile: p.Profile}))
+	p.SetDocument(string(p.Document))
+}
+
 func moveToKMS(p *signaturetest.Party) *kms {
 	remote := &kms{PrivateKey: Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))}
-	p.Key = Must(Must(jwk.FromSigner(remote)).WithID("published-long-ago"))
-	p.Signer = Must(signature.NewSigner(signature.SignerConfig{Key: p.Key, Profile: p.Profile}))
-	p.SetDocument(string(p.Document))
+	rekey(p, Must(Must(jwk.FromSigner(remote)).WithID("published-long-ago")))
 	return remote
 }
 

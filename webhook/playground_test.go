@@ -1,7 +1,6 @@
 package webhook_test
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -36,7 +35,7 @@ func TestPlayground(t *testing.T) {
 		r, w := httptest.NewRequest("POST", "/runs", strings.NewReader(test.body)), httptest.NewRecorder()
 		r.Header.Set("X-Playground-Signature", test.header)
 		echo.ServeHTTP(w, r)
-		Equal(t, test.header, fmt.Sprint(w.Code, " ", cmp.Or(Code(w.Body.String()), w.Body.String())), test.want)
+		Equal(t, test.header, Answer(w.Code, w.Body.String()), test.want)
 	}
 	Equal(t, "printing shows a secret", strings.Contains(fmt.Sprintf("%+v %#v", receiver, *receiver), "-secret"), false)
 }

@@ -64,15 +64,6 @@ func newSender(t *testing.T) *webhook.Sender {
 	return Must(webhook.NewSender(webhook.SenderConfig{Signer: signaturetest.NewParty(t, shopURL).Signer, Network: local}))
 }
 
-func failureOf(t *testing.T, err error) *webhook.DeliveryError {
-	t.Helper()
-	failure, ok := errors.AsType[*webhook.DeliveryError](err)
-	if !ok {
-		t.Fatalf("error = %v; want a DeliveryError", err)
-	}
-	return failure
-}
-
 func TestRetriesKeepTheEventAndAreSignedAfresh(t *testing.T) {
 	var p *platform
 	server := newEndpoint(t, func(attempt int, w http.ResponseWriter, r *http.Request) {
@@ -121,11 +112,11 @@ func TestWhichAnswersAreRetried(t *testing.T) {
 			server := answering(t, status, `{"code":"`+test.code+`"}`, "Location", "/elsewhere")
 			event := webhook.NewEvent([]byte(order))
 			event.Time = event.Time.Add(-24 * time.Hour) // when it happened does not matter
-			failure := failureOf(t, sender.Attempt(t.Context(), server.URL, event))
+			failure := ErrorAs[*webhook.DeliveryError](t, sender.Attempt(t.Context(), server.URL, event))
 			Equal(t, "answer", fmt.Sprint(failure.Status, failure.Code), fmt.Sprint(status, test.code))
 			Equal(t, fmt.Sprint(status, " at once"), failure.Retry, test.early)
 			event.Queued = event.Queued.Add(-16 * time.Minute)
-			Equal(t, fmt.Sprint(status, " later"), failureOf(t, sender.Attempt(t.Context(), server.URL, event)).Retry, test.late)
+			Equal(t, fmt.Sprint(status, " later"), ErrorAs[*webhook.DeliveryError](t, sender.Attempt(t.Context(), server.URL, event)).Retry, test.late)
 			Equal(t, "requests, with no redirect followed", len(server.seen()), 2)
 		}
 	}
@@ -139,7 +130,7 @@ func TestRetryAfterIsHonoured(t *testing.T) {
 	} {
 		server := answering(t, 429, "", "Retry-After", header)
 		synctest.Test(t, func(t *testing.T) {
-			failure := failureOf(t, newSender(t).Attempt(t.Context(), server.URL, webhook.NewEvent([]byte(order))))
+			failure := ErrorAs[*webhook.DeliveryError](t, newSender(t).Attempt(t.Context(), server.URL, webhook.NewEvent([]byte(order))))
 			Equal(t, header, failure.RetryAfter.Round(time.Second), want)
 		})
 	}
@@ -171,7 +162,7 @@ func TestDeliveryErrorIsSafeToLog(t *testing.T) {
 	err := sender.Attempt(t.Context(), url, webhook.NewEvent([]byte(order)))
 	Equal(t, "error", err.Error(), `webhook refused with status 404: "\x1b[2J\nno route for /hooks?api_key=[...]"`)
 	server.Close()
-	failure := failureOf(t, sender.Attempt(t.Context(), url, webhook.NewEvent([]byte(order))))
+	failure := ErrorAs[*webhook.DeliveryError](t, sender.Attempt(t.Context(), url, webhook.NewEvent([]byte(order))))
 	Equal(t, "a network error is retried", failure.Retry, true)
 	Equal(t, "it shows the query", strings.Contains(failure.Error(), "s3cret"), false)
 }
@@ -181,7 +172,7 @@ func TestHopelessDeliveriesAreNotRetried(t *testing.T) {
 	strict := Must(webhook.NewSender(webhook.SenderConfig{Signer: signaturetest.NewParty(t, shopURL).Signer}))
 	good := webhook.NewEvent([]byte(order))
 	for _, url := range []string{"", "ftp://localhost/", "https://user:pw@localhost/", server.URL, strings.Replace(server.URL, "http", "https", 1)} {
-		Equal(t, url, failureOf(t, strict.Send(t.Context(), url, good)).Retry, false)
+		Equal(t, url, ErrorAs[*webhook.DeliveryError](t, strict.Send(t.Context(), url, good)).Retry, false)
 	}
 	for want, edit := range map[string]func(*webhook.Event){
 		"printable ASCII": func(e *webhook.Event) { e.ID = "a\r\nX-Evil: 1" },

@@ -34,7 +34,6 @@ func buildCluster(t *testing.T) (dir, binary string) {
 // A platform places orders and takes their webhooks, badly.
 type platform struct {
 	client   *http.Client
-	network  http.RoundTripper
 	failures atomic.Int32
 
 	mu        sync.Mutex
@@ -44,7 +43,7 @@ type platform struct {
 	tries     map[string]int
 }
 
-func newPlatform(t *testing.T, shop string, profiles profile.Source, failOneIn int) *platform {
+func newPlatform(t *testing.T, shop string, profiles profile.Source, network http.RoundTripper, failOneIn int) *platform {
 	mux := http.NewServeMux()
 	server := httptest.NewServer(mux)
 	t.Cleanup(server.Close)
@@ -55,11 +54,9 @@ func newPlatform(t *testing.T, shop string, profiles profile.Source, failOneIn i
 	})))
 	responses := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: shop, Profiles: profiles, RequireBinding: true}))
 	p := &platform{
-		network: http.DefaultTransport,
-		dice:    rand.New(rand.NewPCG(9421, 9530)),
-		placed:  map[string]bool{}, delivered: map[string]bool{}, tries: map[string]int{},
+		dice:   rand.New(rand.NewPCG(9421, 9530)),
+		placed: map[string]bool{}, delivered: map[string]bool{}, tries: map[string]int{},
 	}
-	network := RoundTripFunc(func(r *http.Request) (*http.Response, error) { return p.network.RoundTrip(r) })
 	p.client = &http.Client{Transport: responses.Transport(self.Signer.Transport(network)), Timeout: 20 * time.Second}
 	receiver := Must(webhook.NewReceiver(webhook.ReceiverConfig{
 		Verifier: Must(signature.NewVerifier(signature.VerifierConfig{Origins: []string{server.URL}, Profiles: profiles})),
@@ -124,9 +121,8 @@ func TestOrdersSurviveKilledMerchants(t *testing.T) {
 	start(0)
 	start(1)
 
-	p := newPlatform(t, shopURL, signaturetest.Profiles(shop), 4)
 	var turn, interrupted atomic.Int32
-	p.network = RoundTripFunc(func(r *http.Request) (*http.Response, error) {
+	balancer := RoundTripFunc(func(r *http.Request) (*http.Response, error) {
 		balanced := r.Clone(r.Context())
 		balanced.URL.Scheme, balanced.URL.Host = "http", addresses[turn.Add(1)%2]
 		resp, err := http.DefaultTransport.RoundTrip(balanced)
@@ -135,6 +131,7 @@ func TestOrdersSurviveKilledMerchants(t *testing.T) {
 		}
 		return resp, err
 	})
+	p := newPlatform(t, shopURL, signaturetest.Profiles(shop), balancer, 4)
 	deadline, checkouts := time.Now().Add(8*time.Minute), make(chan int)
 	var buyers sync.WaitGroup
 	for range 16 {
@@ -187,7 +184,7 @@ func TestClusterStartsWithOneCommand(t *testing.T) {
 		},
 	}).start()
 	resolver := Must(profile.NewResolver(profile.ResolverConfig{Network: profile.Network{AllowLoopback: true}}))
-	p := newPlatform(t, "http://"+address+profile.WellKnownPath, resolver, 0)
+	p := newPlatform(t, "http://"+address+profile.WellKnownPath, resolver, http.DefaultTransport, 0)
 	for range 3 {
 		Equal(t, "completed", p.complete("http://"+address, 1), true)
 	}

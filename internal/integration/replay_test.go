@@ -111,19 +111,16 @@ func payment(from *signaturetest.Party, key, body string) *http.Request {
 	return Must(r, from.Signer.SignRequest(r))
 }
 
-// answerOf gives the status, and the error code or else the body.
+// answerOf is Answer for a round trip, and says whether to retry.
 func answerOf(resp *http.Response, err error) string {
 	if err != nil {
 		return err.Error()
 	}
-	text := Text(resp.Body)
-	if code := Code(text); code != "" {
-		text = code
-	}
+	text := Answer(resp.StatusCode, Text(resp.Body))
 	if resp.Header.Get("Retry-After") != "" {
 		text += ", retry"
 	}
-	return fmt.Sprint(resp.StatusCode, " ", text)
+	return text
 }
 
 const retryLater = "503 unavailable, retry"

@@ -53,24 +53,15 @@ type server struct {
 	command func() *exec.Cmd
 	signal  os.Signal
 	ready   func() bool
-	running *exec.Cmd
+	stop    func() // set by start
 }
 
 func (s *server) start() *server {
 	s.t.Helper()
-	s.running = s.command()
-	NoError(s.t, s.running.Start())
-	s.t.Cleanup(s.stop)
-	Eventually(s.t, s.running.Path+" is ready", s.ready)
+	cmd := s.command()
+	s.stop = StartUntil(s.t, cmd, s.signal)
+	Eventually(s.t, cmd.Path+" is ready", s.ready)
 	return s
-}
-
-func (s *server) stop() {
-	if s.running != nil {
-		_ = s.running.Process.Signal(s.signal)
-		_ = s.running.Wait()
-		s.running = nil
-	}
 }
 
 func startPostgres(t testing.TB) *server {
