@@ -49,14 +49,10 @@ func CheckSHA512(field string, body []byte) error {
 }
 
 func format(algorithm string, sum []byte) string {
-	field := append(append(make([]byte, 0, 128), algorithm...), "=:"...)
-	return string(append(base64.StdEncoding.AppendEncode(field, sum), ':'))
+	return algorithm + "=:" + base64.StdEncoding.EncodeToString(sum) + ":"
 }
 
 func check(field, algorithm string, sum []byte) error {
-	if field == format(algorithm, sum) {
-		return nil
-	}
 	if len(field) > maxField {
 		return fmt.Errorf("the Content-Digest is longer than %d bytes", maxField)
 	}

@@ -12,9 +12,9 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/ucpsig/ucpsig/internal/body"
-	"github.com/ucpsig/ucpsig/internal/claim"
 	"github.com/ucpsig/ucpsig/internal/config"
+	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/once"
 	"github.com/ucpsig/ucpsig/signature"
 )
 
@@ -70,12 +70,12 @@ type Config struct {
 
 func (c *Config) setDefaults() error {
 	err := errors.Join(
-		config.Default("Config.Retention", &c.Retention, claim.Retention),
-		config.Default("Config.Lease", &c.Lease, claim.Lease),
+		config.Default("Config.Retention", &c.Retention, once.Retention),
+		config.Default("Config.Lease", &c.Lease, once.Lease),
 		config.Default("Config.Wait", &c.Wait, 2*time.Second),
-		config.Default("Config.StoreTimeout", &c.StoreTimeout, claim.StoreTimeout),
+		config.Default("Config.StoreTimeout", &c.StoreTimeout, once.StoreTimeout),
 		config.Default("Config.MaxKeyBytes", &c.MaxKeyBytes, 255),
-		config.Default("Config.MaxBodyBytes", &c.MaxBodyBytes, body.DefaultLimit),
+		config.Default("Config.MaxBodyBytes", &c.MaxBodyBytes, httpx.BodyLimit),
 		config.Default("Config.MaxResponseBytes", &c.MaxResponseBytes, 1<<20),
 	)
 	switch {

@@ -22,6 +22,8 @@ type Response struct {
 // the body. Status 0 marks a request that ran but whose response was not kept.
 const responseFormat = 1
 
+var notKept = new(Response).encode()
+
 var errDamaged = errors.New("the stored response is damaged")
 
 func (r *Response) encode() []byte {

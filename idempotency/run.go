@@ -2,15 +2,11 @@ package idempotency
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"sync/atomic"
-	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
-	"github.com/ucpsig/ucpsig/internal/capture"
-	"github.com/ucpsig/ucpsig/internal/claim"
+	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/once"
 )
 
 type attempt struct {
@@ -40,64 +36,27 @@ func MarkNotDone(ctx context.Context) {
 	}
 }
 
-func (g *Guard) run(w http.ResponseWriter, r *http.Request, next http.Handler, c Claim, asked time.Time) {
-	ctx, stop := claim.Keep(r.Context(), asked, c.Lease, func(ctx context.Context) error { return g.cfg.Store.Renew(ctx, c) })
-	defer stop()
-	a := &attempt{key: c.Key}
+func (g *Guard) run(w http.ResponseWriter, r *http.Request, next http.Handler, op Operation, held *once.Attempt, key string) {
+	a := &attempt{key: key}
 	outer := w.Header().Clone()
-	held := capture.New(w, g.cfg.MaxResponseBytes, capture.Record)
-	settled := false
-	defer func() {
-		if !settled { // a panic, which goes on up with its stack
-			g.settle(ctx, c, a.notDone.Load(), &Response{})
+	rec := httpx.NewRecorder(w, g.cfg.MaxResponseBytes, httpx.Record)
+	settle := func(notDone bool, outcome []byte) {
+		if notDone || a.notDone.Load() {
+			held.Release()
 		}
-	}()
-	next.ServeHTTP(held, r.WithContext(context.WithValue(ctx, attemptKey{}, a)))
+		held.Complete(outcome)
+	}
+	defer settle(false, notKept) // after a panic, which goes on up with its stack
+	next.ServeHTTP(rec, r.WithContext(context.WithValue(held.Context, attemptKey{}, a)))
 
-	held.WriteHeader(http.StatusOK)
-	resp := &Response{Status: held.Status, Header: endToEnd(held.Sent, outer), Body: held.Body}
-	notDone := a.notDone.Load() || resp.Status == http.StatusTooManyRequests ||
-		resp.Status == http.StatusServiceUnavailable && held.Sent.Get("Retry-After") != "" ||
-		g.cfg.NotDone != nil && g.cfg.NotDone(r, resp)
-	if held.Overflow || resp.Status < http.StatusOK {
+	rec.WriteHeader(http.StatusOK)
+	resp := &Response{Status: rec.Status, Header: endToEnd(rec.Sent, outer), Body: rec.Body}
+	notDone := resp.Status == http.StatusTooManyRequests ||
+		resp.Status == http.StatusServiceUnavailable && rec.Sent.Get("Retry-After") != "" ||
+		op.NotDone != nil && op.NotDone(resp)
+	if rec.Overflow || resp.Status < http.StatusOK {
 		resp = &Response{}
 	}
-	settled = true
-	g.settle(ctx, c, notDone, resp)
-	stop() // or a slow client would keep the renewals going
-	held.Send()
-}
-
-// settle records the outcome. If the store fails, the client still gets its
-// response, and we keep trying: an unrecorded request could run again.
-func (g *Guard) settle(ctx context.Context, c Claim, notDone bool, resp *Response) {
-	ctx = context.WithoutCancel(ctx)
-	encoded := resp.encode()
-	record := func() (struct{}, error) {
-		ctx, cancel := claim.Detach(ctx, g.cfg.StoreTimeout)
-		defer cancel()
-		var err error
-		if notDone {
-			err = g.cfg.Store.Release(ctx, c)
-		} else if err = g.cfg.Store.Complete(ctx, c, encoded); errors.Is(err, ErrFull) {
-			err = g.cfg.Store.Complete(ctx, c, new(Response).encode())
-		}
-		if errors.Is(err, ErrLeaseLost) {
-			err = backoff.Permanent(err)
-		}
-		return struct{}{}, err
-	}
-	_, err := record()
-	if err == nil {
-		return
-	}
-	if g.cfg.Logger != nil {
-		g.cfg.Logger.ErrorContext(ctx, "ucpsig: outcome not recorded; the request could run again", "key", c.Key, "error", err)
-	}
-	if !errors.Is(err, ErrLeaseLost) {
-		go func() {
-			pauses := &backoff.ExponentialBackOff{InitialInterval: c.Lease / 100, MaxInterval: c.Lease / 10, Multiplier: 2, RandomizationFactor: 0.5}
-			_, _ = backoff.Retry(ctx, record, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(10*c.Lease)) // logged above
-		}()
-	}
+	settle(notDone, resp.encode())
+	rec.Send()
 }

@@ -2,10 +2,9 @@ package idempotency
 
 import (
 	"context"
-	"errors"
 	"time"
 
-	"github.com/ucpsig/ucpsig/internal/claim"
+	"github.com/ucpsig/ucpsig/internal/once"
 )
 
 // A Store remembers keys. Each method is atomic, safe for concurrent use, and
@@ -32,10 +31,10 @@ var (
 	// ErrLeaseLost is returned by Renew, Complete and Release when the claim's
 	// token no longer holds the key unfinished. It is also the cause of a
 	// handler's context ending.
-	ErrLeaseLost = claim.ErrLost
+	ErrLeaseLost = once.ErrLost
 
 	// ErrFull is returned by Claim or Complete when there is no room.
-	ErrFull = errors.New("the idempotency store is full")
+	ErrFull = once.ErrFull
 )
 
 // A Claim is one attempt to run a request. Its strings are printable ASCII, and
@@ -64,4 +63,10 @@ const (
 type Record struct {
 	State    State
 	Response []byte // if Done
+
+	// TookOver reports, with Claimed, that another attempt held the key and let its
+	// lease lapse without finishing, so the request may have run already. It stays
+	// true for every later claim, also one with the same token, until the key is
+	// completed, released or expired. A store that cannot tell leaves it false.
+	TookOver bool
 }

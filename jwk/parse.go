@@ -11,9 +11,10 @@ import (
 	"slices"
 
 	jwx "github.com/lestrrat-go/jwx/v2/jwk"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
-	"github.com/ucpsig/ucpsig/internal/textfile"
 )
 
 const maxFile = 64 << 10
@@ -43,7 +44,7 @@ func parseFile[K *PrivateKey | PublicKey](data []byte, fromJWK, fromPEM func([]b
 	if len(data) > maxFile {
 		return none, errFileSize
 	}
-	data = textfile.Decode(data)
+	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data) // its decoders replace, and never fail
 	text := bytes.TrimSpace(data)
 	if !bytes.HasPrefix(text, []byte("{")) {
 		return fromPEM(text)

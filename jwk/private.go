@@ -14,8 +14,9 @@ import (
 	"reflect"
 
 	jwx "github.com/lestrrat-go/jwx/v2/jwk"
+	"golang.org/x/crypto/cryptobyte"
+	"golang.org/x/crypto/cryptobyte/asn1"
 
-	"github.com/ucpsig/ucpsig/internal/ecsig"
 	"github.com/ucpsig/ucpsig/internal/sfv"
 )
 
@@ -77,7 +78,7 @@ func FromSigner(signer crypto.Signer) (*PrivateKey, error) {
 // WithID returns the same key under another "kid", such as one that is already
 // published. The ID travels in a header, so it must be printable ASCII.
 func (k *PrivateKey) WithID(id string) (*PrivateKey, error) {
-	if _, ok := sfv.AppendString(nil, id); !ok || id == "" {
+	if _, ok := sfv.Quote(id); !ok || id == "" {
 		return nil, errors.New("a kid must be printable ASCII, and not empty")
 	}
 	renamed := *k
@@ -119,7 +120,7 @@ func (k *PrivateKey) Sign(ctx context.Context, message []byte) ([]byte, error) {
 	}
 	if s.curve != nil {
 		var ok bool
-		if sig, ok = ecsig.Raw(sig, s.width); !ok {
+		if sig, ok = rawSignature(sig, s.width); !ok {
 			return nil, fmt.Errorf("the crypto.Signer of key %q did not return an ASN.1 DER signature on %s", k.ID(), s.crv)
 		}
 	}
@@ -127,6 +128,21 @@ func (k *PrivateKey) Sign(ctx context.Context, message []byte) ([]byte, error) {
 		return nil, fmt.Errorf("the crypto.Signer of key %q returned a signature that its public key does not verify", k.ID())
 	}
 	return sig, nil
+}
+
+// rawSignature converts ASN.1 DER to r||s, each left-padded to width bytes.
+func rawSignature(der []byte, width int) ([]byte, bool) {
+	var (
+		input = cryptobyte.String(der)
+		pair  cryptobyte.String
+		r, s  []byte
+	)
+	if !input.ReadASN1(&pair, asn1.SEQUENCE) || !input.Empty() ||
+		!pair.ReadASN1Integer(&r) || !pair.ReadASN1Integer(&s) || !pair.Empty() ||
+		len(r) > width || len(s) > width {
+		return nil, false
+	}
+	return append(leftPad(r, width), leftPad(s, width)...), true
 }
 
 func inMemory(signer crypto.Signer) bool {

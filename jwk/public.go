@@ -1,6 +1,7 @@
 package jwk
 
 import (
+	"bytes"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/ed25519"
@@ -12,9 +13,8 @@ import (
 	"math/big"
 	"slices"
 
+	"filippo.io/edwards25519"
 	jwx "github.com/lestrrat-go/jwx/v2/jwk"
-
-	"github.com/ucpsig/ucpsig/internal/ecsig"
 )
 
 var (
@@ -88,7 +88,7 @@ func (k PublicKey) Verify(message, sig []byte) error {
 	}
 	width := k.suite.width
 	if len(sig) != 2*width {
-		if ecsig.IsDER(sig) {
+		if _, isDER := rawSignature(sig, 48); isDER {
 			return errors.New("the signature is ASN.1 DER, not raw r||s")
 		}
 		return fmt.Errorf("the signature has %d bytes where %s needs %d", len(sig), k.suite.alg, 2*width)
@@ -96,7 +96,7 @@ func (k PublicKey) Verify(message, sig []byte) error {
 	valid := false
 	switch key := k.key.(type) {
 	case *ecdsa.PublicKey:
-		valid = ecdsa.VerifyASN1(key, k.suite.digest(message), ecsig.AppendDER(make([]byte, 0, 104), sig))
+		valid = ecdsa.Verify(key, k.suite.digest(message), new(big.Int).SetBytes(sig[:width]), new(big.Int).SetBytes(sig[width:]))
 	case ed25519.PublicKey:
 		valid = ed25519.Verify(key, message, sig)
 	}
@@ -146,25 +146,11 @@ func checkEd25519(key ed25519.PublicKey) error {
 	if len(key) != ed25519.PublicKeySize {
 		return fmt.Errorf("an Ed25519 key has %d bytes, not %d", ed25519.PublicKeySize, len(key))
 	}
-	bigEndian := slices.Clone(key)
-	slices.Reverse(bigEndian)
-	bigEndian[0] &= 0x7f // the sign of x
-	var (
-		one = big.NewInt(1)
-		p   = new(big.Int).Sub(new(big.Int).Lsh(one, 255), big.NewInt(19))
-		mul = func(a, b *big.Int) *big.Int { return new(big.Int).Mod(new(big.Int).Mul(a, b), p) }
-		d   = mul(big.NewInt(-121665), new(big.Int).ModInverse(big.NewInt(121666), p))
-		y   = new(big.Int).SetBytes(bigEndian)
-		yy  = mul(y, y)
-		// RFC 8032 section 5.1.3: x² = u/v.
-		u = new(big.Int).Sub(yy, one)
-		v = new(big.Int).Add(mul(d, yy), one)
-	)
-	if y.Cmp(p) >= 0 || big.Jacobi(mul(u, v), p) < 0 {
+	point, err := new(edwards25519.Point).SetBytes(key)
+	if err != nil || !bytes.Equal(point.Bytes(), key) { // RFC 8032 allows one spelling of a point
 		return errOffCurve
 	}
-	// The order is 1 or 2 when x = 0, 4 when y = 0, and 8 when x² + y² = 0.
-	if mul(mul(u, y), new(big.Int).Add(u, mul(yy, v))).Sign() == 0 {
+	if point.MultByCofactor(point).Equal(edwards25519.NewIdentityPoint()) == 1 {
 		return errors.New("the key is a point of small order, for which anyone can sign")
 	}
 	return nil

@@ -4,15 +4,15 @@ import (
 	"bytes"
 	"encoding/json"
 
-	"github.com/ucpsig/ucpsig/internal/body"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
-	"github.com/ucpsig/ucpsig/internal/keylist"
 	"github.com/ucpsig/ucpsig/jwk"
 )
 
 const (
 	defaultMaxKeys  = 64
 	orderCapability = "dev.ucp.shopping.order"
+	keysRelease     = "2026-08-25" // the first whose verifiers read "keys"
 )
 
 // A Document is a parsed profile. It is immutable, and a nil one is empty.
@@ -27,7 +27,7 @@ type Document struct {
 // Parse reads a profile of at most 256 KiB and 64 keys, ignoring a byte-order
 // mark. Errors wrap [ErrMalformed]. An unusable key is not an error; see [jwk.Set].
 func Parse(data []byte) (*Document, error) {
-	doc, err := parse(data, body.ProfileLimit, defaultMaxKeys)
+	doc, err := parse(data, httpx.ProfileLimit, defaultMaxKeys)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +51,7 @@ func parse(data []byte, maxBytes int64, maxKeys int) (*Document, *Error) {
 	if doc.version == "" {
 		return nil, fail(ErrMalformed, `the profile has no "ucp.version" string`)
 	}
-	keys, err := keylist.Find(top)
+	keys, err := keyList(top)
 	if keys != nil {
 		doc.keys, err = jwk.ParseSet(keys, maxKeys)
 	}
@@ -59,6 +59,15 @@ func parse(data []byte, maxBytes int64, maxKeys int) (*Document, *Error) {
 		return nil, fail(ErrMalformed, "in the profile, %v", err)
 	}
 	return doc, nil
+}
+
+// keyList returns "keys" or, only if that is absent or null, "signing_keys". The
+// two are never merged: removal from keys is how a key is revoked.
+func keyList(top jsonobj.Object) (json.RawMessage, error) {
+	if keys, err := top.Get("keys"); keys != nil || err != nil {
+		return keys, err
+	}
+	return top.Get("signing_keys")
 }
 
 func webhookURL(ucp jsonobj.Object) string {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/pquerna/cachecontrol/cacheobject"
 
-	"github.com/ucpsig/ucpsig/internal/body"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/netguard"
 )
 
@@ -33,19 +33,19 @@ func (r *Resolver) fetch(url string, previous version) (next version, outage boo
 		request.Header.Set("If-None-Match", previous.etag)
 	}
 	// Not through a Client, so redirects are never followed.
-	resp, err := r.transport.RoundTrip(request) //nolint:bodyclose // body.Close does
+	resp, err := r.transport.RoundTrip(request) //nolint:bodyclose // httpx.Close does
 	if err != nil {
 		failure = networkError(err)
 		return version{}, failure.Is(ErrUnreachable), failure
 	}
-	defer body.Close(resp.Body)
+	defer httpx.Close(resp.Body)
 
 	switch status := resp.StatusCode; {
 	case status == http.StatusNotModified && previous.etag != "":
 		next = previous
 	case status == http.StatusOK:
-		data, err := body.Read(&resp.Body, resp.ContentLength, r.cfg.MaxBytes)
-		if errors.Is(err, body.ErrTooLarge) {
+		data, err := httpx.ReadBody(&resp.Body, resp.ContentLength, r.cfg.MaxBytes)
+		if errors.Is(err, httpx.ErrTooLarge) {
 			return version{}, false, fail(ErrMalformed, "the profile is larger than %d bytes", r.cfg.MaxBytes)
 		}
 		if err != nil {

@@ -12,10 +12,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/ucpsig/ucpsig/internal/config"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
-	"github.com/ucpsig/ucpsig/internal/keylist"
-	"github.com/ucpsig/ucpsig/internal/textfile"
 	"github.com/ucpsig/ucpsig/jwk"
 )
 
@@ -63,16 +64,19 @@ func NewHandler(cfg HandlerConfig) (*Handler, error) {
 	if len(cfg.Keys) == 0 {
 		return nil, errors.New("HandlerConfig.Keys is empty; add the Public() half of your signing key")
 	}
-	doc, err := Parse(textfile.Decode(cfg.Document))
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), cfg.Document) // its decoders replace, and never fail
+	doc, err := Parse(text)
 	if err != nil {
 		return nil, fmt.Errorf("HandlerConfig.Document: %w", err)
 	}
 	h := &Handler{
-		mirror:       cfg.MirrorSigningKeys || doc.version < keylist.Release,
+		mirror:       cfg.MirrorSigningKeys || doc.version < keysRelease,
 		cacheControl: fmt.Sprintf("public, max-age=%d", cfg.MaxAge/time.Second),
 	}
 	h.template, _ = jsonobj.Parse(doc.Raw()) // Parse has checked it
-	elements := keylist.Elements(h.template)
+	var elements []json.RawMessage
+	list, _ := keyList(h.template)
+	_ = json.Unmarshal(list, &elements) // it fails only if there is no list
 	for i, e := range doc.keys.Entries() {
 		if errors.Is(e.Err, jwk.ErrUnsupported) || errors.Is(e.Err, jwk.ErrNotForSigning) {
 			h.others = append(h.others, elements[i])

@@ -9,8 +9,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/ucpsig/ucpsig/internal/authority"
-	"github.com/ucpsig/ucpsig/internal/chosen"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/memo"
 	"github.com/ucpsig/ucpsig/internal/netguard"
 )
@@ -62,6 +61,21 @@ func NewResolver(cfg ResolverConfig) (*Resolver, error) {
 // Profile implements [Source]. If the cached document lacks keyID it is fetched
 // again, but at most once a minute for each origin.
 func (r *Resolver) Profile(ctx context.Context, url, keyID string) (*Document, error) {
+	return r.resolve(ctx, url, keyID, false)
+}
+
+// Approved returns a view of r for URLs that your own program chose, such as a
+// business that it calls. It shares r's cache, and treats every URL as [Approved]
+// unless the Trust function refuses it. Never give it a URL from a request.
+func (r *Resolver) Approved() Source { return approvedView{r} }
+
+type approvedView struct{ resolver *Resolver }
+
+func (v approvedView) Profile(ctx context.Context, url, keyID string) (*Document, error) {
+	return v.resolver.resolve(ctx, url, keyID, true)
+}
+
+func (r *Resolver) resolve(ctx context.Context, url, keyID string, chosen bool) (*Document, error) {
 	url, err := r.normalize(url)
 	if err != nil {
 		return nil, err
@@ -73,7 +87,7 @@ func (r *Resolver) Profile(ctx context.Context, url, keyID string) (*Document, e
 	if trust != Stranger && trust != Approved {
 		return nil, errNotTrusted()
 	}
-	approved := trust == Approved || chosen.Is(ctx)
+	approved := trust == Approved || chosen
 	for retried := false; ; retried = true {
 		known, pending, joined := r.plan(url, keyID, approved)
 		if pending == nil {
@@ -191,7 +205,7 @@ func (r *Resolver) fly(e *entry, f *flight, slots chan struct{}, previous versio
 		}
 	}
 	if err != nil && r.cfg.Logger != nil {
-		r.cfg.Logger.Warn("ucpsig: profile fetch failed", "profile", authority.WithoutQuery(e.url), "error", err.Error())
+		r.cfg.Logger.Warn("ucpsig: profile fetch failed", "profile", httpx.WithoutQuery(e.url), "error", err.Error())
 	}
 
 	r.mu.Lock()

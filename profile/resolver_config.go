@@ -6,8 +6,8 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/ucpsig/ucpsig/internal/body"
 	"github.com/ucpsig/ucpsig/internal/config"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 )
 
 // Trust is how a [Resolver] treats a profile URL.
@@ -61,7 +61,7 @@ type ResolverConfig struct {
 func (c *ResolverConfig) setDefaults() error {
 	err := errors.Join(
 		config.Default("ResolverConfig.Timeout", &c.Timeout, 5*time.Second),
-		config.Default("ResolverConfig.MaxBytes", &c.MaxBytes, body.ProfileLimit),
+		config.Default("ResolverConfig.MaxBytes", &c.MaxBytes, httpx.ProfileLimit),
 		config.Default("ResolverConfig.MaxKeys", &c.MaxKeys, defaultMaxKeys),
 		config.Default("ResolverConfig.MinTTL", &c.MinTTL, time.Minute),
 		config.Default("ResolverConfig.MaxTTL", &c.MaxTTL, max(5*time.Minute, c.MinTTL)),

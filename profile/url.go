@@ -4,7 +4,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/ucpsig/ucpsig/internal/authority"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/sfv"
 )
 
@@ -21,7 +21,7 @@ const (
 // be https, or http on loopback, without credentials and of 2,048 bytes at most.
 func NormalizeURL(url string) (string, error) {
 	if len(url) <= maxURL {
-		u, err := authority.ParseURL(url)
+		u, err := httpx.ParseURL(url)
 		if err != nil {
 			return "", fail(ErrInvalidURL, "the profile URL %v", err)
 		}
@@ -46,7 +46,7 @@ func httpsURL(url string) (string, error) {
 
 // IsBusinessURL reports whether url is a valid profile URL with [WellKnownPath].
 func IsBusinessURL(url string) bool {
-	u, err := authority.ParseURL(url)
+	u, err := httpx.ParseURL(url)
 	return err == nil && u.EscapedPath() == WellKnownPath
 }
 
@@ -78,6 +78,6 @@ func FormatAgent(url string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	value, _ := sfv.AppendString([]byte("profile="), url) // a normalized URL is printable
-	return string(value), nil
+	value, _ := sfv.Quote(url) // a normalized URL is printable
+	return "profile=" + value, nil
 }

@@ -3,20 +3,20 @@ package signature
 import (
 	"cmp"
 	"context"
+	"encoding/asn1"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
+	"math/big"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/ucpsig/ucpsig/digest"
-	"github.com/ucpsig/ucpsig/internal/body"
 	"github.com/ucpsig/ucpsig/internal/config"
-	"github.com/ucpsig/ucpsig/internal/ecsig"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/sfv"
-	"github.com/ucpsig/ucpsig/internal/trace"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
@@ -51,7 +51,7 @@ func newChecker(profiles profile.Source, now func() time.Time, maxAge time.Durat
 		config.Default("Limits.MaxHeaderBytes", &limits.MaxHeaderBytes, 8<<10),
 		config.Default("Limits.MaxSignatures", &limits.MaxSignatures, 8),
 		config.Default("Limits.MaxComponents", &limits.MaxComponents, 64),
-		config.Default("Limits.MaxBodyBytes", &limits.MaxBodyBytes, body.DefaultLimit),
+		config.Default("Limits.MaxBodyBytes", &limits.MaxBodyBytes, httpx.BodyLimit),
 	)
 	if err == nil && profiles == nil {
 		profiles, err = profile.NewResolver(profile.ResolverConfig{Logger: logger})
@@ -65,17 +65,11 @@ func newChecker(profiles profile.Source, now func() time.Time, maxAge time.Durat
 // An exam is one message under verification. Its Trace ends up describing the
 // signature that got furthest, whose failure is the one worth reporting.
 type exam struct {
-	trace.Trace
+	Trace
 	body     *io.ReadCloser
 	declared int64
 	readErr  *Error
 	read     bool
-}
-
-func (x *exam) report(ctx context.Context) {
-	if t := trace.From(ctx); t != nil {
-		*t = x.Trace
-	}
 }
 
 // signatures returns those that are meant for us.
@@ -110,26 +104,26 @@ func (c *checker) signatures(x *exam) ([]rfc9421.Signature, *Error) {
 	if len(ours) == 0 {
 		return nil, NewError(CodeSignatureMissing, "every signature has another application's tag; a UCP signature has none, or web-bot-auth", errUnsigned)
 	}
-	x.Step, x.Signature = trace.Parties, &ours[0]
+	x.Step, x.Signature = StepParties, &ours[0]
 	return ours, nil
 }
 
 // verify returns the identity behind the first signature that passes every step.
 func (c *checker) verify(ctx context.Context, x *exam, signatures []rfc9421.Signature, required []rfc9421.Component) (Identity, *Error) {
 	if x.declared > c.limits.MaxBodyBytes {
-		return Identity{}, bodyError(body.ErrTooLarge, c.limits.MaxBodyBytes)
+		return Identity{}, bodyError(httpx.ErrTooLarge, c.limits.MaxBodyBytes)
 	}
 	var (
 		now      = c.now()
 		failure  *Error
-		furthest trace.Trace
+		furthest Trace
 	)
 	for i := range signatures {
 		s := &signatures[i]
 		x.Signature, x.Document, x.Key = s, nil, jwk.PublicKey{}
 		err := c.try(ctx, x, required, now)
 		if err == nil {
-			x.Step = trace.Done
+			x.Step = StepDone
 			return Identity{
 				Profile: x.Profile, KeyID: x.Key.ID(), Created: s.Input.Params().Created, Document: x.Document, signature: s,
 				Verified: c.now(), // not now: a body sent slowly could keep a replay young until its key is forgotten
@@ -147,15 +141,15 @@ func (c *checker) verify(ctx context.Context, x *exam, signatures []rfc9421.Sign
 // cannot pass, and no body is read for one that is false.
 func (c *checker) try(ctx context.Context, x *exam, required []rfc9421.Component, now time.Time) *Error {
 	s := x.Signature
-	x.Step = trace.Syntax
+	x.Step = StepSyntax
 	if err := checkParams(s); err != nil {
 		return invalid(s, "%v", err)
 	}
-	x.Step = trace.Coverage
+	x.Step = StepCoverage
 	if err := checkCoverage(s, required, x.declared > 0); err != nil {
 		return err
 	}
-	x.Step = trace.Time
+	x.Step = StepTime
 	expires := s.Input.Params().Expires
 	if x.Expired = !expires.IsZero() && now.Sub(expires) > skew; x.Expired {
 		return invalid(s, "it expired at %d, and the time is %d", expires.Unix(), now.Unix())
@@ -163,7 +157,7 @@ func (c *checker) try(ctx context.Context, x *exam, required []rfc9421.Component
 	if err := c.checkAge(s.Input.Params(), now); err != nil {
 		return invalid(s, "%v", err)
 	}
-	x.Step = trace.Base
+	x.Step = StepBase
 	digested := false
 	for covered := range s.Input.Components() {
 		digested = digested || covered.Name() == "content-digest" && !covered.FromRequest() && !covered.FromTrailer()
@@ -175,26 +169,26 @@ func (c *checker) try(ctx context.Context, x *exam, required []rfc9421.Component
 	if err != nil {
 		return invalid(s, "%v", err)
 	}
-	x.Step = trace.Encoding
-	if ecsig.IsDER(s.Value) {
+	x.Step = StepEncoding
+	if isDER(s.Value) {
 		return invalid(s, "it is ASN.1 DER; RFC 9421 needs raw r||s, each left-padded to the curve's size")
 	}
 	if err := c.findKey(ctx, x); err != nil {
 		return err
 	}
-	x.Step = trace.Signature
+	x.Step = StepSignature
 	if want := x.Key.Algorithm().HTTPName(); s.Input.Has("alg") && s.Input.Params().Algorithm != want {
 		return invalid(s, "its alg parameter contradicts the key, which is for %s", want)
 	}
 	if err := x.Key.Verify(base, s.Value); err != nil {
 		return invalid(s, "%v%s", err, describeTarget(&x.Message))
 	}
-	x.Step = trace.Digest
+	x.Step = StepDigest
 	if c.readBody(x) != nil {
 		return x.readErr
 	}
 	if err := checkCoverage(s, nil, len(x.Body) > 0); err != nil { // the length may not have been declared
-		x.Step = trace.Coverage
+		x.Step = StepCoverage
 		return err
 	}
 	if digested {
@@ -203,6 +197,16 @@ func (c *checker) try(ctx context.Context, x *exam, required []rfc9421.Component
 		}
 	}
 	return nil
+}
+
+// isDER reports whether sig is DER and cannot be a raw signature, which might
+// look like DER by chance.
+func isDER(sig []byte) bool {
+	if len(sig) == 64 || len(sig) == 96 {
+		return false
+	}
+	rest, err := asn1.Unmarshal(sig, new(struct{ R, S *big.Int }))
+	return err == nil && len(rest) == 0
 }
 
 func invalid(s *rfc9421.Signature, format string, args ...any) *Error {
@@ -246,12 +250,12 @@ func (c *checker) checkAge(p rfc9421.Params, now time.Time) error {
 
 func (c *checker) findKey(ctx context.Context, x *exam) *Error {
 	p := x.Signature.Input.Params()
-	x.Step = trace.Profile
+	x.Step = StepProfile
 	var failure *Error
 	if x.Document, failure = c.resolve(ctx, x.Profile, p.KeyID); failure != nil {
 		return failure
 	}
-	x.Step = trace.Key
+	x.Step = StepKey
 	var err error
 	switch x.Key, err = x.Document.Keys().Find(p.KeyID); {
 	case errors.Is(err, jwk.ErrNotFound):
@@ -261,7 +265,7 @@ func (c *checker) findKey(ctx context.Context, x *exam) *Error {
 	case err != nil:
 		return refuse(CodeKeyNotFound, "key %.100q is in the profile but was skipped: %v", p.KeyID, err)
 	}
-	x.Step = trace.Thumbprint
+	x.Step = StepThumbprint
 	if p.Tag == webBotAuthTag && p.KeyID != x.Key.Thumbprint() {
 		return invalid(x.Signature, "with the web-bot-auth tag, keyid must be the key's RFC 7638 thumbprint")
 	}
@@ -280,7 +284,7 @@ func (c *checker) readBody(x *exam) *Error {
 	if !x.read {
 		x.read = true
 		var err error
-		if x.Body, err = body.Read(x.body, x.declared, c.limits.MaxBodyBytes); err != nil {
+		if x.Body, err = httpx.ReadBody(x.body, x.declared, c.limits.MaxBodyBytes); err != nil {
 			x.readErr = bodyError(err, c.limits.MaxBodyBytes)
 		}
 	}

@@ -9,8 +9,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/ucpsig/ucpsig/internal/body"
-	"github.com/ucpsig/ucpsig/internal/reply"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/profile"
 )
 
@@ -37,16 +36,22 @@ const (
 	CodeUnavailable    Code = "unavailable"     // 503, with Retry-After
 )
 
+// status also knows the codes that the packages above this one declare.
 func (c Code) status() int {
 	switch c {
-	case CodeDigestMismatch, CodeAlgorithmUnsupported, CodeInvalidProfileURL, CodeInvalidRequest:
+	case CodeDigestMismatch, CodeAlgorithmUnsupported, CodeInvalidProfileURL, CodeInvalidRequest,
+		"idempotency_key_missing", "idempotency_key_invalid":
 		return http.StatusBadRequest
 	case CodeProfileUnreachable:
 		return http.StatusFailedDependency
 	case CodeProfileMalformed:
 		return http.StatusUnprocessableEntity
-	case CodeProfileNotTrusted:
+	case CodeProfileNotTrusted, "order_not_owned":
 		return http.StatusForbidden
+	case "idempotency_conflict":
+		return http.StatusConflict
+	case "response_not_kept":
+		return http.StatusInternalServerError
 	case CodeBodyTooLarge:
 		return http.StatusRequestEntityTooLarge
 	case CodeUnavailable:
@@ -111,15 +116,7 @@ func (e *Error) LogValue() slog.Value {
 // ServeHTTP writes the error as UCP's REST binding has it.
 func (e *Error) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	data, _ := json.Marshal(e) // strings always encode
-	reply.JSON(w, cmp.Or(e.Status, e.Code.status()), e.RetryAfter, data)
-}
-
-func (f RejectFunc) reject(w http.ResponseWriter, r *http.Request, err *Error) {
-	if f == nil {
-		err.ServeHTTP(w, r)
-		return
-	}
-	f(w, r, err)
+	httpx.WriteJSON(w, cmp.Or(e.Status, e.Code.status()), e.RetryAfter, data)
 }
 
 func profileError(err error) *Error {
@@ -141,9 +138,4 @@ func profileError(err error) *Error {
 	return e
 }
 
-func bodyError(err error, maxBytes int64) *Error {
-	if errors.Is(err, body.ErrTooLarge) {
-		return NewError(CodeBodyTooLarge, body.Explain(err, maxBytes), nil)
-	}
-	return NewError(CodeInvalidRequest, body.Explain(err, maxBytes), err)
-}
+func bodyError(err error, limit int64) *Error { return httpx.BodyRefusal(NewError, err, limit) }

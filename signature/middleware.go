@@ -5,8 +5,7 @@ import (
 	"log/slog"
 	"net/http"
 
-	"github.com/ucpsig/ucpsig/internal/authority"
-	"github.com/ucpsig/ucpsig/internal/body"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
@@ -19,7 +18,7 @@ func (v *Verifier) Middleware(next http.Handler) http.Handler {
 		outcome.Allowed = outcome.Allowed || v.cfg.InsecureReportOnly
 		v.observe(r, outcome)
 		if !outcome.Allowed {
-			v.cfg.Reject.reject(w, r, outcome.Err)
+			v.cfg.Reject(w, r, outcome.Err)
 			return
 		}
 		next.ServeHTTP(w, r.WithContext(WithIdentity(r.Context(), outcome.Identity)))
@@ -27,7 +26,8 @@ func (v *Verifier) Middleware(next http.Handler) http.Handler {
 }
 
 func (v *Verifier) admit(w http.ResponseWriter, r *http.Request) Outcome {
-	id, err := v.verify(r)
+	id, t := v.verify(r)
+	err := t.Err
 	if err == nil || !errors.Is(err, errUnsigned) {
 		return Outcome{Identity: id, Err: err, Allowed: err == nil}
 	}
@@ -40,7 +40,7 @@ func (v *Verifier) admit(w http.ResponseWriter, r *http.Request) Outcome {
 	// No digest made us read this body, but the limit holds all the same.
 	if limit := v.checker.limits.MaxBodyBytes; outcome.Allowed && !v.cfg.InsecureReportOnly && r.Body != nil && r.Body != http.NoBody {
 		if r.ContentLength > limit {
-			return Outcome{Err: bodyError(body.ErrTooLarge, limit)}
+			return Outcome{Err: bodyError(httpx.ErrTooLarge, limit)}
 		}
 		r.Body = http.MaxBytesReader(w, r.Body, limit)
 	}
@@ -94,6 +94,6 @@ func (v *Verifier) observe(r *http.Request, outcome Outcome) {
 		message := rfc9421.FromRequest(r)
 		path, _ := message.PathAndQuery()
 		v.cfg.Logger.Log(r.Context(), level, "ucpsig: request checked", "method", r.Method, "path", path,
-			"allowed", outcome.Allowed, "profile", authority.WithoutQuery(outcome.Identity.Profile), "error", outcome.Err)
+			"allowed", outcome.Allowed, "profile", httpx.WithoutQuery(outcome.Identity.Profile), "error", outcome.Err)
 	}
 }

@@ -6,14 +6,14 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/ucpsig/ucpsig/internal/authority"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
 
 type origin struct{ scheme, authority, text string }
 
 func parseOrigin(raw string) (origin, error) {
-	u, err := authority.ParseURL(raw)
+	u, err := httpx.ParseURL(raw)
 	if err != nil {
 		return origin{}, fmt.Errorf("%w, as in https://shop.example", err)
 	}
@@ -68,7 +68,7 @@ func (l *locator) locate(r *http.Request, m *rfc9421.Message) (string, *Error) {
 		return "", err
 	}
 	m.Scheme = o.scheme
-	if authority.Normalize(o.scheme, m.Authority) != o.authority { // else keep its spelling, for a covered Host
+	if httpx.Authority(o.scheme, m.Authority) != o.authority { // else keep its spelling, for a covered Host
 		m.Authority = o.authority
 	}
 	if l.prefix != "" {
@@ -100,7 +100,7 @@ func (l *locator) origin(r *http.Request, host string) (origin, *Error) {
 		host = strings.TrimSpace(first)
 	}
 	for _, scheme := range [...]string{"https", "http"} {
-		if o := l.origins[authority.Normalize(scheme, host)]; o.scheme == scheme {
+		if o := l.origins[httpx.Authority(scheme, host)]; o.scheme == scheme {
 			return o, nil
 		}
 	}

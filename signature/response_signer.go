@@ -8,9 +8,8 @@ import (
 	"net/http"
 
 	"github.com/ucpsig/ucpsig/digest"
-	"github.com/ucpsig/ucpsig/internal/body"
-	"github.com/ucpsig/ucpsig/internal/capture"
 	"github.com/ucpsig/ucpsig/internal/config"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
 
@@ -44,12 +43,13 @@ func NewResponseSigner(cfg ResponseSignerConfig) (*ResponseSigner, error) {
 	if cfg.BindRequest && cfg.Verifier == nil {
 		return nil, errors.New("ResponseSignerConfig.BindRequest needs Verifier, which knows your public origin")
 	}
-	if err := config.Default("ResponseSignerConfig.MaxBodyBytes", &cfg.MaxBodyBytes, body.DefaultLimit); err != nil {
+	if err := config.Default("ResponseSignerConfig.MaxBodyBytes", &cfg.MaxBodyBytes, httpx.BodyLimit); err != nil {
 		return nil, err
 	}
 	if cfg.SignerFor == nil {
 		cfg.SignerFor = func(*http.Request) (*Signer, error) { return cfg.Signer, nil }
 	}
+	cfg.Reject = httpx.Rejecter(cfg.Reject, nil)
 	return &ResponseSigner{cfg}, nil
 }
 
@@ -79,7 +79,7 @@ func (rs *ResponseSigner) sign(signer *Signer, r *http.Request, status int, head
 		message.Request = &request
 	}
 	components := responseComponents(message.Request)
-	if len(data) > 0 && r.Method != http.MethodHead && capture.BodyAllowed(status) {
+	if len(data) > 0 && r.Method != http.MethodHead && httpx.BodyAllowed(status) {
 		components = append(components, content...)
 		h[headerDigest] = []string{digest.Make(data)}
 		if h.Get(headerType) == "" { // net/http would guess it only after we had signed
@@ -119,7 +119,7 @@ func (rs *ResponseSigner) Middleware(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 			return
 		}
-		held := capture.New(w, rs.cfg.MaxBodyBytes, capture.Hold)
+		held := httpx.NewRecorder(w, rs.cfg.MaxBodyBytes, httpx.Hold)
 		next.ServeHTTP(held, r)
 		held.WriteHeader(http.StatusOK)
 		switch {
@@ -142,5 +142,5 @@ func (rs *ResponseSigner) fail(w http.ResponseWriter, r *http.Request, message s
 	if rs.cfg.Logger != nil {
 		rs.cfg.Logger.ErrorContext(r.Context(), "ucpsig: response not signed", "method", r.Method, "path", r.URL.Path, "error", err)
 	}
-	rs.cfg.Reject.reject(w, r, err)
+	rs.cfg.Reject(w, r, err)
 }

@@ -11,10 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ucpsig/ucpsig/internal/body"
-	"github.com/ucpsig/ucpsig/internal/capture"
-	"github.com/ucpsig/ucpsig/internal/chosen"
-	"github.com/ucpsig/ucpsig/internal/wrap"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
@@ -61,6 +58,9 @@ func NewResponseVerifier(cfg ResponseVerifierConfig) (*ResponseVerifier, error) 
 	if err != nil {
 		return nil, err
 	}
+	if resolver, ok := checker.profiles.(*profile.Resolver); ok {
+		checker.profiles = resolver.Approved() // no stranger chose these URLs
+	}
 	return &ResponseVerifier{cfg, checker}, nil
 }
 
@@ -92,9 +92,9 @@ func (e *ResponseError) Error() string {
 func (e *ResponseError) Unwrap() error { return e.Err }
 
 func discard(resp *http.Response, failure *Error) *ResponseError {
-	defer body.Close(resp.Body)
+	defer httpx.Close(resp.Body)
 	e := &ResponseError{Status: resp.StatusCode, Header: resp.Header, Err: failure}
-	if resp.StatusCode >= http.StatusBadRequest && capture.IsJSON(resp.Header) && resp.Body != nil {
+	if resp.StatusCode >= http.StatusBadRequest && httpx.IsJSON(resp.Header) && resp.Body != nil {
 		e.Body, _ = io.ReadAll(io.LimitReader(resp.Body, 4<<10)) // whatever arrives may help
 	}
 	return e
@@ -106,21 +106,25 @@ func discard(resp *http.Response, failure *Error) *ResponseError {
 // The body must be as it came over the wire, so set Accept-Encoding on the
 // request yourself: otherwise net/http unpacks gzip before it can be checked.
 func (rv *ResponseVerifier) VerifyResponse(ctx context.Context, resp *http.Response, business string) (Identity, error) {
-	id, err := rv.verify(ctx, resp, business)
-	if err != nil {
-		return Identity{}, err
+	id, t := rv.verify(ctx, resp, business)
+	if t.Err != nil {
+		return Identity{}, t.Err
 	}
 	return id, nil
 }
 
-func (rv *ResponseVerifier) verify(ctx context.Context, resp *http.Response, business string) (Identity, *Error) {
+func (rv *ResponseVerifier) verify(ctx context.Context, resp *http.Response, business string) (id Identity, _ Trace) {
 	x := exam{body: &resp.Body}
 	x.Message = rfc9421.FromResponse(resp)
-	defer x.report(ctx)
-	if capture.BodyAllowed(resp.StatusCode) && (resp.Request == nil || resp.Request.Method != http.MethodHead) {
+	id, x.Err = rv.examine(ctx, resp, business, &x)
+	return id, x.Trace
+}
+
+func (rv *ResponseVerifier) examine(ctx context.Context, resp *http.Response, business string, x *exam) (Identity, *Error) {
+	if httpx.BodyAllowed(resp.StatusCode) && (resp.Request == nil || resp.Request.Method != http.MethodHead) {
 		x.declared = resp.ContentLength
 	}
-	signatures, failure := rv.checker.signatures(&x)
+	signatures, failure := rv.checker.signatures(x)
 	if failure != nil {
 		return Identity{}, failure
 	}
@@ -132,7 +136,7 @@ func (rv *ResponseVerifier) verify(ctx context.Context, resp *http.Response, bus
 	switch {
 	case resp.Uncompressed:
 		return Identity{}, refuse(CodeDigestMismatch, "net/http unpacked the response before its digest was checked; set Accept-Encoding on the request")
-	case capture.IsEventStream(resp.Header):
+	case httpx.IsEventStream(resp.Header):
 		return Identity{}, refuse(CodeSignatureInvalid, "the response is an event stream, which cannot be verified before it is used")
 	case !rv.cfg.RequireBinding:
 	case resp.Request == nil:
@@ -140,7 +144,7 @@ func (rv *ResponseVerifier) verify(ctx context.Context, resp *http.Response, bus
 	default:
 		boundTo = x.Message.Request
 	}
-	return rv.checker.verify(chosen.Mark(ctx), &x, signatures, responseComponents(boundTo))
+	return rv.checker.verify(ctx, x, signatures, responseComponents(boundTo))
 }
 
 // Transport returns a RoundTripper that sends through base and returns only
@@ -150,10 +154,10 @@ func (rv *ResponseVerifier) verify(ctx context.Context, resp *http.Response, bus
 // The business's profile is resolved first: if that fails, nothing was sent. A
 // failure after that is a [*ResponseError].
 func (rv *ResponseVerifier) Transport(base http.RoundTripper) http.RoundTripper {
-	return wrap.Transport(base, func(base http.RoundTripper, r *http.Request) (*http.Response, error) {
+	return httpx.Transport(base, func(base http.RoundTripper, r *http.Request) (*http.Response, error) {
 		business, err := rv.expect(r.Context())
 		if err != nil {
-			body.Close(r.Body)
+			httpx.Close(r.Body)
 			return nil, fmt.Errorf("the request was not sent: %w", err)
 		}
 		// Asking for gzip ourselves stops net/http from unpacking what the digest covers.
@@ -168,12 +172,12 @@ func (rv *ResponseVerifier) Transport(base http.RoundTripper) http.RoundTripper 
 		if resp.Request == nil || len(r.Header[headerSignature]) > 0 { // else a Signer below has completed it
 			resp.Request = r
 		}
-		id, failure := rv.verify(r.Context(), resp, business)
+		id, t := rv.verify(r.Context(), resp, business)
 		if unpack && strings.EqualFold(resp.Header.Get("Content-Encoding"), "gzip") {
 			rv.unpack(resp)
 		}
-		if failure != nil && (!rv.cfg.AllowUnsigned || !errors.Is(failure, errUnsigned)) {
-			return nil, discard(resp, failure)
+		if t.Err != nil && (!rv.cfg.AllowUnsigned || !errors.Is(t.Err, errUnsigned)) {
+			return nil, discard(resp, t.Err)
 		}
 		resp.Request = resp.Request.WithContext(WithIdentity(r.Context(), id))
 		return resp, nil
@@ -189,7 +193,7 @@ func (rv *ResponseVerifier) expect(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", profileError(err)
 	}
-	if _, failure := rv.checker.resolve(chosen.Mark(ctx), business, ""); failure != nil {
+	if _, failure := rv.checker.resolve(ctx, business, ""); failure != nil {
 		return "", failure
 	}
 	return business, nil
@@ -197,7 +201,7 @@ func (rv *ResponseVerifier) expect(ctx context.Context) (string, error) {
 
 func (rv *ResponseVerifier) unpack(resp *http.Response) {
 	resp.Body = &gunzip{ReadCloser: resp.Body}
-	if !capture.IsEventStream(resp.Header) {
+	if !httpx.IsEventStream(resp.Header) {
 		resp.Body = http.MaxBytesReader(nil, resp.Body, rv.checker.limits.MaxBodyBytes)
 	}
 	resp.Header.Del("Content-Encoding")

@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/ucpsig/ucpsig/digest"
-	"github.com/ucpsig/ucpsig/internal/body"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/sfv"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
@@ -29,7 +29,7 @@ func (s *Signer) SignRequest(r *http.Request) error {
 	if r.URL == nil {
 		return errors.New("signing the request: it has no URL")
 	}
-	data, err := body.Read(&r.Body, r.ContentLength, body.Unlimited)
+	data, err := httpx.ReadBody(&r.Body, r.ContentLength, httpx.Unlimited)
 	if err != nil {
 		return fmt.Errorf("signing the request: reading its body: %w", err)
 	}
@@ -72,7 +72,7 @@ func setBody(r *http.Request, data []byte) {
 		r.Body, r.GetBody = http.NoBody, nil
 		return
 	}
-	r.GetBody = func() (io.ReadCloser, error) { return body.New(data), nil }
+	r.GetBody = func() (io.ReadCloser, error) { return httpx.NewBody(data), nil }
 }
 
 func escapeQuery(query string) string {

@@ -46,7 +46,6 @@ type Signer struct {
 	agent    string // the value of UCP-Agent
 	ownAgent rfc9421.Component
 	optional []field
-	last     atomic.Pointer[rfc9421.Input]
 }
 
 // NewSigner returns a Signer.
@@ -106,7 +105,7 @@ func (s *Signer) SetKey(key *jwk.PrivateKey) error {
 func (s *Signer) sign(ctx context.Context, m *rfc9421.Message, components []rfc9421.Component, params rfc9421.Params) error {
 	key := s.key.Load() // once, so that keyid and signature agree during a rotation
 	params.KeyID = key.ID()
-	input, err := s.input(components, params)
+	input, err := rfc9421.NewInput(components, params)
 	if err != nil {
 		return err
 	}
@@ -119,27 +118,4 @@ func (s *Signer) sign(ctx context.Context, m *rfc9421.Message, components []rfc9
 		return err
 	}
 	return rfc9421.Attach(m.Header, s.cfg.Label, input, value)
-}
-
-// input reuses the last Input if it can: a busy signer's changes only each second.
-func (s *Signer) input(components []rfc9421.Component, params rfc9421.Params) (rfc9421.Input, error) {
-	params.Created, params.Expires = params.Created.Truncate(time.Second), params.Expires.Truncate(time.Second)
-	if last := s.last.Load(); last != nil && last.Params() == params && coversExactly(last, components) {
-		return *last, nil
-	}
-	input, err := rfc9421.NewInput(components, params)
-	if err == nil {
-		s.last.Store(&input)
-	}
-	return input, err
-}
-
-func coversExactly(in *rfc9421.Input, components []rfc9421.Component) bool {
-	for c := range in.Components() {
-		if len(components) == 0 || components[0] != c {
-			return false
-		}
-		components = components[1:]
-	}
-	return len(components) == 0
 }

@@ -7,10 +7,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/ucpsig/ucpsig/internal/authority"
-	"github.com/ucpsig/ucpsig/internal/body"
-	"github.com/ucpsig/ucpsig/internal/method"
-	"github.com/ucpsig/ucpsig/internal/wrap"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 )
 
 // Transport returns a RoundTripper that signs a copy of each request, as
@@ -21,7 +18,7 @@ import (
 // without UCP's headers. If there is a retry loop above this transport, fix the
 // key above the loop with [WithIdempotencyKey] or [IdempotencyKeyTransport].
 func (s *Signer) Transport(base http.RoundTripper) http.RoundTripper {
-	return wrap.Transport(base, func(base http.RoundTripper, r *http.Request) (*http.Response, error) {
+	return httpx.Transport(base, func(base http.RoundTripper, r *http.Request) (*http.Response, error) {
 		if leftOrigin(r) {
 			canonicalize(r.Header, eventHeaders)
 			for _, name := range managedHeaders {
@@ -33,7 +30,7 @@ func (s *Signer) Transport(base http.RoundTripper) http.RoundTripper {
 				delete(r.Header, f.header)
 			}
 		} else if err := s.SignRequest(r); err != nil {
-			body.Close(r.Body)
+			httpx.Close(r.Body)
 			return nil, err
 		}
 		resp, err := base.RoundTrip(r)
@@ -57,7 +54,7 @@ func leftOrigin(r *http.Request) bool {
 }
 
 func originOf(r *http.Request) string {
-	return r.URL.Scheme + "://" + authority.Normalize(r.URL.Scheme, r.URL.Host)
+	return r.URL.Scheme + "://" + httpx.Authority(r.URL.Scheme, r.URL.Host)
 }
 
 type idempotencyKeyKey struct{}
@@ -73,7 +70,7 @@ func WithIdempotencyKey(ctx context.Context, key string) context.Context {
 // it. Put it above a retrying transport that has a [Signer] below, which would
 // otherwise make a new key for each attempt and so pay twice.
 func IdempotencyKeyTransport(base http.RoundTripper) http.RoundTripper {
-	return wrap.Transport(base, func(base http.RoundTripper, r *http.Request) (*http.Response, error) {
+	return httpx.Transport(base, func(base http.RoundTripper, r *http.Request) (*http.Response, error) {
 		canonicalize(r.Header, nil)
 		ensureIdempotencyKey(r)
 		return base.RoundTrip(r)
@@ -81,7 +78,7 @@ func IdempotencyKeyTransport(base http.RoundTripper) http.RoundTripper {
 }
 
 func ensureIdempotencyKey(r *http.Request) {
-	if !method.NeedsKey(r.Method) || strings.TrimSpace(r.Header.Get(headerKey)) != "" {
+	if !httpx.Changes(r.Method) || strings.TrimSpace(r.Header.Get(headerKey)) != "" {
 		return
 	}
 	fixed, _ := r.Context().Value(idempotencyKeyKey{}).(string)

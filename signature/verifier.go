@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/memo"
 	"github.com/ucpsig/ucpsig/internal/sfv"
-	"github.com/ucpsig/ucpsig/internal/trace"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
@@ -99,6 +99,7 @@ func NewVerifier(cfg VerifierConfig) (*Verifier, error) {
 	if err != nil {
 		return nil, err
 	}
+	cfg.Reject = httpx.Rejecter(cfg.Reject, nil)
 	return &Verifier{cfg: cfg, checker: checker, locator: locator, parseAgent: memo.Func(parseAgent)}, nil
 }
 
@@ -160,22 +161,20 @@ func parseFields(option string, names []string) ([]field, error) {
 // Authenticate, AllowAnonymous and InsecureReportOnly apply to the middleware
 // alone. Whatever the result, r.Body can still be read from its start.
 func (v *Verifier) VerifyRequest(r *http.Request) (Identity, error) {
-	id, err := v.verify(r)
-	if trace.From(r.Context()) == nil { // a diagnosis is not another request
-		v.observe(r, Outcome{Identity: id, Err: err, Allowed: err == nil})
-	}
-	if err != nil {
-		return Identity{}, err
+	id, t := v.verify(r)
+	v.observe(r, Outcome{Identity: id, Err: t.Err, Allowed: t.Err == nil})
+	if t.Err != nil {
+		return Identity{}, t.Err
 	}
 	return id, nil
 }
 
-func (v *Verifier) verify(r *http.Request) (Identity, *Error) {
+func (v *Verifier) verify(r *http.Request) (Identity, Trace) {
 	x := exam{body: &r.Body, declared: r.ContentLength}
 	x.Message = rfc9421.FromRequest(r)
-	defer x.report(r.Context())
 	id, err := v.examine(r, &x)
-	return id, v.withContinueURL(err)
+	x.Err = v.withContinueURL(err)
+	return id, x.Trace
 }
 
 func (v *Verifier) examine(r *http.Request, x *exam) (Identity, *Error) {

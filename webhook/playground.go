@@ -10,9 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ucpsig/ucpsig/internal/body"
 	"github.com/ucpsig/ucpsig/internal/config"
-	"github.com/ucpsig/ucpsig/internal/refusal"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/signature"
 )
 
@@ -82,7 +81,7 @@ func NewPlaygroundReceiver(cfg PlaygroundReceiverConfig) (*PlaygroundReceiver, e
 	if len(secrets) == 0 || slices.Contains(secrets, "") {
 		return nil, errors.New("PlaygroundReceiverConfig.Secrets needs at least one secret, and none may be empty")
 	}
-	if err := config.Default("PlaygroundReceiverConfig.MaxBodyBytes", &cfg.MaxBodyBytes, body.DefaultLimit); err != nil {
+	if err := config.Default("PlaygroundReceiverConfig.MaxBodyBytes", &cfg.MaxBodyBytes, httpx.BodyLimit); err != nil {
 		return nil, err
 	}
 	check := func(r *http.Request) *signature.Error {
@@ -90,13 +89,13 @@ func NewPlaygroundReceiver(cfg PlaygroundReceiverConfig) (*PlaygroundReceiver, e
 		if err != nil {
 			return err
 		}
-		data, err := refusal.ReadBody(r, cfg.MaxBodyBytes)
-		if err != nil {
-			return err
+		data, readErr := httpx.ReadBody(&r.Body, r.ContentLength, cfg.MaxBodyBytes)
+		if readErr != nil {
+			return httpx.BodyRefusal(signature.NewError, readErr, cfg.MaxBodyBytes)
 		}
 		return checkPlayground(claimed, data, secrets)
 	}
-	return &PlaygroundReceiver{check, refusal.Rejecter(cfg.Reject, cfg.Logger)}, nil
+	return &PlaygroundReceiver{check, httpx.Rejecter(cfg.Reject, cfg.Logger)}, nil
 }
 
 // Middleware runs next only for a request whose signature matches, with its body

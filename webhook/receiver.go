@@ -12,10 +12,9 @@ import (
 	"time"
 
 	"github.com/ucpsig/ucpsig/idempotency"
-	"github.com/ucpsig/ucpsig/internal/body"
-	"github.com/ucpsig/ucpsig/internal/claim"
 	"github.com/ucpsig/ucpsig/internal/config"
-	"github.com/ucpsig/ucpsig/internal/refusal"
+	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/once"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 )
@@ -70,6 +69,7 @@ type ReceiverConfig struct {
 // A Receiver accepts order webhooks for a platform. It is safe for concurrent use.
 type Receiver struct {
 	cfg    ReceiverConfig
+	engine *once.Engine
 	reject signature.RejectFunc
 }
 
@@ -81,7 +81,7 @@ func NewReceiver(cfg ReceiverConfig) (*Receiver, error) {
 	if cfg.Owner == nil {
 		return nil, errors.New("ReceiverConfig.Owner is required, or any store could report on any order")
 	}
-	if err := config.Default("ReceiverConfig.Retention", &cfg.Retention, claim.Retention); err != nil {
+	if err := config.Default("ReceiverConfig.Retention", &cfg.Retention, once.Retention); err != nil {
 		return nil, err
 	}
 	if cfg.Retention < time.Minute {
@@ -98,7 +98,8 @@ func NewReceiver(cfg ReceiverConfig) (*Receiver, error) {
 	if cfg.Verifier, err = cfg.Verifier.WithPolicy(policy); err != nil {
 		return nil, err
 	}
-	return &Receiver{cfg, refusal.Rejecter(cfg.Reject, cfg.Logger)}, nil
+	engine := once.New(cfg.Store, once.Config{StoreTimeout: once.StoreTimeout, Logger: cfg.Logger})
+	return &Receiver{cfg, engine, httpx.Rejecter(cfg.Reject, cfg.Logger)}, nil
 }
 
 // Middleware runs next for each new event that its order's owner signed. next
@@ -136,8 +137,8 @@ func (rc *Receiver) check(r *http.Request) (id signature.Identity, e Event, fail
 		refused, _ := errors.AsType[*signature.Error](err) // as VerifyRequest promises
 		return id, e, webhookAnswer(*refused)
 	}
-	if e.Body, failure = refusal.ReadBody(r, body.Unlimited); failure != nil { // the verifier has limited it
-		return id, e, failure
+	if e.Body, err = httpx.ReadBody(&r.Body, r.ContentLength, httpx.Unlimited); err != nil { // the verifier has limited it
+		return id, e, httpx.BodyRefusal(signature.NewError, err, httpx.Unlimited)
 	}
 	c, bodyID, err := readOrder(e.Body)
 	if err != nil {
@@ -193,7 +194,5 @@ func (rc *Receiver) checkOwner(ctx context.Context, c Claim) *signature.Error {
 			return nil
 		}
 	}
-	failure := refusal.New(http.StatusForbidden, CodeOrderNotOwned, "this order is not known to belong to the signer's profile")
-	failure.Err = err
-	return failure
+	return signature.NewError(CodeOrderNotOwned, "this order is not known to belong to the signer's profile", err)
 }

@@ -11,9 +11,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/ucpsig/ucpsig/internal/authority"
-	"github.com/ucpsig/ucpsig/internal/body"
 	"github.com/ucpsig/ucpsig/internal/config"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/netguard"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
@@ -116,7 +115,7 @@ func (s *Sender) attempt(ctx context.Context, url string, e Event, began time.Ti
 	var resp *http.Response
 	if err == nil {
 		// Not through a Client, so redirects are never followed.
-		resp, err = signer.Transport(s.transport).RoundTrip(request) //nolint:bodyclose // body.Close does
+		resp, err = signer.Transport(s.transport).RoundTrip(request) //nolint:bodyclose // httpx.Close does
 	}
 	if err != nil {
 		failure := &DeliveryError{Err: err}
@@ -125,7 +124,7 @@ func (s *Sender) attempt(ctx context.Context, url string, e Event, began time.Ti
 		}
 		return failure
 	}
-	defer body.Close(resp.Body)
+	defer httpx.Close(resp.Body)
 	answer, _ := io.ReadAll(io.LimitReader(resp.Body, maxAnswer)) // the status decides
 	if resp.StatusCode/100 == 2 {
 		return nil
@@ -148,7 +147,7 @@ func newRequest(ctx context.Context, url string, e Event) (*http.Request, error)
 	case len(e.Body) == 0:
 		return nil, errors.New("the event has no Body")
 	}
-	u, err := authority.ParseURL(url)
+	u, err := httpx.ParseURL(url)
 	if err != nil {
 		return nil, fmt.Errorf("the webhook URL %w", err)
 	}

@@ -2,14 +2,14 @@ package main
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"maps"
 	"net/netip"
 	"strings"
 
-	"github.com/ucpsig/ucpsig/internal/authority"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
-	"github.com/ucpsig/ucpsig/internal/keylist"
 	"github.com/ucpsig/ucpsig/jwk"
 )
 
@@ -28,8 +28,16 @@ func (a *audit) checkDocument(data []byte) {
 	a.checkWebhook(doc.WebhookURL(), top)
 }
 
+// keysRelease is the first UCP version whose verifiers read "keys".
+const keysRelease = "2026-08-25"
+
 func (a *audit) checkKeys(set jwk.Set, top jsonobj.Object) {
-	elements := keylist.Elements(top)
+	list := top.At("keys")
+	if list == nil {
+		list = top.At("signing_keys")
+	}
+	var elements []json.RawMessage
+	_ = json.Unmarshal(list, &elements) // it fails only if there is no list
 	ids, thumbprints := map[string]bool{}, map[string]string{}
 	for i, e := range set.Entries() {
 		switch {
@@ -84,8 +92,8 @@ func (a *audit) checkPlacement(top jsonobj.Object, version string) {
 	case current != nil && legacy != nil && !maps.Equal(current, legacy):
 		a.errorf("keys_out_of_step", `"keys" and "signing_keys" differ, so a key works, or stays valid, only for some verifiers`)
 	case current == nil && legacy != nil:
-		a.warnf("only_signing_keys", `verifiers on UCP %s or later may read only "keys"; list the keys there too`, keylist.Release)
-	case current != nil && legacy == nil && version < keylist.Release:
+		a.warnf("only_signing_keys", `verifiers on UCP %s or later may read only "keys"; list the keys there too`, keysRelease)
+	case current != nil && legacy == nil && version < keysRelease:
 		a.warnf("no_signing_keys", `verifiers on this profile's UCP version read only "signing_keys"; list the keys there too`)
 	}
 }
@@ -97,13 +105,13 @@ func (a *audit) checkWebhook(url string, top jsonobj.Object) {
 		}
 		return
 	}
-	u, err := authority.ParseURL(url)
+	u, err := httpx.ParseURL(url)
 	if err != nil {
 		a.errorf("webhook_url", "the webhook URL %v", err)
 		return
 	}
 	addr, err := netip.ParseAddr(u.Hostname())
-	if err == nil && a.network.CheckAddr(addr) != nil || authority.IsLoopback(u.Hostname()) && !a.network.AllowLoopback {
+	if err == nil && a.network.CheckAddr(addr) != nil || httpx.IsLoopback(u.Hostname()) && !a.network.AllowLoopback {
 		a.errorf("webhook_url", "the webhook URL's host is not public, so senders refuse it")
 	}
 }

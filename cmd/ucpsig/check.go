@@ -14,7 +14,7 @@ import (
 	"github.com/pquerna/cachecontrol/cacheobject"
 	"github.com/spf13/pflag"
 
-	"github.com/ucpsig/ucpsig/internal/body"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/profile"
 )
 
@@ -149,7 +149,7 @@ func (a *audit) checkHosted(ctx context.Context, url string) error {
 	if resp.StatusCode != http.StatusOK {
 		return fmt.Errorf("it answered %d and not 200", resp.StatusCode)
 	}
-	data, err := io.ReadAll(io.LimitReader(resp.Body, body.ProfileLimit+1))
+	data, err := io.ReadAll(io.LimitReader(resp.Body, httpx.ProfileLimit+1))
 	if err != nil {
 		return fmt.Errorf("reading it: %w", err)
 	}

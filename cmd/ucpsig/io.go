@@ -13,9 +13,11 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
-	"github.com/ucpsig/ucpsig/internal/body"
+	utf "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
-	"github.com/ucpsig/ucpsig/internal/textfile"
 	"github.com/ucpsig/ucpsig/profile"
 )
 
@@ -47,14 +49,20 @@ func readLimited(source io.Reader, name string) ([]byte, error) {
 
 func (c *cli) readText(name string) ([]byte, error) {
 	data, err := c.readBytes(name)
-	return textfile.Decode(data), err
+	return decodeText(data), err
+}
+
+// decodeText follows and drops a byte-order mark. Without one, data is unchanged.
+func decodeText(data []byte) []byte {
+	text, _, _ := transform.Bytes(utf.BOMOverride(transform.Nop), data) // its decoders replace, and never fail
+	return text
 }
 
 // parseProfile adds the detail that a verifier keeps from strangers.
 func parseProfile(data []byte) (*profile.Document, error) {
 	doc, err := profile.Parse(data)
-	if err != nil && len(data) <= body.ProfileLimit {
-		if line := jsonobj.BrokenLine(textfile.Decode(data)); line > 0 {
+	if err != nil && len(data) <= httpx.ProfileLimit {
+		if line := jsonobj.BrokenLine(decodeText(data)); line > 0 {
 			err = &profile.Error{Kind: profile.ErrMalformed, Message: fmt.Sprintf("the profile is not valid JSON, at line %d", line)}
 		}
 	}

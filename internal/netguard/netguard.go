@@ -17,7 +17,7 @@ import (
 
 	"code.dny.dev/ssrf"
 
-	"github.com/ucpsig/ucpsig/internal/authority"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 )
 
 // ErrRefused is wrapped when a destination is not allowed.
@@ -118,7 +118,7 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.URL.Scheme == "https" {
 		return roundTrip(t.secure, r)
 	}
-	if t.allowLoopback && authority.IsLoopback(r.URL.Hostname()) {
+	if t.allowLoopback && httpx.IsLoopback(r.URL.Hostname()) {
 		return roundTrip(t.plain, r)
 	}
 	if r.Body != nil {

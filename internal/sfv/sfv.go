@@ -5,7 +5,6 @@
 package sfv
 
 import (
-	"strconv"
 	"strings"
 
 	"github.com/dunglas/httpsfv"
@@ -39,39 +38,10 @@ func Member[T string | []byte](d *httpsfv.Dictionary, name string) (T, bool) {
 	return value, ok
 }
 
-// AppendString serializes s as a string, and reports false unless it is printable
-// ASCII. Unlike httpsfv, it can write into a buffer.
-func AppendString(b []byte, s string) ([]byte, bool) {
-	b = append(b, '"')
-	for _, c := range []byte(s) {
-		switch {
-		case c < ' ' || c > '~':
-			return nil, false
-		case c == '"' || c == '\\':
-			b = append(b, '\\')
-		}
-		b = append(b, c)
-	}
-	return append(b, '"'), true
-}
-
-// AppendParams serializes parameters, and the usual types without allocating.
-func AppendParams(b []byte, params *httpsfv.Params) ([]byte, error) {
-	out := b
-	for _, name := range params.Names() {
-		out = append(append(append(out, ';'), name...), '=')
-		value, _ := params.Get(name)
-		switch v := value.(type) {
-		case int64:
-			out = strconv.AppendInt(out, v, 10)
-		case string:
-			out, _ = AppendString(out, v) // it was parsed, so it is printable
-		default:
-			text, err := httpsfv.Marshal(params)
-			return append(b, text...), err
-		}
-	}
-	return out, nil
+// Quote serializes s as a string, and reports false unless it is printable ASCII.
+func Quote(s string) (string, bool) {
+	quoted, err := httpsfv.Marshal(httpsfv.NewItem(s))
+	return quoted, err == nil
 }
 
 func parse[T httpsfv.StructuredFieldValue](lines []string, unmarshal func([]string) (T, error)) (T, error) {

@@ -13,7 +13,6 @@ import (
 	"errors"
 	"net/http"
 
-	"github.com/ucpsig/ucpsig/internal/trace"
 	"github.com/ucpsig/ucpsig/signature"
 )
 
@@ -40,50 +39,44 @@ type Step struct {
 	Passed bool
 }
 
-var stepNames = [trace.Done]string{
-	trace.Headers:    "signature headers are present and well formed",
-	trace.Parties:    "the signer's profile URL and the recipient are known",
-	trace.Syntax:     "the signature's parameters are valid",
-	trace.Coverage:   "every required component is covered",
-	trace.Time:       "the signature is in date",
-	trace.Base:       "the signature base can be built",
-	trace.Encoding:   "the signature is not DER",
-	trace.Profile:    "the profile is available",
-	trace.Key:        "the profile has the key",
-	trace.Thumbprint: "keyid suits the tag",
-	trace.Signature:  "the signature matches the base",
-	trace.Digest:     "the body matches its digest",
+var stepNames = [signature.StepDone]string{
+	signature.StepHeaders:    "signature headers are present and well formed",
+	signature.StepParties:    "the signer's profile URL and the recipient are known",
+	signature.StepSyntax:     "the signature's parameters are valid",
+	signature.StepCoverage:   "every required component is covered",
+	signature.StepTime:       "the signature is in date",
+	signature.StepBase:       "the signature base can be built",
+	signature.StepEncoding:   "the signature is not DER",
+	signature.StepProfile:    "the profile is available",
+	signature.StepKey:        "the profile has the key",
+	signature.StepThumbprint: "keyid suits the tag",
+	signature.StepSignature:  "the signature matches the base",
+	signature.StepDigest:     "the body matches its digest",
 }
 
 // Request verifies r with v, as [signature.Verifier.VerifyRequest] does, and
 // explains the result. It works on a request that v has refused, as in a Reject
 // hook, and leaves the body readable. v's Observe hook is not called.
 func Request(v *signature.Verifier, r *http.Request) Report {
-	var t trace.Trace
-	traced := r.WithContext(trace.With(r.Context(), &t))
-	_, err := v.VerifyRequest(traced)
-	r.Body = traced.Body
-	return report(&t, err, r.Host, r.Header.Get("X-Forwarded-Host"))
+	return report(new(v.Trace(r)), r.Host, r.Header.Get("X-Forwarded-Host"))
 }
 
 // Response is [Request] for a response that the profile at business should have signed.
 func Response(ctx context.Context, v *signature.ResponseVerifier, resp *http.Response, business string) Report {
-	var t trace.Trace
-	_, err := v.VerifyResponse(trace.With(ctx, &t), resp, business)
-	return report(&t, err)
+	return report(new(v.Trace(ctx, resp, business)))
 }
 
-func report(t *trace.Trace, err error, hosts ...string) Report {
-	r := Report{Verified: err == nil, Profile: t.Profile}
-	for step, name := range stepNames[:min(t.Step+1, trace.Done)] {
-		r.Steps = append(r.Steps, Step{name, trace.Step(step) < t.Step})
+func report(t *signature.Trace, hosts ...string) Report {
+	r := Report{Verified: t.Err == nil, Profile: t.Profile}
+	for step, name := range stepNames[:min(t.Step+1, signature.StepDone)] {
+		r.Steps = append(r.Steps, Step{name, signature.Step(step) < t.Step})
 	}
 	if t.Signature != nil {
 		base, _ := t.Message.Base(t.Signature.Input) // if there is none, Message says why
 		r.KeyID, r.SignatureBase = t.Signature.Input.Params().KeyID, string(base)
 	}
-	failure, failed := errors.AsType[*signature.Error](err)
-	if !failed {
+	failure := t.Err
+	if failure == nil {
 		return r
 	}
 	r.Code, r.Message = failure.Code, failure.Message
@@ -93,7 +86,7 @@ func report(t *trace.Trace, err error, hosts ...string) Report {
 		r.Message = advice.finding
 	}
 	r.Remedy = cmp.Or(advice.remedy, remedies[r.Code])
-	if t.Step == trace.Profile {
+	if t.Step == signature.StepProfile {
 		if detail := errors.Unwrap(failure.Err); detail != nil {
 			r.Detail = detail.Error()
 		}

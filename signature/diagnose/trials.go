@@ -11,38 +11,37 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ucpsig/ucpsig/internal/authority"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
-	"github.com/ucpsig/ucpsig/internal/trace"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
 
-func findCause(t *trace.Trace, failure *signature.Error, hosts []string) Cause {
+func findCause(t *signature.Trace, failure *signature.Error, hosts []string) Cause {
 	switch {
-	case t.Step == trace.Headers && isBase64URL(t):
+	case t.Step == signature.StepHeaders && isBase64URL(t):
 		return Base64URL
-	case t.Step == trace.Coverage:
+	case t.Step == signature.StepCoverage:
 		return Coverage
-	case t.Step == trace.Time && t.Expired:
+	case t.Step == signature.StepTime && t.Expired:
 		return Expired
-	case t.Step == trace.Encoding:
+	case t.Step == signature.StepEncoding:
 		return DERSignature
-	case t.Step == trace.Key:
+	case t.Step == signature.StepKey:
 		return keyCause(t)
-	case t.Step == trace.Thumbprint:
+	case t.Step == signature.StepThumbprint:
 		return KIDNotThumbprint
-	case t.Step == trace.Signature:
+	case t.Step == signature.StepSignature:
 		return signatureCause(t, hosts)
-	case t.Step == trace.Digest && failure.Code == signature.CodeDigestMismatch:
+	case t.Step == signature.StepDigest && failure.Code == signature.CodeDigestMismatch:
 		return digestCause(strings.Join(t.Message.Header["Content-Digest"], ", "), t.Body)
 	}
 	return ""
 }
 
 // isBase64URL reports whether only the alphabet keeps Signature from parsing.
-func isBase64URL(t *trace.Trace) bool {
+func isBase64URL(t *signature.Trace) bool {
 	field := strings.Join(t.Message.Header["Signature"], ", ")
 	parts := strings.Split(field, ":")
 	for i := 1; i < len(parts); i += 2 {
@@ -53,7 +52,7 @@ func isBase64URL(t *trace.Trace) bool {
 	return err == nil && mended != field
 }
 
-func keyCause(t *trace.Trace) Cause {
+func keyCause(t *signature.Trace) Cause {
 	id := t.Signature.Input.Params().KeyID
 	switch _, err := t.Document.Keys().Find(id); {
 	case errors.Is(err, jwk.ErrPrivate):
@@ -76,7 +75,7 @@ func keyCause(t *trace.Trace) Cause {
 	return UnknownKID
 }
 
-func signatureCause(t *trace.Trace, hosts []string) Cause {
+func signatureCause(t *signature.Trace, hosts []string) Cause {
 	sig := t.Signature.Value
 	base, _ := t.Message.Base(t.Signature.Input) // the verifier has built it
 	if t.Key.Verify(base, sig) == nil {
@@ -115,7 +114,7 @@ type trial struct {
 }
 
 // baseTrials returns the bases that a mistaken signer would have built.
-func baseTrials(t *trace.Trace, base []byte, hosts []string) []trial {
+func baseTrials(t *signature.Trace, base []byte, hosts []string) []trial {
 	crlf := bytes.ReplaceAll(base, []byte("\n"), []byte("\r\n"))
 	trials := []trial{
 		{BaseTrailingNewline, slices.Concat(base, []byte("\n"))},
@@ -132,7 +131,7 @@ func baseTrials(t *trace.Trace, base []byte, hosts []string) []trial {
 		port = ":80"
 	}
 	trials = append(trials,
-		trial{AuthorityDefaultPort, withValue(base, "@authority", authority.Normalize(m.Scheme, m.Authority)+port)},
+		trial{AuthorityDefaultPort, withValue(base, "@authority", httpx.Authority(m.Scheme, m.Authority)+port)},
 		trial{QueryWithoutMark, withValue(base, "@query", strings.TrimPrefix(query, "?"))},
 	)
 	if decoded, err := url.PathUnescape(path); err == nil {

@@ -2,7 +2,6 @@ package mcpauth
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"fmt"
 
@@ -15,13 +14,6 @@ type call struct {
 	id           json.RawMessage
 	operation    string // the tool's name, or else the method
 	profile, key string // from meta
-}
-
-type callKey struct{}
-
-func callFrom(ctx context.Context) call {
-	c, _ := ctx.Value(callKey{}).(call)
-	return c
 }
 
 func parseCall(data []byte) (call, error) {

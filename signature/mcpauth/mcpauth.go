@@ -10,16 +10,12 @@ package mcpauth
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"net/http"
 	"strings"
 
 	"github.com/ucpsig/ucpsig/idempotency"
-	"github.com/ucpsig/ucpsig/internal/body"
-	"github.com/ucpsig/ucpsig/internal/capture"
-	"github.com/ucpsig/ucpsig/internal/refusal"
-	"github.com/ucpsig/ucpsig/internal/wrap"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 )
@@ -47,6 +43,7 @@ type Guard struct {
 	once      *idempotency.Guard
 	responses *signature.ResponseSigner
 	reject    signature.RejectFunc
+	needsKey  func(operation string) bool
 	maxBytes  int64
 }
 
@@ -59,18 +56,9 @@ func New(cfg Config) (*Guard, error) {
 	if once.Exempt != nil || once.Fingerprint != nil || once.NotDone != nil || once.Replay != nil || once.Reject != nil {
 		return nil, errors.New("leave the Exempt, Fingerprint, NotDone, Replay and Reject of Config.Idempotency unset; to pick operations, use NeedsKey")
 	}
-	once.Exempt = func(r *http.Request) bool {
-		switch c := callFrom(r.Context()); c.operation {
-		case "complete_checkout", "cancel_checkout", "cancel_cart":
-			return false
-		default:
-			return c.operation == "" || cfg.NeedsKey == nil || !cfg.NeedsKey(c.operation)
-		}
-	}
-	once.Fingerprint = func(r *http.Request, _ []byte) []byte { return callFrom(r.Context()).withoutID() }
-	once.NotDone, once.Replay, once.Reject = turnedAway, replay, Reject
+	once.Reject = Reject
 
-	g := &Guard{responses: cfg.Responses, reject: refusal.Rejecter(Reject, once.Logger), maxBytes: cmp.Or(once.MaxBodyBytes, body.DefaultLimit)}
+	g := &Guard{needsKey: cfg.NeedsKey, responses: cfg.Responses, reject: httpx.Rejecter(Reject, once.Logger), maxBytes: cmp.Or(once.MaxBodyBytes, httpx.BodyLimit)}
 	var err error
 	if g.once, err = idempotency.New(once); err != nil {
 		return nil, err
@@ -83,8 +71,8 @@ func New(cfg Config) (*Guard, error) {
 
 // turnedAway reports that MCP's transport refused the call, as for an expired
 // session, before any tool saw it. Storing that would refuse every retry too.
-func turnedAway(_ *http.Request, resp *idempotency.Response) bool {
-	return resp.Status/100 == 4 && !capture.IsJSON(resp.Header) && !capture.IsEventStream(resp.Header)
+func turnedAway(resp *idempotency.Response) bool {
+	return resp.Status/100 == 4 && !httpx.IsJSON(resp.Header) && !httpx.IsEventStream(resp.Header)
 }
 
 // Middleware verifies each request, checks a call's meta against it, and runs
@@ -93,57 +81,68 @@ func turnedAway(_ *http.Request, resp *idempotency.Response) bool {
 //
 // It refuses batches, and messages that JSON parsers could read in two ways.
 func (g *Guard) Middleware(next http.Handler) http.Handler {
-	next = g.once.Middleware(next)
-	if g.responses != nil {
-		next = g.responses.Middleware(next)
-	}
 	return g.verifier.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		h := next
 		if r.Method == http.MethodPost {
-			checked, err := g.check(r)
+			r = r.Clone(r.Context())
+			c, err := g.check(r)
 			if err != nil {
 				g.reject(w, r, err)
 				return
 			}
-			r = checked
+			if g.runsOnce(c) {
+				h = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+					g.once.Serve(w, r, next, idempotency.Operation{Payload: c.withoutID(), NotDone: turnedAway, Replay: c.replay})
+				})
+			}
 		}
-		next.ServeHTTP(w, r)
+		if g.responses != nil {
+			h = g.responses.Middleware(h)
+		}
+		h.ServeHTTP(w, r)
 	}))
 }
 
-func (g *Guard) check(r *http.Request) (*http.Request, *signature.Error) {
-	data, failure := refusal.ReadBody(r, g.maxBytes)
-	if failure != nil {
-		return nil, failure
+func (g *Guard) runsOnce(c call) bool {
+	switch c.operation {
+	case "complete_checkout", "cancel_checkout", "cancel_cart":
+		return true
+	}
+	return c.operation != "" && g.needsKey != nil && g.needsKey(c.operation)
+}
+
+func (g *Guard) check(r *http.Request) (call, *signature.Error) {
+	data, err := httpx.ReadBody(&r.Body, r.ContentLength, g.maxBytes)
+	if err != nil {
+		return call{}, httpx.BodyRefusal(signature.NewError, err, g.maxBytes)
 	}
 	c, err := parseCall(data)
 	if err != nil {
-		return nil, signature.NewError(signature.CodeInvalidRequest, "the body must be one unambiguous JSON-RPC message: "+err.Error(), nil)
+		return c, signature.NewError(signature.CodeInvalidRequest, "the body must be one unambiguous JSON-RPC message: "+err.Error(), nil)
 	}
 	if id, ok := signature.IdentityFrom(r.Context()); ok && c.profile != "" {
 		if named, _ := profile.NormalizeURL(c.profile); named != id.Profile {
-			return nil, signature.NewError(signature.CodeProfileNotTrusted, "the profile in meta is not the one in UCP-Agent", nil)
+			return c, signature.NewError(signature.CodeProfileNotTrusted, "the profile in meta is not the one in UCP-Agent", nil)
 		}
 	}
-	r = r.WithContext(context.WithValue(r.Context(), callKey{}, c))
 	switch header := r.Header["Idempotency-Key"]; {
 	case c.key == "":
 	case len(header) == 0:
-		r.Header = r.Header.Clone()
 		r.Header.Set("Idempotency-Key", c.key)
 	case strings.Join(header, ", ") != c.key:
-		return nil, refusal.New(http.StatusBadRequest, idempotency.CodeKeyInvalid,
-			"the idempotency-key in meta is not the one in the Idempotency-Key header; in Go, sign with mcpauth.Transport")
+		return c, signature.NewError(idempotency.CodeKeyInvalid,
+			"the idempotency-key in meta is not the one in the Idempotency-Key header; in Go, sign with mcpauth.Transport", nil)
 	}
-	return r, nil
+	return c, nil
 }
 
 // Transport is signer.Transport(base) for MCP. It copies a call's
 // meta["idempotency-key"] into the Idempotency-Key header before signing.
 func Transport(signer *signature.Signer, base http.RoundTripper) http.RoundTripper {
-	return wrap.Transport(signer.Transport(base), func(signing http.RoundTripper, r *http.Request) (*http.Response, error) {
-		data, err := body.Read(&r.Body, r.ContentLength, body.Unlimited)
+	return httpx.Transport(signer.Transport(base), func(signing http.RoundTripper, r *http.Request) (*http.Response, error) {
+		data, err := httpx.ReadBody(&r.Body, r.ContentLength, httpx.Unlimited)
 		if err != nil {
-			body.Close(r.Body)
+			httpx.Close(r.Body)
 			return nil, err
 		}
 		if c, err := parseCall(data); err == nil && c.key != "" { // else the server says what is wrong

@@ -7,7 +7,7 @@ import (
 	"net/http"
 
 	"github.com/ucpsig/ucpsig/idempotency"
-	"github.com/ucpsig/ucpsig/internal/reply"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/signature"
 )
 
@@ -32,9 +32,9 @@ type errorBody struct {
 func Reject(w http.ResponseWriter, r *http.Request, err *signature.Error) {
 	answer := errorBody{JSONRPC: "2.0", ID: requestID(r)}
 	answer.Error.Code, answer.Error.Message = rpcCode(err.Code), err.Message
-	answer.Error.Data.Error, answer.Error.Data.RetryAfter = err, reply.Seconds(err.RetryAfter)
+	answer.Error.Data.Error, answer.Error.Data.RetryAfter = err, httpx.Seconds(err.RetryAfter)
 	data, _ := json.Marshal(answer) // the id was valid JSON, and the rest always encodes
-	reply.JSON(w, cmp.Or(err.Status, signature.NewError(err.Code, "", nil).Status), err.RetryAfter, data)
+	httpx.WriteJSON(w, cmp.Or(err.Status, signature.NewError(err.Code, "", nil).Status), err.RetryAfter, data)
 }
 
 func rpcCode(code signature.Code) int {
@@ -51,10 +51,10 @@ func rpcCode(code signature.Code) int {
 
 // requestID returns the id if it is a string or a number, and otherwise nil.
 func requestID(r *http.Request) json.RawMessage {
-	id := callFrom(r.Context()).id
-	if id == nil && r.Body != nil {
-		id = findID(io.LimitReader(r.Body, maxIDSearch))
+	if r.Body == nil {
+		return nil
 	}
+	id := findID(httpx.Reread(r.Body, maxIDSearch))
 	if len(id) > 0 && (id[0] == '"' || id[0] == '-' || id[0] >= '0' && id[0] <= '9') {
 		return id
 	}

@@ -5,17 +5,16 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 
 	"github.com/ucpsig/ucpsig/idempotency"
-	"github.com/ucpsig/ucpsig/internal/capture"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 )
 
 // replay puts the retry's id on a stored result.
-func replay(r *http.Request, resp *idempotency.Response) error {
+func (c call) replay(resp *idempotency.Response) error {
 	resp.Header.Del("Mcp-Session-Id") // the retry may be in another session
-	id := callFrom(r.Context()).id
+	id := c.id
 	if id == nil {
 		return nil
 	}
@@ -23,7 +22,7 @@ func replay(r *http.Request, resp *idempotency.Response) error {
 		return errors.New("the stored result is compressed; compress outside the mcpauth middleware")
 	}
 	resp.Header.Del("Content-Length")
-	if !capture.IsEventStream(resp.Header) {
+	if !httpx.IsEventStream(resp.Header) {
 		if result := withID(resp.Body, id); result != nil {
 			resp.Body = result
 		}

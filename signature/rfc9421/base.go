@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ucpsig/ucpsig/internal/authority"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 )
 
 // Base returns the signature base of section 2.5: the bytes to sign or verify.
@@ -67,7 +67,7 @@ func (m *Message) value(c Component, cache *parsed) (string, error) {
 	case "@query-param":
 		return cache.queryParam(query, c.arg)
 	}
-	host := authority.Normalize(scheme, m.Authority)
+	host := httpx.Authority(scheme, m.Authority)
 	switch {
 	case host == "":
 		return "", errAbsent

@@ -59,10 +59,11 @@ func NewInput(components []Component, p Params) (Input, error) {
 			text = strconv.AppendInt(text, param.time.Unix(), 10)
 			continue
 		}
-		var ok bool
-		if text, ok = sfv.AppendString(text, param.text); !ok {
+		quoted, ok := sfv.Quote(param.text)
+		if !ok {
 			return Input{}, fmt.Errorf("the %s parameter must be printable ASCII", param.name)
 		}
+		text = append(text, quoted...)
 	}
 	in.text = string(text)
 	return in, nil
@@ -98,11 +99,11 @@ func (in *Input) complete(components []Component, params *httpsfv.Params) error 
 	if err := checkDistinct(components); err != nil {
 		return err
 	}
-	text, err := sfv.AppendParams(appendComponents(make([]byte, 0, 512), components), params)
+	text, err := httpsfv.Marshal(params)
 	if err != nil {
 		return fmt.Errorf("its parameters cannot be serialized: %w", err)
 	}
-	in.components, in.text = components, string(text)
+	in.components, in.text = components, string(append(appendComponents(make([]byte, 0, 512), components), text...))
 	return nil
 }
 

@@ -16,7 +16,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ucpsig/ucpsig/internal/authority"
+	"github.com/ucpsig/ucpsig/internal/httpx"
 )
 
 // A Message is the part of a request or response that can be signed. Get one
@@ -68,7 +68,7 @@ func FromRequest(r *http.Request) Message {
 	if r.URL != nil {
 		m.Scheme = cmp.Or(r.URL.Scheme, m.Scheme)
 		if r.RequestURI == "" {
-			m.Authority = authority.OnWire(cmp.Or(r.Host, r.URL.Host))
+			m.Authority = httpx.WireHost(cmp.Or(r.Host, r.URL.Host))
 			m.Target = r.URL.RequestURI() // EscapedPath alone is not what is sent
 			if r.Method == http.MethodConnect && r.URL.Path == "" {
 				m.Target = cmp.Or(r.URL.Opaque, m.Authority)
@@ -123,13 +123,7 @@ func (m *Message) pathless() bool {
 
 // lines returns a header field, also when net/http has moved it out of the map.
 func (m *Message) lines(name string) []string {
-	key := append(make([]byte, 0, 64), name...) // http.CanonicalHeaderKey, off the heap
-	for i, c := range key {
-		if 'a' <= c && c <= 'z' && (i == 0 || key[i-1] == '-') {
-			key[i] -= 'a' - 'A'
-		}
-	}
-	if lines := m.Header[string(key)]; len(lines) > 0 {
+	if lines := m.Header.Values(name); len(lines) > 0 {
 		return lines
 	}
 	switch {

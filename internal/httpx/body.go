@@ -1,5 +1,6 @@
-// Package body reads HTTP bodies within a limit and puts them back.
-package body
+// Package httpx is the HTTP plumbing that the other packages share: bodies read
+// within a limit, responses held back, and hosts in the form that is signed.
+package httpx
 
 import (
 	"bytes"
@@ -10,8 +11,8 @@ import (
 	"strconv"
 )
 
-// DefaultLimit is the largest body that is buffered unless the user says otherwise.
-const DefaultLimit = 4 << 20
+// BodyLimit is the largest body that is buffered unless the user says otherwise.
+const BodyLimit = 4 << 20
 
 // ProfileLimit is the same for a profile.
 const ProfileLimit = 256 << 10
@@ -29,18 +30,18 @@ type buffer struct {
 
 func (*buffer) Close() error { return nil }
 
-// New returns a body over data that Read recognises, so that stacked
+// NewBody returns a body over data that ReadBody recognises, so that stacked
 // middleware shares one copy.
-func New(data []byte) io.ReadCloser {
+func NewBody(data []byte) io.ReadCloser {
 	b := &buffer{data: data}
 	b.Reset(data)
 	return b
 }
 
-// Read returns the whole of *rc and replaces it with a body that yields the
+// ReadBody returns the whole of *rc and replaces it with a body that yields the
 // same bytes. After an error it yields the bytes and then the rest, or the
 // error. declared is the announced length, if positive.
-func Read(rc *io.ReadCloser, declared, limit int64) ([]byte, error) {
+func ReadBody(rc *io.ReadCloser, declared, limit int64) ([]byte, error) {
 	source := *rc
 	if source == nil || source == http.NoBody {
 		return nil, nil
@@ -52,10 +53,10 @@ func Read(rc *io.ReadCloser, declared, limit int64) ([]byte, error) {
 	if declared > limit {
 		return nil, ErrTooLarge
 	}
-	data, err := readAll(io.LimitReader(source, limit+1), declared)
+	data, err := io.ReadAll(io.LimitReader(source, limit+1))
 	if err == nil && int64(len(data)) <= limit {
 		_ = source.Close() // read to its end, so there is nothing left to fail
-		*rc = New(data)
+		*rc = NewBody(data)
 		return data, nil
 	}
 	var rest io.Reader = source
@@ -72,30 +73,13 @@ func Read(rc *io.ReadCloser, declared, limit int64) ([]byte, error) {
 	return nil, err
 }
 
-// readAll believes a large declared length only once a quarter has arrived.
-func readAll(r io.Reader, declared int64) ([]byte, error) {
-	const small = 4 << 10
-	if declared <= 0 {
-		return io.ReadAll(r)
+// Reread returns the whole of a body that ReadBody has buffered, however much of
+// it was read since, and of any other body the next limit bytes.
+func Reread(body io.Reader, limit int64) io.Reader {
+	if b, ok := body.(*buffer); ok {
+		return bytes.NewReader(b.data)
 	}
-	var start []byte
-	if declared > small {
-		var err error
-		if start, err = io.ReadAll(io.LimitReader(r, declared/4)); err != nil || int64(len(start)) < declared/4 {
-			return start, err
-		}
-	}
-	data := append(make([]byte, 0, declared+1), start...) // the spare byte shows a longer body
-	for len(data) < cap(data) {
-		n, err := r.Read(data[len(data):cap(data)])
-		if data = data[:len(data)+n]; err == io.EOF {
-			return data, nil
-		} else if err != nil {
-			return data, err
-		}
-	}
-	rest, err := io.ReadAll(r)
-	return append(data, rest...), err
+	return io.LimitReader(body, limit)
 }
 
 type failing struct{ err error }
@@ -109,10 +93,11 @@ func Close(rc io.Closer) {
 	}
 }
 
-// Explain words an error from Read for the sender.
-func Explain(err error, limit int64) string {
+// BodyRefusal words an error from ReadBody for the sender. newError is
+// signature.NewError, which this package cannot import.
+func BodyRefusal[C ~string, E error](newError func(C, string, error) E, err error, limit int64) E {
 	if errors.Is(err, ErrTooLarge) {
-		return "the body is larger than is accepted (" + strconv.FormatInt(limit, 10) + " bytes at most)"
+		return newError("body_too_large", "the body is larger than is accepted ("+strconv.FormatInt(limit, 10)+" bytes at most)", nil)
 	}
-	return "the body could not be read to its end"
+	return newError("invalid_request", "the body could not be read to its end", err)
 }

@@ -1,6 +1,4 @@
-// Package capture holds a handler's response back, so that it can be signed or
-// stored before the client sees it, and lets streams through.
-package capture
+package httpx
 
 import (
 	"bufio"
@@ -11,8 +9,12 @@ import (
 	"strings"
 )
 
-// A Writer is an http.ResponseWriter that records up to a limit.
-type Writer struct {
+// A Recorder holds a handler's response back, up to a limit, so that it can be
+// signed or stored before the client sees it. It lets streams through.
+//
+// It always has Flush and Hijack. A wrapper that only mirrors the interfaces of
+// the writer below would let http.ResponseController reach past it.
+type Recorder struct {
 	Status   int         // 0 until the handler writes
 	Sent     http.Header // as it stood at that moment
 	Body     []byte
@@ -25,7 +27,7 @@ type Writer struct {
 	mode  Mode
 }
 
-// A Mode says what a Writer is for.
+// A Mode says what a Recorder is for.
 type Mode int
 
 const (
@@ -35,16 +37,16 @@ const (
 	Record
 )
 
-// New returns a Writer whose header starts as a copy of dst's.
-func New(dst http.ResponseWriter, limit int64, mode Mode) *Writer {
-	return &Writer{dst: dst, live: dst.Header().Clone(), limit: limit, mode: mode}
+// NewRecorder returns a Recorder whose header starts as a copy of dst's.
+func NewRecorder(dst http.ResponseWriter, limit int64, mode Mode) *Recorder {
+	return &Recorder{dst: dst, live: dst.Header().Clone(), limit: limit, mode: mode}
 }
 
 // Header implements http.ResponseWriter.
-func (w *Writer) Header() http.Header { return w.live }
+func (w *Recorder) Header() http.Header { return w.live }
 
 // WriteHeader implements http.ResponseWriter.
-func (w *Writer) WriteHeader(status int) {
+func (w *Recorder) WriteHeader(status int) {
 	switch {
 	case w.Status != 0:
 	case status < 100 || status > 999:
@@ -63,7 +65,7 @@ func (w *Writer) WriteHeader(status int) {
 }
 
 // Write implements http.ResponseWriter.
-func (w *Writer) Write(p []byte) (int, error) {
+func (w *Recorder) Write(p []byte) (int, error) {
 	w.WriteHeader(http.StatusOK)
 	if len(p) > 0 && !BodyAllowed(w.Status) {
 		return 0, http.ErrBodyNotAllowed
@@ -90,7 +92,7 @@ func (w *Writer) Write(p []byte) (int, error) {
 
 // Flush makes the response a stream, unless it is one JSON document or has a
 // declared length: proxies and compressors flush those too.
-func (w *Writer) Flush() {
+func (w *Recorder) Flush() {
 	w.WriteHeader(http.StatusOK)
 	if !w.Passed && (IsJSON(w.Sent) || w.Sent.Get("Content-Length") != "" || w.Overflow || !BodyAllowed(w.Status)) {
 		return
@@ -100,7 +102,7 @@ func (w *Writer) Flush() {
 }
 
 // Hijack implements http.Hijacker. What follows cannot be recorded.
-func (w *Writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+func (w *Recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, rw, err := http.NewResponseController(w.dst).Hijack()
 	if err == nil {
 		w.Passed, w.Overflow = true, true
@@ -110,9 +112,9 @@ func (w *Writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 }
 
 // Unwrap serves http.ResponseController.
-func (w *Writer) Unwrap() http.ResponseWriter { return w.dst }
+func (w *Recorder) Unwrap() http.ResponseWriter { return w.dst }
 
-func (w *Writer) pass() {
+func (w *Recorder) pass() {
 	if w.Passed {
 		return
 	}
@@ -125,7 +127,7 @@ func (w *Writer) pass() {
 }
 
 // Send passes on what is still held, and the trailers.
-func (w *Writer) Send() {
+func (w *Recorder) Send() {
 	w.WriteHeader(http.StatusOK)
 	w.pass()
 	for name, values := range w.live {

@@ -1,6 +1,4 @@
-// Package authority puts hosts and origins in the one form in which they are
-// signed and compared.
-package authority
+package httpx
 
 import (
 	"errors"
@@ -12,8 +10,8 @@ import (
 	"golang.org/x/net/http/httpguts"
 )
 
-// Normalize lower-cases host[:port] and drops the scheme's default port.
-func Normalize(scheme, host string) string {
+// Authority lower-cases host[:port] and drops the scheme's default port.
+func Authority(scheme, host string) string {
 	host = strings.ToLower(host)
 	switch scheme {
 	case "https":
@@ -24,8 +22,8 @@ func Normalize(scheme, host string) string {
 	return strings.TrimSuffix(host, ":")
 }
 
-// OnWire returns host[:port] as net/http sends it: punycode, no IPv6 zone.
-func OnWire(host string) string {
+// WireHost returns host[:port] as net/http sends it: punycode, no IPv6 zone.
+func WireHost(host string) string {
 	if ascii, err := httpguts.PunycodeHostPort(host); err == nil {
 		host = ascii
 	}
@@ -50,7 +48,7 @@ func ParseURL(raw string) (*url.URL, error) {
 	if err != nil {
 		return nil, errors.New("is not a valid URL")
 	}
-	u.Host = OnWire(strings.ToLower(u.Host))
+	u.Host = WireHost(strings.ToLower(u.Host))
 	if u.Scheme != "https" && (u.Scheme != "http" || !IsLoopback(u.Hostname())) {
 		return nil, errors.New("must start with https://")
 	}
@@ -68,7 +66,7 @@ func ParseURL(raw string) (*url.URL, error) {
 		}
 		u.Host = strings.TrimSuffix(u.Host, port) + strconv.FormatUint(n, 10)
 	}
-	u.Host = Normalize(u.Scheme, u.Host)
+	u.Host = Authority(u.Scheme, u.Host)
 	u.Fragment, u.RawFragment = "", ""
 	return u, nil
 }

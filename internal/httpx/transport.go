@@ -1,0 +1,40 @@
+package httpx
+
+import "net/http"
+
+// A SendFunc sends r through base. It may change r and its header.
+type SendFunc func(base http.RoundTripper, r *http.Request) (*http.Response, error)
+
+// Transport returns f as a RoundTripper that works on a copy of the request.
+// A nil base is http.DefaultTransport.
+func Transport(base http.RoundTripper, f SendFunc) http.RoundTripper {
+	if base == nil {
+		base = http.DefaultTransport
+	}
+	return &transport{base, f}
+}
+
+type transport struct {
+	base http.RoundTripper
+	f    SendFunc
+}
+
+func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
+	clone := *r
+	clone.RequestURI = "" // a reverse proxy leaves the incoming one in place
+	if clone.Header = r.Header.Clone(); clone.Header == nil {
+		clone.Header = http.Header{}
+	}
+	return t.f(t.base, &clone)
+}
+
+// CloseIdleConnections lets http.Client's method of that name reach the base.
+func (t *transport) CloseIdleConnections() {
+	(&http.Client{Transport: t.base}).CloseIdleConnections()
+}
+
+// Changes reports whether requests with this method change something, and so
+// carry an Idempotency-Key.
+func Changes(method string) bool {
+	return method == http.MethodPost || method == http.MethodPut || method == http.MethodPatch || method == http.MethodDelete
+}

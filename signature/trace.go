@@ -1,0 +1,59 @@
+package signature
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/ucpsig/ucpsig/jwk"
+	"github.com/ucpsig/ucpsig/profile"
+	"github.com/ucpsig/ucpsig/signature/rfc9421"
+)
+
+// A Step is a stage of verification.
+type Step int
+
+// The steps, in the order in which they run.
+const (
+	StepHeaders    Step = iota // the signature headers are present and well formed
+	StepParties                // the signer's profile URL and the recipient are known
+	StepSyntax                 // the signature's parameters are valid
+	StepCoverage               // every required component is covered
+	StepTime                   // the signature is in date
+	StepBase                   // the signature base can be built
+	StepEncoding               // the signature is not ASN.1 DER
+	StepProfile                // the profile is available
+	StepKey                    // the profile has the key
+	StepThumbprint             // the key's ID suits the tag
+	StepSignature              // the signature matches the base
+	StepDigest                 // the body matches its digest
+	StepDone                   // the message passed every step
+)
+
+// A Trace is what a verifier had learnt about a message when it stopped, which
+// package diagnose explains. Of several signatures it describes the one that
+// passed, or else the one that got furthest. Unless Err is nil, nothing in it
+// has been verified.
+type Trace struct {
+	Step      Step // the one that failed, or StepDone
+	Err       *Error
+	Message   rfc9421.Message
+	Profile   string
+	Signature *rfc9421.Signature
+	Document  *profile.Document
+	Key       jwk.PublicKey
+	Body      []byte
+	Expired   bool
+}
+
+// Trace checks r as [Verifier.VerifyRequest] does, and returns how far it got.
+// It does not call the Observe hook.
+func (v *Verifier) Trace(r *http.Request) Trace {
+	_, t := v.verify(r)
+	return t
+}
+
+// Trace checks resp as [ResponseVerifier.VerifyResponse] does, and returns how far it got.
+func (rv *ResponseVerifier) Trace(ctx context.Context, resp *http.Response, business string) Trace {
+	_, t := rv.verify(ctx, resp, business)
+	return t
+}
