@@ -8,38 +8,51 @@ import (
 	"time"
 )
 
-// MemoryConfig configures a [MemoryStore]. A value of zero or less is the default.
+// MemoryConfig configures a [MemoryStore]. A value of zero or less means the default.
 type MemoryConfig struct {
-	MaxBytes          int64 // default 256 MiB
-	MaxBytesPerSigner int64 // default a quarter of MaxBytes
+	// MaxBytes limits the memory that all keys and their responses take. The
+	// default is 256 MiB.
+	MaxBytes int64
+
+	// MaxBytesPerSigner limits how much of MaxBytes the keys of one sender take.
+	// The default is a quarter of MaxBytes.
+	MaxBytesPerSigner int64
 }
 
-// A MemoryStore is a [Store] for one process. It forgets everything on a restart,
-// and protects nothing behind a load balancer.
+// A MemoryStore is a [Store] for tests and for one process with little traffic.
+// It forgets every key on a restart, and replicas cannot share it.
 //
-// It never drops a live key to make room. New keys are refused when seven eighths
-// of a limit is used, which leaves the rest for the responses of running requests.
+// It never drops a key before its retention has passed. It refuses new keys once
+// seven eighths of a limit is used, and keeps the rest for the responses of running
+// requests. By default, one sender has room for about 38,000 responses of 1 KiB,
+// or 6,000 of 8 KiB, within one retention.
+//
+// A refusal matches [ErrFull] and names the limit. It also has a method
+// RetryAfter() time.Duration, which tells when enough keys will have expired.
 type MemoryStore struct {
-	cfg MemoryConfig
+	perSigner int64
+	started   time.Time // times are kept as durations since then, which are smaller
 
 	mu       sync.Mutex
 	records  map[string]*memoryRecord
 	byExpiry expiryHeap
-	used     int64
-	usedBy   map[string]int64
+	total    quota
+	owners   map[string]*quota
 }
 
 type memoryRecord struct {
-	claim           Claim
-	response        []byte
-	done            bool
-	lapses, expires time.Time
-	size            int64
-	index           int // in byExpiry
+	key, fingerprint, token string
+	owner                   *quota
+	response                []byte
+	lapses, expires         time.Duration
+	size                    int64
+	index                   int32 // in byExpiry
+	done, tookOver          bool
 }
 
 const (
-	recordOverhead = 448 // the record, and its places in the map and the heap
+	recordOverhead = 224 // the record, and its places in the map, the heap and two quotas
+	ownerOverhead  = 128 // a quota, and its place in the map
 	prepaid        = 64  // of response, so that a key can always be marked done
 )
 
@@ -51,44 +64,64 @@ func NewMemoryStore(cfg MemoryConfig) *MemoryStore {
 	if cfg.MaxBytesPerSigner <= 0 {
 		cfg.MaxBytesPerSigner = cfg.MaxBytes / 4
 	}
-	return &MemoryStore{cfg: cfg, records: map[string]*memoryRecord{}, usedBy: map[string]int64{}}
+	return &MemoryStore{
+		perSigner: cfg.MaxBytesPerSigner, started: time.Now(), total: quota{limit: cfg.MaxBytes},
+		records: map[string]*memoryRecord{}, owners: map[string]*quota{},
+	}
 }
+
+func (s *MemoryStore) now() time.Duration { return time.Since(s.started) }
 
 // Claim implements [Store].
 func (s *MemoryStore) Claim(_ context.Context, c Claim) (Record, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := time.Now()
-	for len(s.byExpiry) > 0 && !now.Before(s.byExpiry[0].expires) {
+	now := s.now()
+	for len(s.byExpiry) > 0 && s.byExpiry[0].expires <= now {
 		s.remove(s.byExpiry[0])
 	}
-	switch r := s.records[c.Key]; {
+	r := s.records[c.Key]
+	switch {
 	case r == nil:
-		size := int64(recordOverhead + prepaid + len(c.Key) + len(c.Fingerprint) + len(c.Token) + len(c.Owner))
-		if !s.fits(c.Owner, size, 7) {
-			return Record{}, ErrFull
-		}
-		r = &memoryRecord{claim: c, lapses: now.Add(c.Lease), expires: now.Add(c.Retention)}
-		s.records[c.Key] = r
-		heap.Push(&s.byExpiry, r)
-		s.charge(r, size)
-	case r.claim.Fingerprint != c.Fingerprint:
+		return s.add(c, now)
+	case r.fingerprint != c.Fingerprint:
 		return Record{State: Conflict}, nil
 	case r.done:
 		return Record{State: Done, Response: bytes.Clone(r.response)}, nil
-	case r.claim.Token != c.Token && now.Before(r.lapses):
+	case r.token == c.Token:
+	case now < r.lapses:
 		return Record{State: Running}, nil
 	default:
-		r.claim.Token = c.Token
-		s.extend(r, c)
+		r.token, r.tookOver = c.Token, true
 	}
+	s.extend(r, c, 0)
+	return Record{State: Claimed, TookOver: r.tookOver}, nil
+}
+
+func (s *MemoryStore) add(c Claim, now time.Duration) (Record, error) {
+	size := int64(recordOverhead + prepaid + len(c.Key) + len(c.Fingerprint) + len(c.Token))
+	owner, known := s.owners[c.Owner]
+	if !known {
+		owner = &quota{owner: c.Owner, limit: s.perSigner}
+	}
+	if err := s.fits(owner, size+owner.overhead(), 7, c); err != nil {
+		return Record{}, err
+	}
+	if !known {
+		s.owners[c.Owner] = owner
+		s.total.used += owner.overhead()
+	}
+	r := &memoryRecord{key: c.Key, fingerprint: c.Fingerprint, token: c.Token, owner: owner, size: size, lapses: now + c.Lease, expires: now + c.Retention}
+	s.records[c.Key] = r
+	heap.Push(&s.byExpiry, r)
+	s.charge(r, size)
 	return Record{State: Claimed}, nil
 }
 
 // Renew implements [Store].
 func (s *MemoryStore) Renew(_ context.Context, c Claim) error {
 	return s.holding(c, ErrLeaseLost, func(r *memoryRecord) error {
-		s.extend(r, c)
+		s.extend(r, c, 0)
 		return nil
 	})
 }
@@ -97,14 +130,12 @@ func (s *MemoryStore) Renew(_ context.Context, c Claim) error {
 func (s *MemoryStore) Complete(_ context.Context, c Claim, response []byte) error {
 	response = bytes.Clone(response)
 	return s.holding(c, nil, func(r *memoryRecord) error {
-		if size := int64(cap(response) - prepaid); size > 0 {
-			if !s.fits(r.claim.Owner, size, 8) {
-				return ErrFull
-			}
-			s.charge(r, size)
+		growth := int64(max(cap(response)-prepaid, 0))
+		if err := s.fits(r.owner, growth, 8, c); err != nil {
+			return err
 		}
 		r.response, r.done = response, true
-		s.extend(r, c)
+		s.extend(r, c, growth)
 		return nil
 	})
 }
@@ -122,7 +153,7 @@ func (s *MemoryStore) holding(c Claim, ifDone error, change func(*memoryRecord) 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch r := s.records[c.Key]; {
-	case r == nil || r.claim.Token != c.Token || !time.Now().Before(r.expires):
+	case r == nil || r.token != c.Token || r.expires <= s.now():
 		return ErrLeaseLost
 	case r.done:
 		return ifDone
@@ -131,43 +162,58 @@ func (s *MemoryStore) holding(c Claim, ifDone error, change func(*memoryRecord) 
 	}
 }
 
-func (s *MemoryStore) fits(owner string, size, eighths int64) bool {
-	return s.used+size <= s.cfg.MaxBytes/8*eighths && s.usedBy[owner]+size <= s.cfg.MaxBytesPerSigner/8*eighths
+// fits refuses size more bytes if they would pass so many eighths of a limit.
+func (s *MemoryStore) fits(owner *quota, size, eighths int64, c Claim) error {
+	var full *fullError
+	for _, q := range [...]*quota{owner, &s.total} {
+		if excess := q.used + size - q.limit/8*eighths; excess > 0 {
+			// Both limits must have room, so the one that takes longer is the cause.
+			if wait := max(q.freed(excess, s.now()+c.Retention)-s.now(), 0); full == nil || wait > full.wait {
+				full = &fullError{perSigner: q == owner, limit: q.limit, wait: wait}
+			}
+		}
+	}
+	if full == nil {
+		return nil
+	}
+	return full
 }
 
 func (s *MemoryStore) charge(r *memoryRecord, size int64) {
-	r.size += size
-	s.used += size
-	if s.usedBy[r.claim.Owner] += size; s.usedBy[r.claim.Owner] == 0 {
-		delete(s.usedBy, r.claim.Owner)
-	}
+	s.total.add(size, r.expires)
+	r.owner.add(size, r.expires)
 }
 
-func (s *MemoryStore) extend(r *memoryRecord, c Claim) {
-	now := time.Now()
-	r.lapses, r.expires = now.Add(c.Lease), now.Add(c.Retention)
-	heap.Fix(&s.byExpiry, r.index)
+func (s *MemoryStore) extend(r *memoryRecord, c Claim, growth int64) {
+	now := s.now()
+	s.charge(r, -r.size)
+	r.lapses, r.expires, r.size = now+c.Lease, now+c.Retention, r.size+growth
+	s.charge(r, r.size)
+	heap.Fix(&s.byExpiry, int(r.index))
 }
 
 func (s *MemoryStore) remove(r *memoryRecord) {
-	delete(s.records, r.claim.Key)
-	heap.Remove(&s.byExpiry, r.index)
-	s.charge(r, -r.size)
+	delete(s.records, r.key)
+	heap.Remove(&s.byExpiry, int(r.index))
+	if s.charge(r, -r.size); r.owner.used == 0 {
+		delete(s.owners, r.owner.owner)
+		s.total.used -= r.owner.overhead()
+	}
 }
 
 type expiryHeap []*memoryRecord
 
 func (h expiryHeap) Len() int           { return len(h) }
-func (h expiryHeap) Less(i, j int) bool { return h[i].expires.Before(h[j].expires) }
+func (h expiryHeap) Less(i, j int) bool { return h[i].expires < h[j].expires }
 
 func (h expiryHeap) Swap(i, j int) {
 	h[i], h[j] = h[j], h[i]
-	h[i].index, h[j].index = i, j
+	h[i].index, h[j].index = h[j].index, h[i].index
 }
 
 func (h *expiryHeap) Push(x any) {
 	r := x.(*memoryRecord)
-	r.index = len(*h)
+	r.index = int32(len(*h)) //nolint:gosec // that many records would take 800 GiB
 	*h = append(*h, r)
 }
 
