@@ -58,7 +58,7 @@ const (
 local key, token, lease, retention, value = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
-local format, fingerprint, holder, lapses, done = unpack(redis.call('HMGET', key, 'format', 'fingerprint', 'token', 'lapses', 'done'))
+local format, fingerprint, holder, lapses, done, tookover = unpack(redis.call('HMGET', key, 'format', 'fingerprint', 'token', 'lapses', 'done', 'tookover'))
 if format and format ~= '1' then return {'format', format} end
 local function hold(...)
   redis.call('HSET', key, 'token', token, 'lapses', string.format('%.0f', now + lease), ...)
@@ -70,8 +70,13 @@ end
 if not format then return hold('format', '1', 'fingerprint', value) end
 if fingerprint ~= value then return {'conflict'} end
 if done then return {'done', redis.call('HGET', key, 'response')} end
-if holder ~= token and now < tonumber(lapses) then return {'running'} end
-return hold()`
+if holder == token then
+  hold()
+elseif now < tonumber(lapses) then return {'running'}
+else
+  tookover = hold('tookover', '1')
+end
+return {tookover and 'tookover' or 'ok'}`
 	renewScript = prelude + `
 if holder ~= token or done then return {'lost'} end
 return hold()`
@@ -118,6 +123,8 @@ func (s *Store) eval(ctx context.Context, script string, c idempotency.Claim, va
 	case err != nil:
 	case len(reply) == 1 && states[reply[0]] != 0:
 		return idempotency.Record{State: states[reply[0]]}, nil
+	case len(reply) == 1 && reply[0] == "tookover":
+		return idempotency.Record{State: idempotency.Claimed, TookOver: true}, nil
 	case len(reply) == 2 && reply[0] == "done":
 		return idempotency.Record{State: idempotency.Done, Response: []byte(reply[1])}, nil
 	case len(reply) == 1 && reply[0] == "lost":

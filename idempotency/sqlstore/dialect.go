@@ -18,8 +18,8 @@ const (
 const format = 1
 
 type statements struct {
-	create                                              []string
-	probe, claim, read, renew, complete, release, purge string
+	create                                                      []string
+	probe, insert, claim, read, renew, complete, release, purge string
 }
 
 // statements returns the SQL for table. Times are Unix milliseconds on the
@@ -49,13 +49,16 @@ func (d Dialect) statements(table string) statements {
 				response    {bytes})`),
 			fill(`CREATE INDEX IF NOT EXISTS {index} ON {table} (expires_at)`)),
 		probe: fill(`SELECT scoped_key, format, fingerprint, token, done, lapses_at, expires_at, response FROM {table} WHERE 1 = 0`),
+		insert: fill(`INSERT INTO {table} (scoped_key, token, lapses_at, expires_at, fingerprint, format, done)
+			VALUES ($1, $2, {now} + $3, {now} + $4, $5, {format}, 0) ON CONFLICT (scoped_key) DO NOTHING`),
 		claim: fill(`INSERT INTO {table} AS held (scoped_key, token, lapses_at, expires_at, fingerprint, format, done)
 			VALUES ($1, $2, {now} + $3, {now} + $4, $5, {format}, 0)
 			ON CONFLICT (scoped_key) DO UPDATE SET token = excluded.token, lapses_at = excluded.lapses_at,
-				expires_at = excluded.expires_at, fingerprint = excluded.fingerprint, format = {format}, done = 0, response = NULL
+				expires_at = excluded.expires_at, fingerprint = excluded.fingerprint, format = {format}, done = 0,
+				response = CASE WHEN held.expires_at <= {now} THEN NULL WHEN held.token = excluded.token THEN held.response ELSE 'took over' END
 			WHERE held.expires_at <= {now} OR (held.format = {format} AND held.done = 0 AND held.fingerprint = excluded.fingerprint
 				AND (held.lapses_at <= {now} OR held.token = excluded.token))`),
-		read:  fill(`SELECT format, fingerprint, done, response FROM {table} WHERE scoped_key = $1`),
+		read:  fill(`SELECT format, fingerprint, token, done, response FROM {table} WHERE scoped_key = $1`),
 		renew: fill(`UPDATE {table} SET lapses_at = {now} + $3, expires_at = {now} + $4` + holder + ` AND done = 0`),
 		complete: fill(`UPDATE {table} SET response = CASE WHEN done = 0 THEN $3 ELSE response END,
 			expires_at = CASE WHEN done = 0 THEN {now} + $4 ELSE expires_at END, done = 1` + holder),

@@ -89,20 +89,23 @@ func (s *Store) Claim(ctx context.Context, c idempotency.Claim) (idempotency.Rec
 	if s.claims.Add(1)%purgeEvery == 1 {
 		_, _ = s.exec(ctx, s.sql.purge) // the next one makes up for it, and the claim reports an outage
 	}
-	taken, err := s.exec(ctx, s.sql.claim, c.Key, c.Token, c.Lease.Milliseconds(), c.Retention.Milliseconds(), c.Fingerprint)
+	taken, err := s.exec(ctx, s.sql.insert, c.Key, c.Token, c.Lease.Milliseconds(), c.Retention.Milliseconds(), c.Fingerprint)
 	if err != nil {
 		return idempotency.Record{}, err
 	}
 	if taken > 0 {
 		return idempotency.Record{State: idempotency.Claimed}, nil
 	}
+	if _, err := s.exec(ctx, s.sql.claim, c.Key, c.Token, c.Lease.Milliseconds(), c.Retention.Milliseconds(), c.Fingerprint); err != nil {
+		return idempotency.Record{}, err
+	}
 	var (
-		rowFormat, done int
-		fingerprint     string
-		response        []byte
+		rowFormat, done    int
+		fingerprint, token string
+		response           []byte
 	)
 	err = s.inTurn(ctx, func() error {
-		return s.db.QueryRowContext(ctx, s.sql.read, c.Key).Scan(&rowFormat, &fingerprint, &done, &response)
+		return s.db.QueryRowContext(ctx, s.sql.read, c.Key).Scan(&rowFormat, &fingerprint, &token, &done, &response)
 	})
 	switch {
 	case errors.Is(err, sql.ErrNoRows): // released this instant, so the caller should ask again
@@ -113,6 +116,8 @@ func (s *Store) Claim(ctx context.Context, c idempotency.Claim) (idempotency.Rec
 		return idempotency.Record{}, fmt.Errorf("the record has format %d, which a later release wrote", rowFormat)
 	case fingerprint != c.Fingerprint:
 		return idempotency.Record{State: idempotency.Conflict}, nil
+	case done == 0 && token == c.Token:
+		return idempotency.Record{State: idempotency.Claimed, TookOver: len(response) > 0}, nil
 	case done == 0:
 		return idempotency.Record{State: idempotency.Running}, nil
 	}

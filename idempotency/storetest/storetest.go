@@ -21,7 +21,7 @@ const (
 )
 
 // Run tests store in subtests of t. It uses random keys, so the store need not be
-// empty, and waits in real time, about two seconds in all.
+// empty, and waits in real time, about three seconds in all.
 func Run(t *testing.T, store idempotency.Store) {
 	for _, test := range []struct {
 		name string
@@ -33,6 +33,7 @@ func Run(t *testing.T, store idempotency.Store) {
 		{"calls can be repeated", suite.repeats},
 		{"release frees the key", suite.release},
 		{"a stale holder cannot touch its successor", suite.takeover},
+		{"a takeover is reported always or never", suite.reports},
 		{"a lapsed lease that nobody took still holds", suite.lapsed},
 		{"renew and complete restart the clocks", suite.restarts},
 		{"keys expire", suite.expiry},
@@ -156,6 +157,51 @@ func (s suite) takeover() {
 	s.complete(successor, "successor")
 	s.lost(stale)
 	s.finds(rival(stale), idempotency.Done, "successor")
+}
+
+// tookOver claims c, which must succeed, and returns Record.TookOver.
+func (s suite) tookOver(c idempotency.Claim) bool {
+	s.Helper()
+	got, err := s.store.Claim(s.Context(), c)
+	if err != nil || got.State != idempotency.Claimed {
+		s.Fatalf("Claim = state %d, error %v; want Claimed", got.State, err)
+	}
+	return got.TookOver
+}
+
+func (s suite) reports() {
+	expect := func(when string, c idempotency.Claim, want bool) {
+		s.Helper()
+		if got := s.tookOver(c); got != want {
+			s.Errorf("TookOver = %t %s; want %t", got, when, want)
+		}
+	}
+	c := newClaim(brief, long)
+	expect("for a new key", c, false)
+	outlast()
+	expect("when the first holder repeats its claim", c, false)
+	outlast()
+	c = rival(c)
+	reported := s.tookOver(c) // a store that cannot tell says false throughout
+	expect("when the successor repeats its claim", c, reported)
+	s.returns("Renew", s.store.Renew(s.Context(), c), nil)
+	expect("after Renew", c, reported)
+
+	c.Lease = time.Millisecond // which gives the key up, but does not forget it
+	s.returns("Renew", s.store.Renew(s.Context(), c), nil)
+	outlast()
+	c = rival(c)
+	expect("after the successor gave the key up", c, reported)
+	s.returns("Release", s.store.Release(s.Context(), c), nil)
+	c.Lease = brief
+	expect("after Release", c, false)
+
+	outlast()
+	c = rival(c)
+	c.Lease, c.Retention = brief, brief
+	expect("for a second takeover", c, reported)
+	outlast()
+	expect("after the key expired", rival(c), false)
 }
 
 func (s suite) lapsed() {

@@ -98,6 +98,7 @@ func TestStoredRecordsFormat1(t *testing.T) {
 		done := Must(store.Claim(t.Context(), newClaim("done", time.Hour)))
 		Equal(t, "done", fmt.Sprint(done), fmt.Sprint(idempotency.Record{State: idempotency.Done, Response: []byte("kept")}))
 		Equal(t, "running", Must(store.Claim(t.Context(), newClaim("running", time.Hour))).State, idempotency.Running)
+		Equal(t, "lapsed", fmt.Sprint(Must(store.Claim(t.Context(), newClaim("lapsed", time.Hour)))), fmt.Sprint(idempotency.Record{State: idempotency.Claimed, TookOver: true}))
 		_, err := store.Claim(t.Context(), newClaim("later", time.Hour))
 		ErrorContains(t, err, "a later release")
 	}
@@ -105,7 +106,7 @@ func TestStoredRecordsFormat1(t *testing.T) {
 	records := []struct {
 		key                  string
 		format, done, lapses int64
-	}{{"done", 1, 1, 0}, {"running", 1, 0, future}, {"later", 2, 0, 0}}
+	}{{"done", 1, 1, 0}, {"running", 1, 0, future}, {"lapsed", 1, 0, 0}, {"later", 2, 0, 0}}
 
 	eachDatabase(t, func(t *testing.T, db *sql.DB, dialect sqlstore.Dialect) {
 		create := `CREATE TABLE ucpsig_idempotency (scoped_key TEXT PRIMARY KEY, format INTEGER NOT NULL, fingerprint TEXT NOT NULL,
@@ -115,7 +116,8 @@ func TestStoredRecordsFormat1(t *testing.T) {
 		}
 		Must(db.Exec(create))
 		for _, r := range records {
-			Must(db.Exec(`INSERT INTO ucpsig_idempotency VALUES ($1, $2, 'f', 'other', $3, $4, $5, $6)`, r.key, r.format, r.done, r.lapses, int64(future), []byte("kept")))
+			response := map[int64][]byte{1: []byte("kept")}[r.done]
+			Must(db.Exec(`INSERT INTO ucpsig_idempotency VALUES ($1, $2, 'f', 'other', $3, $4, $5, $6)`, r.key, r.format, r.done, r.lapses, int64(future), response))
 		}
 		check(t, sqlStore(db, dialect))
 	})
