@@ -1,0 +1,158 @@
+package ap2
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/ucpsig/ucpsig/jwk"
+	"github.com/ucpsig/ucpsig/profile"
+)
+
+// A Consent says what a buyer agreed to. Checkout and BusinessURL are required.
+type Consent struct {
+	// Checkout is the signed checkout that the buyer saw, as the business sent it.
+	// It must have passed [VerifyCheckout].
+	Checkout []byte
+
+	// BusinessURL is the profile URL of the business that the mandate is for.
+	BusinessURL string
+
+	// Holder signs the key binding, which ties the mandate to that business and
+	// checkout. It may be a key of the buyer's. The default is the platform's key.
+	Holder *jwk.PrivateKey
+
+	// Claims are further facts to sign, each a JSON value. Each travels as a
+	// disclosure, which is a part of the mandate that [Withhold] can remove.
+	Claims map[string]json.RawMessage
+
+	// DetachCheckout makes the checkout a disclosure too, named "checkout_jwt".
+	// Without that disclosure the mandate shows only the checkout's hash.
+	DetachCheckout bool
+
+	// Lifetime is how long the mandate can be used. The default is 10 minutes.
+	Lifetime time.Duration
+
+	// Now is the time of issue. The zero value means time.Now.
+	Now time.Time
+}
+
+var reservedClaims = []string{
+	"vct", "checkout_jwt", "checkout_hash", "iat", "exp", "nbf", "iss", "aud", "cnf", "delegate_payload", "_sd", "_sd_alg", "...",
+}
+
+// IssueMandate returns the value for ap2.checkout_mandate, signed with a key
+// from the platform's profile. It is the platform's word that the buyer agreed
+// to this checkout, so call it only when the buyer has.
+//
+// Each call gives different bytes. A retry of the completion must send the same
+// mandate again, or its idempotency key will conflict.
+func IssueMandate(ctx context.Context, key *jwk.PrivateKey, c Consent) (string, error) {
+	agreed, authorization, failure := readSigned(c.Checkout)
+	if failure != nil {
+		return "", failure
+	}
+	audience, err := profile.NormalizeURL(c.BusinessURL)
+	holder := cmp.Or(c.Holder, key)
+	switch {
+	case err != nil:
+		return "", cannotSign(CodeMandateInvalid, "Consent.BusinessURL must be the business's profile URL", err)
+	case c.Lifetime < 0:
+		return "", cannotSign(CodeMandateInvalid, "Consent.Lifetime is negative", nil)
+	case agreed.Text("id") == "":
+		return "", cannotSign(CodeMandateInvalid, `the checkout has no "id"`, nil)
+	case !usable(holder.Public()):
+		return "", signingFailed(CodeMandateInvalid, errKeyType)
+	case c.Now.IsZero():
+		c.Now = time.Now()
+	}
+	payload := claims{
+		"vct": mandateKind, "checkout_hash": hash(authorization.String()), "cnf": claims{"jwk": holder.Public()},
+		"iat": c.Now.Unix(), "exp": c.Now.Add(cmp.Or(c.Lifetime, 10*time.Minute)).Unix(),
+	}
+	var t sdJWT
+	for _, name := range slices.Sorted(maps.Keys(c.Claims)) {
+		value, err := canonical(c.Claims[name])
+		if err != nil || slices.Contains(reservedClaims, name) {
+			return "", cannotSign(CodeMandateInvalid, "the claim "+string(quote(name))+" has a reserved name, or a value that cannot be signed", err)
+		}
+		t.disclose(payload, name, value)
+	}
+	if c.DetachCheckout {
+		t.disclose(payload, "checkout_jwt", quote(authorization.String()))
+	} else {
+		payload["checkout_jwt"] = authorization.String()
+	}
+	data, _ := json.Marshal(payload) // every value was checked above
+	if t.issued, err = signJWS(ctx, key, jwsHeader{KeyID: key.ID(), Type: "dc+sd-jwt"}, data); err != nil {
+		return "", signingFailed(CodeMandateInvalid, err)
+	}
+	return t.bind(ctx, holder, claims{"iat": c.Now.Unix(), "aud": audience, "nonce": agreed.Text("id")})
+}
+
+// disclose adds a disclosure to t, and its hash to payload.
+func (t *sdJWT) disclose(payload claims, name string, value json.RawMessage) {
+	data, _ := json.Marshal([]json.RawMessage{quote(rand.Text()), quote(name), value}) // each is valid JSON
+	t.disclosures = append(t.disclosures, encode(data))
+	hashes, _ := payload["_sd"].([]string)
+	hashes = append(hashes, hash(encode(data)))
+	slices.Sort(hashes) // their order must not hint at the names
+	payload["_sd"], payload["_sd_alg"] = hashes, "sha-256"
+}
+
+// bind signs the key binding. It reads the token back, so that one which no
+// business could accept fails here.
+func (t sdJWT) bind(ctx context.Context, holder *jwk.PrivateKey, binding claims) (string, error) {
+	binding["sd_hash"] = hash(t.presented())
+	data, _ := json.Marshal(binding) // it holds only JSON's own types
+	j, err := signJWS(ctx, holder, jwsHeader{Type: bindingType}, data)
+	if err != nil {
+		return "", signingFailed(CodeMandateInvalid, err)
+	}
+	token := t.presented() + j.String()
+	if _, _, err := readBound(token); err != nil {
+		return "", cannotSign(CodeMandateInvalid, "the mandate would not be valid: "+err.Error(), nil)
+	}
+	return token, nil
+}
+
+// readBound checks all of a token's form but its issuer's signature, and returns
+// the claims of its key binding.
+func readBound(token string) (sdJWT, claims, error) {
+	t, err := splitSDJWT(token)
+	if err != nil {
+		return t, nil, err
+	}
+	top, err := t.reveal()
+	if err != nil {
+		return t, nil, err
+	}
+	binding, err := t.checkBinding(top)
+	return t, binding, err
+}
+
+// Withhold returns a mandate from [IssueMandate] without the disclosures of the
+// named claims, for a party that should not see them. The platform's signature
+// still holds. The holder, which by default is the platform's key, signs the key
+// binding again. It is an error to name a claim that is not a disclosure.
+func Withhold(ctx context.Context, holder *jwk.PrivateKey, token string, names ...string) (string, error) {
+	t, binding, err := readBound(token)
+	if err != nil || binding == nil {
+		return "", cannotSign(CodeMandateInvalid, "the mandate is not a valid one with a key binding", err)
+	}
+	for _, name := range names {
+		at := slices.IndexFunc(t.disclosures, func(text string) bool {
+			var d []any
+			return decodeInto(text, &d) == nil && len(d) == 3 && d[1] == name
+		})
+		if at < 0 {
+			return "", cannotSign(CodeMandateInvalid, "the mandate has no disclosure named "+string(quote(name)), nil)
+		}
+		t.disclosures = slices.Delete(t.disclosures, at, at+1)
+	}
+	return t.bind(ctx, holder, binding)
+}
