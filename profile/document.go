@@ -3,29 +3,32 @@ package profile
 import (
 	"bytes"
 	"encoding/json"
+	"maps"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/jwk"
 )
 
-const (
-	defaultMaxKeys  = 64
-	orderCapability = "dev.ucp.shopping.order"
-	keysRelease     = "2026-08-25" // the first whose verifiers read "keys"
-)
+const defaultMaxKeys = 64
 
 // A Document is a parsed profile. It is immutable, and a nil one is empty.
 //
-// Only what signing needs is read, since the rest changes shape between UCP
-// releases. Decode [Document.Raw] for capabilities and payment handlers.
+// It holds what signing and negotiation need, read in the shape of any UCP
+// release. Decode [Document.Raw] for the rest, such as payment handlers.
 type Document struct {
 	raw, version, webhookURL string
+	rest, mcp                string // the shopping service's endpoints
 	keys                     jwk.Set
+	supported                map[string]string
+	offers                   map[string][]offer // by capability, newest first
 }
 
 // Parse reads a profile of at most 256 KiB and 64 keys, ignoring a byte-order
-// mark. Errors wrap [ErrMalformed]. An unusable key is not an error; see [jwk.Set].
+// mark. Errors wrap [ErrMalformed].
+//
+// It is meant for other parties' profiles, so it requires only "ucp.version" and
+// skips the keys and entries that it cannot use. [Validate] is the strict check.
 func Parse(data []byte) (*Document, error) {
 	doc, err := parse(data, httpx.ProfileLimit, defaultMaxKeys)
 	if err != nil {
@@ -47,7 +50,7 @@ func parse(data []byte, maxBytes int64, maxKeys int) (*Document, *Error) {
 	if err != nil {
 		return nil, fail(ErrMalformed, `the profile needs one "ucp" object at its top level`)
 	}
-	doc := &Document{raw: string(data), version: ucp.Text("version"), webhookURL: webhookURL(ucp)}
+	doc := &Document{raw: string(data), version: ucp.Text("version")}
 	if doc.version == "" {
 		return nil, fail(ErrMalformed, `the profile has no "ucp.version" string`)
 	}
@@ -57,6 +60,15 @@ func parse(data []byte, maxBytes int64, maxKeys int) (*Document, *Error) {
 	}
 	if err != nil {
 		return nil, fail(ErrMalformed, "in the profile, %v", err)
+	}
+	doc.readCapabilities(ucp.At("capabilities"))
+	services := objects(ucp.At("services", shoppingService))
+	doc.rest, doc.mcp = endpoint(doc.version, services, "rest"), endpoint(doc.version, services, "mcp")
+	doc.supported = map[string]string{}
+	for version, value := range members(ucp.At("supported_versions")) {
+		if url, ok := jsonobj.String(value); ok && isDate(version) {
+			doc.supported[version] = url
+		}
 	}
 	return doc, nil
 }
@@ -68,18 +80,6 @@ func keyList(top jsonobj.Object) (json.RawMessage, error) {
 		return keys, err
 	}
 	return top.Get("signing_keys")
-}
-
-func webhookURL(ucp jsonobj.Object) string {
-	var versions []json.RawMessage
-	_ = json.Unmarshal(ucp.At("capabilities", orderCapability), &versions) // any other shape names none
-	for _, version := range versions {
-		capability, _ := jsonobj.Parse(version)
-		if url, _ := jsonobj.String(capability.At("config", "webhook_url")); url != "" {
-			return url
-		}
-	}
-	return ""
 }
 
 func (d *Document) orEmpty() *Document {
@@ -103,12 +103,47 @@ func (d *Document) Keys() jwk.Set { return d.orEmpty().keys }
 // checks it, and keep it out of logs.
 func (d *Document) WebhookURL() string { return d.orEmpty().webhookURL }
 
+// SupportedVersions returns a copy of "ucp.supported_versions", which maps each
+// older release that a business serves to the URL of its profile for that release.
+func (d *Document) SupportedVersions() map[string]string { return maps.Clone(d.orEmpty().supported) }
+
+// Endpoint returns the URL of the shopping service for the transport "rest" or
+// "mcp", or "" if there is none. It prefers the entry of the profile's own version,
+// and since 2026-08-25 takes no other. The profile's owner chose the URL, so dial
+// it only through [Network.Transport].
+func (d *Document) Endpoint(transport string) string {
+	switch transport {
+	case "rest":
+		return d.orEmpty().rest
+	case "mcp":
+		return d.orEmpty().mcp
+	}
+	return ""
+}
+
+// Lists reports whether the profile lists a capability, such as
+// "dev.ucp.shopping.checkout". An entry with no version does not count, and since
+// 2026-08-25 neither does one whose version or schema URL does not fit its name.
+func (d *Document) Lists(capability string) bool { return len(d.orEmpty().offers[capability]) > 0 }
+
 // size overestimates the memory that the document holds.
 func (d *Document) size() int64 {
 	if d == nil {
 		return 0
 	}
-	size := len(d.raw) + len(d.version) + len(d.webhookURL)
+	size := len(d.raw) + len(d.version) + len(d.webhookURL) + len(d.rest) + len(d.mcp)
+	for _, url := range d.supported {
+		size += 96 + len(url)
+	}
+	for name, offers := range d.offers {
+		size += 96 + len(name) + 48*cap(offers)
+		for _, o := range offers {
+			size += len(o.version) + 16*cap(o.extends)
+			for _, parent := range o.extends {
+				size += len(parent)
+			}
+		}
+	}
 	for _, e := range d.keys.Entries() {
 		size += 512 + len(e.ID)
 	}

@@ -3,7 +3,6 @@ package profile
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"strings"
@@ -17,25 +16,69 @@ import (
 
 const maxETag = 256
 
+// Fetch requests a profile as a lookup does, with the same headers, address guard
+// and limits on time and size, and returns the response whatever its status. The
+// body is already in memory. Errors wrap one of this package's Err values.
+//
+// It is for tools that inspect a profile's hosting. It bypasses the cache, the
+// fetch budget and the Trust function, so never give it a URL from a request.
+func (r *Resolver) Fetch(ctx context.Context, url string) (*http.Response, error) {
+	url, err := r.normalize(url)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, r.cfg.Timeout)
+	defer cancel()
+	resp, failure := r.send(ctx, url, "")
+	if failure != nil {
+		return nil, failure
+	}
+	defer httpx.Close(resp.Body)
+	data, failure := r.read(resp)
+	if failure != nil && resp.StatusCode == http.StatusOK { // a lookup judges any other answer by its status
+		return nil, failure
+	}
+	resp.Body = httpx.NewBody(data)
+	return resp, nil
+}
+
+func (r *Resolver) send(ctx context.Context, url, etag string) (*http.Response, *Error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, fail(ErrInvalidURL, "the profile URL is not a valid URL")
+	}
+	request.Header.Set("Accept", "application/json")
+	request.Header.Set("User-Agent", "ucpsig")
+	if etag != "" {
+		request.Header.Set("If-None-Match", etag)
+	}
+	// Not through a Client, so redirects are never followed.
+	resp, err := r.transport.RoundTrip(request)
+	if err != nil {
+		return nil, networkError(err)
+	}
+	return resp, nil
+}
+
+func (r *Resolver) read(resp *http.Response) ([]byte, *Error) {
+	data, err := httpx.ReadBody(&resp.Body, resp.ContentLength, r.cfg.MaxBytes)
+	if errors.Is(err, httpx.ErrTooLarge) {
+		return nil, fail(ErrMalformed, "the profile is larger than %d bytes", r.cfg.MaxBytes)
+	}
+	if err != nil {
+		return nil, networkError(err)
+	}
+	return data, nil
+}
+
 // fetch gets url, or revalidates previous. outage reports a failure that says
 // nothing about the profile, so that the last good one may be used for a while.
 func (r *Resolver) fetch(url string, previous version) (next version, outage bool, failure *Error) {
 	began := time.Now()
 	ctx, cancel := context.WithTimeout(context.Background(), r.cfg.Timeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return version{}, false, fail(ErrInvalidURL, "the profile URL is not a valid URL")
-	}
-	request.Header.Set("Accept", "application/json")
-	request.Header.Set("User-Agent", "ucpsig")
-	if previous.etag != "" {
-		request.Header.Set("If-None-Match", previous.etag)
-	}
-	// Not through a Client, so redirects are never followed.
-	resp, err := r.transport.RoundTrip(request) //nolint:bodyclose // httpx.Close does
-	if err != nil {
-		failure = networkError(err)
+	resp, failure := r.send(ctx, url, previous.etag) //nolint:bodyclose // httpx.Close does
+	if failure != nil {
 		return version{}, failure.Is(ErrUnreachable), failure
 	}
 	defer httpx.Close(resp.Body)
@@ -44,12 +87,9 @@ func (r *Resolver) fetch(url string, previous version) (next version, outage boo
 	case status == http.StatusNotModified && previous.etag != "":
 		next = previous
 	case status == http.StatusOK:
-		data, err := httpx.ReadBody(&resp.Body, resp.ContentLength, r.cfg.MaxBytes)
-		if errors.Is(err, httpx.ErrTooLarge) {
-			return version{}, false, fail(ErrMalformed, "the profile is larger than %d bytes", r.cfg.MaxBytes)
-		}
-		if err != nil {
-			return version{}, true, networkError(err)
+		data, failure := r.read(resp)
+		if failure != nil {
+			return version{}, failure.Is(ErrUnreachable), failure
 		}
 		if next.doc, failure = parse(data, r.cfg.MaxBytes, r.cfg.MaxKeys); failure != nil {
 			return version{}, false, failure
@@ -84,7 +124,6 @@ func networkError(err error) *Error {
 	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound || errors.Is(err, netguard.ErrRefused) {
 		e = fail(ErrInvalidURL, "the profile URL's host does not exist or has no public address")
 	}
-	// The error is cached, so it must not pin a certificate chain or a long header.
-	e.Err = fmt.Errorf("%.200q", err.Error())
+	e.Err = err
 	return e
 }

@@ -31,7 +31,8 @@ type HandlerConfig struct {
 	Keys []jwk.PublicKey
 
 	// MirrorSigningKeys also publishes the keys as "signing_keys", for verifiers
-	// on UCP 2026-04-08. It is implied if Document's version is before 2026-08-25.
+	// on UCP 2026-04-08. It is implied if Document's version, or one of its
+	// supported_versions, is before 2026-08-25.
 	MirrorSigningKeys bool
 
 	// MaxAge is how long caches may keep the profile. Default 5 minutes; UCP
@@ -64,22 +65,24 @@ func NewHandler(cfg HandlerConfig) (*Handler, error) {
 	if len(cfg.Keys) == 0 {
 		return nil, errors.New("HandlerConfig.Keys is empty; add the Public() half of your signing key")
 	}
-	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), cfg.Document) // its decoders replace, and never fail
-	doc, err := Parse(text)
+	doc, err := Parse(savedText(cfg.Document))
 	if err != nil {
 		return nil, fmt.Errorf("HandlerConfig.Document: %w", err)
 	}
+	oldest := doc.version
+	for version := range doc.supported {
+		oldest = min(oldest, version)
+	}
 	h := &Handler{
-		mirror:       cfg.MirrorSigningKeys || doc.version < keysRelease,
+		mirror:       cfg.MirrorSigningKeys || oldest < currentRelease,
 		cacheControl: fmt.Sprintf("public, max-age=%d", cfg.MaxAge/time.Second),
 	}
 	h.template, _ = jsonobj.Parse(doc.Raw()) // Parse has checked it
-	var elements []json.RawMessage
 	list, _ := keyList(h.template)
-	_ = json.Unmarshal(list, &elements) // it fails only if there is no list
+	published := elements(list)
 	for i, e := range doc.keys.Entries() {
 		if errors.Is(e.Err, jwk.ErrUnsupported) || errors.Is(e.Err, jwk.ErrNotForSigning) {
-			h.others = append(h.others, elements[i])
+			h.others = append(h.others, published[i])
 		}
 	}
 	if err := h.SetKeys(cfg.Keys); err != nil {
@@ -88,20 +91,26 @@ func NewHandler(cfg HandlerConfig) (*Handler, error) {
 	return h, nil
 }
 
+// savedText returns a file's text as UTF-8, without a byte-order mark.
+func savedText(file []byte) []byte {
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), file) // its decoders replace, and never fail
+	return text
+}
+
 // SetKeys replaces the published keys while the Handler is in use. An empty list
 // revokes them all. On an error the old ones stay.
 func (h *Handler) SetKeys(keys []jwk.PublicKey) error {
-	elements := make([]json.RawMessage, len(keys))
+	encoded := make([]json.RawMessage, len(keys))
 	for i, key := range keys {
 		if slices.ContainsFunc(keys[:i], func(k jwk.PublicKey) bool { return k.ID() == key.ID() }) {
 			return fmt.Errorf("two keys have the kid %q; each needs its own", key.ID())
 		}
 		var err error
-		if elements[i], err = key.MarshalJSON(); err != nil {
+		if encoded[i], err = key.MarshalJSON(); err != nil {
 			return err
 		}
 	}
-	array, err := json.Marshal(append(elements, h.others...))
+	array, err := json.Marshal(append(encoded, h.others...))
 	if err != nil {
 		return err
 	}

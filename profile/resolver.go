@@ -2,6 +2,7 @@ package profile
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"strings"
 	"sync"
@@ -203,6 +204,10 @@ func (r *Resolver) fly(e *entry, f *flight, slots chan struct{}, previous versio
 		if slots != nil {
 			<-slots
 		}
+	}
+	if err != nil && err.Err != nil {
+		// The error is cached, so it must not pin a certificate chain or a long header.
+		err.Err = fmt.Errorf("%.200q", err.Err.Error())
 	}
 	if err != nil && r.cfg.Logger != nil {
 		r.cfg.Logger.Warn("ucpsig: profile fetch failed", "profile", httpx.WithoutQuery(e.url), "error", err.Error())

@@ -32,7 +32,8 @@ type Party struct {
 	t testing.TB
 }
 
-// NewParty returns a Party with a minimal profile at an https URL that need not exist.
+// NewParty returns a Party whose profile is at an https URL that need not exist.
+// The profile is valid for either role, and lists no service or capability.
 func NewParty(t testing.TB, profileURL string) *Party {
 	t.Helper()
 	p := &Party{Profile: profileURL, t: t}
@@ -41,7 +42,7 @@ func NewParty(t testing.TB, profileURL string) *Party {
 	p.check(err)
 	p.Signer, err = signature.NewSigner(signature.SignerConfig{Key: p.Key, Profile: profileURL})
 	p.check(err)
-	p.SetDocument(`{"ucp":{"version":"2026-08-25"}}`)
+	p.SetDocument(`{"ucp":{"version":"2026-08-25","services":{},"payment_handlers":{}}}`)
 	return p
 }
 
