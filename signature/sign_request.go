@@ -1,8 +1,6 @@
 package signature
 
 import (
-	"crypto/rand"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -12,7 +10,6 @@ import (
 
 	"github.com/ucpsig/ucpsig/digest"
 	"github.com/ucpsig/ucpsig/internal/httpx"
-	"github.com/ucpsig/ucpsig/internal/sfv"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
@@ -20,11 +17,14 @@ import (
 // SignRequest signs r in place. It reads the whole body into memory, and leaves
 // it ready to be sent.
 //
-// It sets UCP-Agent and Content-Digest. Where they are unset it also gives a body
-// the Content-Type application/json, and a POST, PUT, PATCH or DELETE an
-// Idempotency-Key: the one from [WithIdempotencyKey], or a new one. Spaces and
-// non-ASCII bytes in the query, which cannot be signed, are percent-encoded.
-// Signing again replaces this Signer's label and keeps other signatures.
+// It sets UCP-Agent and Content-Digest. A body without a Content-Type gets
+// application/json. A POST, PUT, PATCH or DELETE without an Idempotency-Key gets
+// the one from [WithIdempotencyKey], or else a new one. Spaces and non-ASCII bytes
+// in the query cannot be signed, so they are percent-encoded.
+//
+// Signing a request again replaces this Signer's signatures and keeps any others.
+// If two Signers sign one request, the one with Web Bot Auth must go first,
+// because the other has to cover the Signature-Agent header that it adds.
 func (s *Signer) SignRequest(r *http.Request) error {
 	if r.URL == nil {
 		return errors.New("signing the request: it has no URL")
@@ -44,13 +44,17 @@ func (s *Signer) SignRequest(r *http.Request) error {
 	if r.Header == nil {
 		r.Header = http.Header{}
 	}
-	params := rfc9421.Params{Created: s.cfg.Now()}
-	if s.cfg.Lifetime > 0 {
-		params.Expires = params.Created.Add(s.cfg.Lifetime)
-	}
 	s.setHeaders(r, data)
-	if s.cfg.WebBotAuth {
-		if err := s.addWebBotAuth(r.Header, &params); err != nil {
+	if err := s.addSignatures(r, len(data) > 0); err != nil {
+		return fmt.Errorf("signing the request: %w", err)
+	}
+	return nil
+}
+
+func (s *Signer) addSignatures(r *http.Request, hasBody bool) error {
+	// Signature-Agent comes first, because UCP's signature must cover it too.
+	if s.bot != nil {
+		if err := s.bot.setAgent(r.Header); err != nil {
 			return err
 		}
 	}
@@ -59,11 +63,22 @@ func (s *Signer) SignRequest(r *http.Request) error {
 		outgoing.RequestURI = "" // a reverse proxy leaves the incoming one in place
 	}
 	message := rfc9421.FromRequest(&outgoing)
-	components := s.appendComponents(make([]rfc9421.Component, 0, usualComponents), &message, len(data) > 0)
-	if err := s.sign(r.Context(), &message, components, params); err != nil {
-		return fmt.Errorf("signing the request: %w", err)
+	components := s.appendComponents(make([]rfc9421.Component, 0, usualComponents), &message, hasBody)
+	params := rfc9421.Params{Created: s.cfg.Now()}
+	if s.cfg.Lifetime > 0 {
+		params.Expires = params.Created.Add(s.cfg.Lifetime)
 	}
-	return nil
+	if s.bot != nil && !s.bot.separate {
+		components[slices.Index(components, signerAgent)] = s.bot.covered
+		params = s.bot.params(params.Created)
+	}
+	if err := s.sign(r.Context(), &message, components, params); err != nil || s.bot == nil || !s.bot.separate {
+		return err
+	}
+	key := s.bot.key.Load()
+	params = s.bot.params(params.Created)
+	params.KeyID = key.Public().Thumbprint()
+	return attach(r.Context(), key, s.bot.label, &message, append(slices.Clip(target), s.bot.covered), params)
 }
 
 func setBody(r *http.Request, data []byte) {
@@ -130,19 +145,6 @@ func canonicalize(h http.Header, extra []field) {
 	}
 }
 
-func (s *Signer) addWebBotAuth(h http.Header, params *rfc9421.Params) error {
-	value := strings.TrimPrefix(s.agent, "profile=") + ";type=jwks_uri"
-	agents, err := sfv.WithMember(h[headerSignatureAgent], s.cfg.Label, value)
-	if err != nil {
-		return fmt.Errorf("signing the request: its Signature-Agent is not a dictionary: %w", err)
-	}
-	h[headerSignatureAgent] = []string{agents}
-	var nonce [64]byte
-	_, _ = rand.Read(nonce[:]) // never fails
-	params.Nonce, params.Tag = base64.StdEncoding.EncodeToString(nonce[:]), webBotAuthTag
-	return nil
-}
-
 func (s *Signer) appendComponents(list []rfc9421.Component, m *rfc9421.Message, hasBody bool) []rfc9421.Component {
 	list = appendRequired(list, m)
 	if hasBody {
@@ -152,9 +154,6 @@ func (s *Signer) appendComponents(list []rfc9421.Component, m *rfc9421.Message, 
 		if len(m.Header[f.header]) > 0 && !slices.Contains(list, f.component) {
 			list = append(list, f.component)
 		}
-	}
-	if s.cfg.WebBotAuth {
-		list[slices.Index(list, signerAgent)] = s.ownAgent
 	}
 	return list
 }

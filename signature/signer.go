@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ucpsig/ucpsig/internal/config"
 	"github.com/ucpsig/ucpsig/internal/sfv"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
@@ -19,41 +18,59 @@ import (
 // SignerConfig configures a [Signer]. Key and Profile are required.
 type SignerConfig struct {
 	Key     *jwk.PrivateKey
-	Profile string // the URL at which the key is published
+	Profile string // the URL of your profile, which publishes the key
 
-	// Headers are also covered, on requests that have them. Webhook-Id and
-	// Webhook-Timestamp always are.
+	// Headers names further headers for the signature to cover, on requests that
+	// have them. Webhook-Id and Webhook-Timestamp are always covered.
 	Headers []string
 
-	// Label names the signature among others in a message. Default "sig1".
+	// Label names the signature among others in a message. The default is "sig1".
 	Label string
 
-	// WebBotAuth gives requests a signature that Web Bot Auth verifiers accept
-	// too. The key's ID must be its thumbprint, as it is by default.
+	// WebBotAuth makes each request's one signature valid for Web Bot Auth too,
+	// which is how CDNs recognise an agent. The key's ID must be its thumbprint,
+	// as it is by default.
 	WebBotAuth bool
 
-	// Lifetime adds "expires" to requests. By default there is none, or with
-	// WebBotAuth 5 minutes. At most 24 hours.
+	// WebBotAuthKey instead gives each request a second signature, for Web Bot
+	// Auth alone, so that Key can be ES256 while a CDN gets Ed25519. That signature
+	// has the label Label+"-bot", and covers the method, authority, path and
+	// Signature-Agent. Publish the key with a [Directory].
+	WebBotAuthKey *jwk.PrivateKey
+
+	// WebBotAuthForm chooses how Signature-Agent is written. The default is
+	// [FormUCP] with WebBotAuth, and [FormCloudflare] with WebBotAuthKey. Setting
+	// it without either of those turns WebBotAuth on.
+	WebBotAuthForm WebBotAuthForm
+
+	// WebBotAuthOrigin is the origin that serves your [Directory]. The default is
+	// the origin of Profile.
+	WebBotAuthOrigin string
+
+	// Lifetime is how long a request's signature is valid, 24 hours at most. By
+	// default a signature does not expire, except that one for Web Bot Auth lasts
+	// 5 minutes, or 1 minute in FormCloudflare.
 	Lifetime time.Duration
 
-	Now func() time.Time // default time.Now
+	Now func() time.Time // the default is time.Now
 }
 
 // A Signer signs as one party. It is cheap to make, and safe for concurrent use.
 type Signer struct {
 	cfg      SignerConfig
 	key      atomic.Pointer[jwk.PrivateKey]
-	agent    string // the value of UCP-Agent
-	ownAgent rfc9421.Component
+	agent    string      // the value of UCP-Agent
+	bot      *webBotAuth // nil unless it was asked for
 	optional []field
 }
 
-// NewSigner returns a Signer.
+var errNoKey = errors.New("a Signer needs a Key, from jwk.ParsePrivate, jwk.Generate or jwk.FromSigner")
+
+// NewSigner returns a Signer, or an error that says what to mend in cfg.
 func NewSigner(cfg SignerConfig) (*Signer, error) {
 	var (
-		s        = new(Signer)
-		lifetime time.Duration
-		err      error
+		s   = new(Signer)
+		err error
 	)
 	if cfg.Profile, err = profile.NormalizeURL(cfg.Profile); err == nil {
 		s.agent, err = profile.FormatAgent(cfg.Profile)
@@ -64,11 +81,11 @@ func NewSigner(cfg SignerConfig) (*Signer, error) {
 	if cfg.Label = cmp.Or(cfg.Label, "sig1"); !sfv.IsKey(cfg.Label) {
 		return nil, errors.New("SignerConfig.Label must start with a lower-case letter, and go on with those, digits or _-.*")
 	}
-	if cfg.WebBotAuth {
-		lifetime, s.ownAgent = 5*time.Minute, component(`signature-agent;key="`+cfg.Label+`"`)
-	}
-	if config.Default("", &cfg.Lifetime, lifetime) != nil || cfg.Lifetime > 24*time.Hour {
+	if cfg.Lifetime < 0 || cfg.Lifetime > 24*time.Hour {
 		return nil, errors.New("SignerConfig.Lifetime must be between 0 and 24 hours")
+	}
+	if s.bot, err = newWebBotAuth(cfg); err != nil {
+		return nil, err
 	}
 	extra, err := parseFields("SignerConfig.Headers", cfg.Headers)
 	if err != nil {
@@ -81,22 +98,27 @@ func NewSigner(cfg SignerConfig) (*Signer, error) {
 	if cfg.Now == nil {
 		cfg.Now = time.Now
 	}
-	first := cfg.Key
-	cfg.Key = nil // or it would stay in memory after a rotation
 	s.cfg = cfg
-	if err := s.SetKey(first); err != nil {
+	s.cfg.Key, s.cfg.WebBotAuthKey = nil, nil // or they would stay in memory after a rotation
+	if err = s.SetKey(cfg.Key); err == nil && cfg.WebBotAuthKey != nil {
+		err = s.SetWebBotAuthKey(cfg.WebBotAuthKey)
+	}
+	if err != nil {
 		return nil, err
 	}
 	return s, nil
 }
 
-// SetKey switches to another key while the Signer is in use. Publish it first.
+// SetKey switches to another key while the Signer is in use. Publish the new key
+// in your profile first, and wait until caches of the old profile have expired.
 func (s *Signer) SetKey(key *jwk.PrivateKey) error {
 	if key.ID() == "" {
-		return errors.New("a Signer needs a Key, from jwk.ParsePrivate, jwk.Generate or jwk.FromSigner")
+		return errNoKey
 	}
-	if s.cfg.WebBotAuth && key.ID() != key.Public().Thumbprint() {
-		return errors.New("with WebBotAuth the key's ID must be its thumbprint; publish it under key.Public().Thumbprint()")
+	if s.bot != nil && !s.bot.separate {
+		if err := s.bot.checkKey(key); err != nil {
+			return err
+		}
 	}
 	s.key.Store(key)
 	return nil
@@ -105,6 +127,11 @@ func (s *Signer) SetKey(key *jwk.PrivateKey) error {
 func (s *Signer) sign(ctx context.Context, m *rfc9421.Message, components []rfc9421.Component, params rfc9421.Params) error {
 	key := s.key.Load() // once, so that keyid and signature agree during a rotation
 	params.KeyID = key.ID()
+	return attach(ctx, key, s.cfg.Label, m, components, params)
+}
+
+// attach signs m and adds the signature to its header.
+func attach(ctx context.Context, key *jwk.PrivateKey, label string, m *rfc9421.Message, components []rfc9421.Component, params rfc9421.Params) error {
 	input, err := rfc9421.NewInput(components, params)
 	if err != nil {
 		return err
@@ -117,5 +144,5 @@ func (s *Signer) sign(ctx context.Context, m *rfc9421.Message, components []rfc9
 	if err != nil {
 		return err
 	}
-	return rfc9421.Attach(m.Header, s.cfg.Label, input, value)
+	return rfc9421.Attach(m.Header, label, input, value)
 }

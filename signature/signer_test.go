@@ -52,7 +52,7 @@ func TestWebBotAuthShape(t *testing.T) {
 	r := agent.NewRequest("GET", shop+"/", "")
 	Equal(t, "Signature-Agent", r.Header.Get("Signature-Agent"), `sig1="`+agentURL+`";type=jwks_uri`)
 	matches(t, r.Header.Get("Signature-Input"), `sig1=\("@method" "@authority" "@path" "signature-agent";key="sig1" "ucp-agent"\)`+
-		`;created=4000000000;keyid="`+agent.Key.Public().Thumbprint()+`";expires=4000000300;nonce="[A-Za-z0-9+/]{86}==";tag="web-bot-auth"`)
+		`;created=4000000000;keyid="`+agent.Key.Public().Thumbprint()+`";expires=4000000300;nonce="[A-Za-z0-9]{86}";tag="web-bot-auth"`)
 	Must(agent.Verifier(shop).VerifyRequest(r))
 	ErrorContains(t, agent.Signer.SetKey(Must(agent.Key.WithID("named"))), "thumbprint")
 }
