@@ -29,6 +29,7 @@ var (
 	ErrUnsupported   = errors.New("unsupported key type")
 	ErrNotForSigning = errors.New("the key is not meant for signatures")
 	ErrPrivate       = errors.New("the key has private members")
+	ErrFormat        = errors.New("unknown key format")
 )
 
 const supported = "use EC P-256, EC P-384 or Ed25519"

@@ -6,8 +6,10 @@ import (
 	"crypto/ecdsa"
 	"crypto/ed25519"
 	"encoding/json"
+	"encoding/pem"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 
 	jwx "github.com/lestrrat-go/jwx/v2/jwk"
@@ -19,6 +21,9 @@ import (
 
 const maxFile = 64 << 10
 
+// startsJSON leaves out an INI file's "[section]", below which PEM may stand.
+var startsJSON = regexp.MustCompile(`^(\{|\[\s*[{\]])`)
+
 var (
 	errRSA        = fmt.Errorf("%w: this is an RSA key; %s", ErrUnsupported, supported)
 	errOffCurve   = errors.New("the key's point is not on its curve")
@@ -26,33 +31,69 @@ var (
 	errFileSize   = fmt.Errorf("a key file may have %d bytes at most", maxFile)
 )
 
-// ParsePrivate loads a private key from PEM (PKCS#8 or SEC1) or a private JWK,
-// of 64 KiB at most. Line ends, indentation, a byte-order mark and other PEM
-// blocks such as EC PARAMETERS do not matter. A JWK keeps its "kid".
+// ParsePrivate loads a private key from a file's contents, of 64 KiB at most.
+// The key may be PKCS#8 or SEC1, in PEM or DER, or a private JWK. The JWK may
+// stand in a key set or a JSON array, if no other key there is private. It keeps
+// its "kid". Line ends, indentation, a byte-order mark and other PEM blocks such
+// as EC PARAMETERS do not matter.
 func ParsePrivate(data []byte) (*PrivateKey, error) {
-	return parseFile(data, parsePrivateJWK, parsePrivatePEM)
+	return parseFile(data, "d", parsePrivateJWK, parsePrivateBlocks)
 }
 
-// ParsePublic loads a public key from a JWK or PEM ("PUBLIC KEY"). Given a
-// private key, it fails with [ErrPrivate].
+// ParsePublic loads a public key from PEM ("PUBLIC KEY"), DER or a JWK, which
+// may be the only key of a key set or a JSON array. For several keys, use
+// [ParseSet]. Given a private key, it fails with [ErrPrivate].
 func ParsePublic(data []byte) (PublicKey, error) {
-	return parseFile(data, parsePublicJWK, parsePublicPEM)
+	return parseFile(data, "kty", parsePublicJWK, parsePublicBlocks)
 }
 
-func parseFile[K *PrivateKey | PublicKey](data []byte, fromJWK, fromPEM func([]byte) (K, error)) (K, error) {
+// parseFile reads any of the formats. Of a key set, it takes the key that has member.
+func parseFile[K *PrivateKey | PublicKey](data []byte, member string, fromJWK func([]byte) (K, error), fromBlocks func([]*pem.Block) (K, error)) (K, error) {
 	var none K
 	if len(data) > maxFile {
 		return none, errFileSize
 	}
+	if block := derBlock(data); block != nil {
+		return fromBlocks([]*pem.Block{block})
+	}
 	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data) // its decoders replace, and never fail
 	text := bytes.TrimSpace(data)
-	if !bytes.HasPrefix(text, []byte("{")) {
-		return fromPEM(text)
+	if !startsJSON.Match(text) {
+		return fromBlocks(pemBlocks(text))
 	}
 	if line := jsonobj.BrokenLine(data); line > 0 {
 		return none, fmt.Errorf("the JWK is not valid JSON, at line %d", line)
 	}
+	text, err := onlyJWK(text, member)
+	if err != nil {
+		return none, err
+	}
 	return fromJWK(text)
+}
+
+// onlyJWK takes a JWK out of the key set or array that it may stand in.
+func onlyJWK(text []byte, member string) ([]byte, error) {
+	list := text
+	if object, err := jsonobj.Parse(text); err == nil {
+		if list = object.At("keys"); list == nil {
+			if !slices.ContainsFunc(object, func(m jsonobj.Member) bool { return m.Name == "kty" || m.Name == "ciphertext" }) {
+				return nil, fmt.Errorf(`%w: the JSON has no "kty", as a JWK has, and no "keys", as a key set has`, ErrFormat)
+			}
+			return text, nil
+		}
+	}
+	var all []json.RawMessage
+	if json.Unmarshal(list, &all) != nil || len(all) == 0 {
+		return nil, errors.New("the key set has no keys")
+	}
+	fitting := slices.DeleteFunc(slices.Clone(all), func(key json.RawMessage) bool {
+		object, _ := jsonobj.Parse(key)
+		return object.At(member) == nil
+	})
+	if len(fitting) > 1 {
+		return nil, fmt.Errorf("the key set has %d keys to choose from; keep one to a file", len(fitting))
+	}
+	return append(fitting, all[0])[0], nil // if none fits, the first one's error says why
 }
 
 func parsePublicJWK(data []byte) (PublicKey, error) {
@@ -79,8 +120,6 @@ func parsePrivateJWK(data []byte) (*PrivateKey, error) {
 		return nil, fmt.Errorf("the JWK is %w", err)
 	}
 	switch {
-	case object.At("keys") != nil:
-		return nil, errors.New("this is a key set or a profile; give one private JWK")
 	case object.At("ciphertext") != nil:
 		return nil, errEncrypted
 	case object.At("d") == nil && object.At("x") != nil:
@@ -92,8 +131,8 @@ func parsePrivateJWK(data []byte) (*PrivateKey, error) {
 	}
 	var signer crypto.Signer
 	switch s := public.suite; {
-	case s.curve != nil && len(d) <= s.width:
-		signer, err = ecdsa.ParseRawPrivateKey(s.curve, leftPad(d, s.width))
+	case s.curve != nil:
+		signer, err = ecdsa.ParseRawPrivateKey(s.curve, toWidth(d, s.width))
 	case s.curve == nil && len(d) == ed25519.SeedSize:
 		signer = ed25519.NewKeyFromSeed(d)
 	}
@@ -132,7 +171,7 @@ func decodeJWK(object jsonobj.Object, operation string) (public PublicKey, d []b
 	}
 	var key crypto.PublicKey = ed25519.PublicKey(part("x"))
 	if s.curve != nil {
-		point := slices.Concat([]byte{4}, leftPad(part("x"), s.width), leftPad(part("y"), s.width))
+		point := slices.Concat([]byte{4}, toWidth(part("x"), s.width), toWidth(part("y"), s.width))
 		if key, err = ecdsa.ParseUncompressedPublicKey(s.curve, point); err != nil {
 			return PublicKey{}, nil, errOffCurve
 		}
@@ -182,6 +221,11 @@ func suiteFor(object jsonobj.Object, operation string) (*suite, error) {
 	return s, nil
 }
 
-func leftPad(b []byte, width int) []byte {
+// toWidth restores the leading zeros that a number lost, and drops the one that
+// Java's BigInteger adds as a sign. Any other excess stays, to be refused.
+func toWidth(b []byte, width int) []byte {
+	if len(b) == width+1 && b[0] == 0 {
+		return b[1:]
+	}
 	return append(make([]byte, max(width-len(b), 0), width), b...)
 }

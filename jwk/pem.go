@@ -9,15 +9,18 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"golang.org/x/crypto/cryptobyte"
+	"golang.org/x/crypto/cryptobyte/asn1"
 )
 
 var (
 	errEncrypted = errors.New("the key is encrypted; decrypt it first (for PEM: openssl pkey -in FILE -out PLAIN)")
-	errNoPEM     = errors.New("found neither a JWK, which starts with {, nor a complete PEM key with its BEGIN and END markers on lines of their own")
+	errNoPEM     = fmt.Errorf("%w: found neither a JWK, nor DER, nor a complete PEM key with its BEGIN and END markers on lines of their own "+
+		`(if a key is wrapped in something else, the command "ucpsig keys FILE" says how to take it out)`, ErrFormat)
 )
 
-// pemBlocks returns the blocks whose type ends in one of suffixes.
-func pemBlocks(text []byte, suffixes ...string) []*pem.Block {
+func pemBlocks(text []byte) []*pem.Block {
 	// A key pasted from YAML or a terminal is indented, which encoding/pem refuses.
 	var rest []byte
 	for line := range bytes.FieldsFuncSeq(text, func(r rune) bool { return r == '\r' || r == '\n' }) {
@@ -29,10 +32,42 @@ func pemBlocks(text []byte, suffixes ...string) []*pem.Block {
 		if block, rest = pem.Decode(rest); block == nil {
 			return blocks
 		}
-		if slices.ContainsFunc(suffixes, func(s string) bool { return strings.HasSuffix(block.Type, s) }) {
-			blocks = append(blocks, block)
-		}
+		blocks = append(blocks, block)
 	}
+}
+
+// derBlock returns a DER key under the label that PEM would give it, or nil if
+// data is no such key. The formats differ in their first two elements.
+func derBlock(data []byte) *pem.Block {
+	var der, fields, first cryptobyte.String
+	var tag asn1.Tag
+	if input := cryptobyte.String(data); !input.ReadASN1Element(&der, asn1.SEQUENCE) {
+		return nil
+	}
+	block := &pem.Block{Bytes: der}
+	if !der.ReadASN1(&fields, asn1.SEQUENCE) || !fields.ReadAnyASN1(&first, &tag) {
+		return nil
+	}
+	switch versioned := tag == asn1.INTEGER && len(first) == 1 && first[0] <= 1; {
+	case versioned && fields.PeekASN1Tag(asn1.SEQUENCE):
+		block.Type = "PRIVATE KEY"
+	case versioned && fields.PeekASN1Tag(asn1.OCTET_STRING):
+		block.Type = "EC PRIVATE KEY"
+	case versioned && fields.PeekASN1Tag(asn1.INTEGER):
+		block.Type = "RSA PRIVATE KEY"
+	case tag == asn1.SEQUENCE && fields.PeekASN1Tag(asn1.OCTET_STRING):
+		block.Type = "ENCRYPTED PRIVATE KEY"
+	case tag == asn1.SEQUENCE && fields.PeekASN1Tag(asn1.BIT_STRING):
+		block.Type = "PUBLIC KEY"
+	default:
+		return nil
+	}
+	return block
+}
+
+// ofType returns the blocks whose type ends in suffix.
+func ofType(blocks []*pem.Block, suffix string) []*pem.Block {
+	return slices.DeleteFunc(slices.Clone(blocks), func(b *pem.Block) bool { return !strings.HasSuffix(b.Type, suffix) })
 }
 
 func onlyBlock(blocks []*pem.Block) (*pem.Block, error) {
@@ -46,9 +81,9 @@ func onlyBlock(blocks []*pem.Block) (*pem.Block, error) {
 	}
 }
 
-func parsePrivatePEM(text []byte) (*PrivateKey, error) {
-	blocks := pemBlocks(text, "PRIVATE KEY")
-	if len(blocks) == 0 && len(pemBlocks(text, "PUBLIC KEY", "CERTIFICATE")) > 0 {
+func parsePrivateBlocks(all []*pem.Block) (*PrivateKey, error) {
+	blocks := ofType(all, "PRIVATE KEY")
+	if len(blocks) == 0 && len(ofType(all, "PUBLIC KEY"))+len(ofType(all, "CERTIFICATE")) > 0 {
 		return nil, errPublicOnly
 	}
 	block, err := onlyBlock(blocks)
@@ -69,7 +104,7 @@ func parsePrivatePEM(text []byte) (*PrivateKey, error) {
 		key, err = x509.ParsePKCS8PrivateKey(block.Bytes)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the PEM key is damaged or of another type (%s): %w", supported, err)
+		return nil, fmt.Errorf("the key is damaged or of another type (%s): %w", supported, err)
 	}
 	signer, ok := key.(crypto.Signer)
 	if !ok {
@@ -78,11 +113,11 @@ func parsePrivatePEM(text []byte) (*PrivateKey, error) {
 	return FromSigner(signer)
 }
 
-func parsePublicPEM(text []byte) (PublicKey, error) {
-	if len(pemBlocks(text, "PRIVATE KEY")) > 0 {
+func parsePublicBlocks(all []*pem.Block) (PublicKey, error) {
+	if len(ofType(all, "PRIVATE KEY")) > 0 {
 		return PublicKey{}, ErrPrivate
 	}
-	block, err := onlyBlock(pemBlocks(text, "PUBLIC KEY"))
+	block, err := onlyBlock(ofType(all, "PUBLIC KEY"))
 	if err != nil {
 		return PublicKey{}, err
 	}
@@ -91,7 +126,7 @@ func parsePublicPEM(text []byte) (PublicKey, error) {
 	}
 	key, err := x509.ParsePKIXPublicKey(block.Bytes)
 	if err != nil {
-		return PublicKey{}, fmt.Errorf("the PEM key is damaged or of another type (%s): %w", supported, err)
+		return PublicKey{}, fmt.Errorf("the key is damaged or of another type (%s): %w", supported, err)
 	}
 	return newPublic(key)
 }

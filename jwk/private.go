@@ -1,7 +1,6 @@
 package jwk
 
 import (
-	"context"
 	"crypto"
 	"crypto/ecdsa"
 	"crypto/ed25519"
@@ -10,12 +9,9 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
 	"reflect"
 
 	jwx "github.com/lestrrat-go/jwx/v2/jwk"
-	"golang.org/x/crypto/cryptobyte"
-	"golang.org/x/crypto/cryptobyte/asn1"
 
 	"github.com/ucpsig/ucpsig/internal/sfv"
 )
@@ -29,13 +25,6 @@ type PrivateKey struct {
 	// A closure, because fmt and debug printers follow pointers in unexported
 	// fields without calling any method.
 	signer func() crypto.Signer
-}
-
-// A ContextSigner is a crypto.Signer whose calls can be cancelled and traced,
-// as those to a KMS should be. It gets the context of the request being signed.
-type ContextSigner interface {
-	crypto.Signer
-	SignContext(ctx context.Context, rand io.Reader, digest []byte, opts crypto.SignerOpts) ([]byte, error)
 }
 
 // Generate makes a new key, with its thumbprint as ID.
@@ -58,12 +47,18 @@ func Generate(alg Algorithm) (*PrivateKey, error) {
 	return FromSigner(key)
 }
 
-// FromSigner wraps a key that may live elsewhere, such as in a KMS or HSM. The
-// signer must be safe for concurrent use and, as crypto.Signer requires, return
-// ECDSA signatures in DER. It may be a [ContextSigner].
+// FromSigner wraps a key that may live elsewhere, such as in a key management
+// service (KMS) or a hardware module. The signer must be safe for concurrent use
+// and, as crypto.Signer requires, return ECDSA signatures in DER.
+//
+// A [ContextSigner] is called through SignContext. Otherwise a
+// [crypto.MessageSigner] is given the whole message, and any other signer its hash.
 func FromSigner(signer crypto.Signer) (*PrivateKey, error) {
 	if v := reflect.ValueOf(signer); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
 		return nil, errors.New("the crypto.Signer is nil")
+	}
+	if key, ok := signer.(*ed25519.PrivateKey); ok { // as x/crypto/ssh returns it
+		signer = *key
 	}
 	if key, ok := signer.(ed25519.PrivateKey); ok && len(key) != ed25519.PrivateKeySize {
 		return nil, fmt.Errorf("an Ed25519 private key has %d bytes, not %d", ed25519.PrivateKeySize, len(key))
@@ -96,62 +91,6 @@ func (k *PrivateKey) Public() PublicKey {
 
 // ID returns the "kid": the one the key was given, or else its thumbprint.
 func (k *PrivateKey) ID() string { return k.Public().id }
-
-// Sign returns the signature of message in the form that RFC 9421 sends. An
-// external signer's answer is verified first, so that a KMS alias that has
-// moved to another key fails here and not at every recipient.
-func (k *PrivateKey) Sign(ctx context.Context, message []byte) ([]byte, error) {
-	s := k.Public().suite
-	if s == nil {
-		return nil, errNoKey
-	}
-	var (
-		signer = k.signer()
-		sig    []byte
-		err    error
-	)
-	if remote, ok := signer.(ContextSigner); ok {
-		sig, err = remote.SignContext(ctx, rand.Reader, s.digest(message), s.hash)
-	} else {
-		sig, err = signer.Sign(rand.Reader, s.digest(message), s.hash)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("signing with key %q: %w", k.ID(), err)
-	}
-	if s.curve != nil {
-		var ok bool
-		if sig, ok = rawSignature(sig, s.width); !ok {
-			return nil, fmt.Errorf("the crypto.Signer of key %q did not return an ASN.1 DER signature on %s", k.ID(), s.crv)
-		}
-	}
-	if !inMemory(signer) && k.public.Verify(message, sig) != nil {
-		return nil, fmt.Errorf("the crypto.Signer of key %q returned a signature that its public key does not verify", k.ID())
-	}
-	return sig, nil
-}
-
-// rawSignature converts ASN.1 DER to r||s, each left-padded to width bytes.
-func rawSignature(der []byte, width int) ([]byte, bool) {
-	var (
-		input = cryptobyte.String(der)
-		pair  cryptobyte.String
-		r, s  []byte
-	)
-	if !input.ReadASN1(&pair, asn1.SEQUENCE) || !input.Empty() ||
-		!pair.ReadASN1Integer(&r) || !pair.ReadASN1Integer(&s) || !pair.Empty() ||
-		len(r) > width || len(s) > width {
-		return nil, false
-	}
-	return append(leftPad(r, width), leftPad(s, width)...), true
-}
-
-func inMemory(signer crypto.Signer) bool {
-	switch signer.(type) {
-	case *ecdsa.PrivateKey, ed25519.PrivateKey:
-		return true
-	}
-	return false
-}
 
 func (k *PrivateKey) exportable() error {
 	if k.Public().suite == nil {
