@@ -1,13 +1,17 @@
 package webhook
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"log/slog"
 	"math/rand/v2"
 	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/signature"
@@ -18,18 +22,43 @@ const (
 	maxQuoted = 512     // kept
 )
 
-// A DeliveryError is a failed attempt to deliver an event.
+// An Attempt describes one try at delivering an event, for SenderConfig.Observe.
+type Attempt struct {
+	// URL is the destination without its query, which can hold a secret. It is
+	// empty if the URL or the event was malformed.
+	URL string
+
+	EventID, OrderID, Tenant string // as in the [Event]
+
+	Status   int // the answer's HTTP status, or 0 if no answer came
+	Duration time.Duration
+	Failure  *DeliveryError // nil if the event was delivered
+}
+
+// log leaves the answer's body out, since it may repeat the order.
+func (a Attempt) log(ctx context.Context, logger *slog.Logger) {
+	attrs := []any{"url", a.URL, "event", a.EventID, "order", a.OrderID, "tenant", a.Tenant, "status", a.Status, "duration", a.Duration}
+	if f := a.Failure; f != nil {
+		logger.WarnContext(ctx, "webhook not delivered", append(attrs, "code", f.Code, "error", f.Err, "retry", f.Retry, "retry_after", f.RetryAfter)...)
+	} else {
+		logger.InfoContext(ctx, "webhook delivered", attrs...)
+	}
+}
+
+// A DeliveryError is a failed attempt to deliver an event. It is safe to log: where
+// a receiver repeats the URL's query or a header from SenderConfig.HeadersFor, that
+// text is replaced by "[...]".
 type DeliveryError struct {
-	Status int            // 0 if no answer came
-	Code   signature.Code // of the answer, if it was a UCP error body
-	Answer string         // the start of the answer's body
+	Status int            // the answer's HTTP status, or 0 if no answer came
+	Code   signature.Code // the answer's code, if its body was a UCP error
+	Answer string         // the first 512 bytes of the answer's body
 	Err    error          // why no answer came
 
 	Retry      bool          // whether another attempt could succeed
-	RetryAfter time.Duration // how long to wait for it
+	RetryAfter time.Duration // how long to wait before that attempt
 }
 
-// Error gives the status and the start of the answer, quoted, or else the cause.
+// Error gives the answer's status and quotes its start, or says why no answer came.
 func (e *DeliveryError) Error() string {
 	if e.Status == 0 {
 		return fmt.Sprintf("webhook not delivered: %v", e.Err)
@@ -47,28 +76,54 @@ func (e *DeliveryError) Error() string {
 // Unwrap returns Err.
 func (e *DeliveryError) Unwrap() error { return e.Err }
 
-func refused(status int, answer []byte, query string) *DeliveryError {
+func refused(status int, answer []byte, redact *strings.Replacer) *DeliveryError {
 	object, _ := jsonobj.Parse(answer)
-	text := redact(string(answer), query)
+	code := signature.Code(object.Text("code"))
+	if code != signature.CodeKeyNotFound { // which decides on a retry, whatever words the query has
+		code = signature.Code(redact.Replace(string(code)))
+	}
+	text := redact.Replace(string(answer))
 	return &DeliveryError{
-		Status: status, Code: signature.Code(object.Text("code")),
+		Status: status, Code: code,
 		Answer: strings.ToValidUTF8(strings.TrimSpace(text[:min(len(text), maxQuoted)]), "\ufffd"),
 	}
 }
 
-// redact removes the query, which may hold an API key, from an answer that
-// echoes the URL. Very short values are no secret, and would match anywhere.
-func redact(answer, query string) string {
+// unanswered redacts too, because net/http quotes a reply that it cannot parse.
+func unanswered(err error, redact *strings.Replacer) *DeliveryError {
+	if text := redact.Replace(err.Error()); text != err.Error() {
+		err = errors.New(text)
+	}
+	return &DeliveryError{Err: err}
+}
+
+// redactor removes a query and extra headers, which may hold API keys, from a text
+// that repeats them. It removes their runs of letters and digits too, which stay
+// the same however the rest was escaped. A run under six bytes would match anywhere.
+func redactor(query string, extra http.Header) *strings.Replacer {
+	var values, pairs []string
 	for pair := range strings.SplitSeq(query, "&") {
-		value := pair[strings.IndexByte(pair, '=')+1:]
+		name, value, named := strings.Cut(pair, "=")
+		if !named || strings.Trim(value, "=") == "" { // a bare token, perhaps padded
+			value = pair
+		} else {
+			pairs = append(pairs, pair, name+"=[...]")
+		}
 		decoded, _ := url.QueryUnescape(value)
-		for _, secret := range []string{value, decoded} {
+		values = append(values, value, decoded)
+	}
+	for _, lines := range extra {
+		values = append(values, lines...)
+	}
+	for _, value := range values {
+		runs := strings.FieldsFunc(value, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+		for _, secret := range append([]string{strings.TrimSpace(value)}, runs...) {
 			if len(secret) >= 6 {
-				answer = strings.ReplaceAll(answer, secret, "[...]")
+				pairs = append(pairs, secret, "[...]")
 			}
 		}
 	}
-	return answer
+	return strings.NewReplacer(pairs...)
 }
 
 // passing reports an answer that is worth retrying at any time.

@@ -7,8 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/ucpsig/ucpsig/internal/config"
@@ -20,24 +25,43 @@ import (
 
 // SenderConfig configures a [Sender]. One of Signer and SignerFor is required.
 type SenderConfig struct {
-	// Signer's profile URL must have the path /.well-known/ucp, or platforms refuse it.
+	// Signer signs every delivery. Its profile URL must have the path
+	// /.well-known/ucp, or platforms refuse the event.
 	Signer *signature.Signer
 
-	// SignerFor picks the Signer for each attempt, for a host of many shops; see
-	// Event.Tenant. Its errors are retried.
+	// SignerFor picks the Signer for each attempt, usually by Event.Tenant, for a
+	// host of many shops. If it returns an error, the attempt is made again later.
 	SignerFor func(ctx context.Context, e Event) (*signature.Signer, error)
 
-	// Network says where webhook URLs may lead, since strangers choose them.
+	// HeadersFor returns extra headers for a destination, such as the API key that
+	// Google wants. It is called for each attempt, and its result is never stored or
+	// logged. Platforms choose their own webhook URLs, so compare the whole of
+	// to.Host before you return a secret. If it returns an error, or a header that
+	// belongs to the event or its signature, the attempt is made again later.
+	HeadersFor func(ctx context.Context, to *url.URL, e Event) (http.Header, error)
+
+	// Network says which addresses webhook URLs may lead to. By default these are
+	// public addresses over https, because the URLs come from other people.
 	Network profile.Network
 
-	Timeout time.Duration // of one attempt; default 10 s
+	// Timeout limits one attempt. The default is 10 seconds.
+	Timeout time.Duration
 
-	// RetryFor is how long Send keeps trying. Default 1 hour.
+	// RetryFor is how long Send keeps trying. The default is 1 hour. The outbox has
+	// a setting of its own.
 	RetryFor time.Duration
 
-	// Grace is how long 403 and key_not_found are retried too: the event can
-	// overtake the platform's record of the order, or a key rotation. Default 15 minutes.
+	// Grace is how long the answers 403 and key_not_found are retried. An event can
+	// arrive before the platform has recorded the order or seen a new key. The
+	// default is 15 minutes.
 	Grace time.Duration
+
+	// Observe is called after every attempt, from many goroutines at once.
+	Observe func(ctx context.Context, a Attempt)
+
+	// Logger gets one record for every attempt: at level Info if the event was
+	// delivered, and otherwise at Warn. By default nothing is logged.
+	Logger *slog.Logger
 }
 
 // A Sender delivers a merchant's order events. It is safe for concurrent use.
@@ -46,7 +70,7 @@ type Sender struct {
 	transport http.RoundTripper
 }
 
-// NewSender returns a Sender.
+// NewSender returns a Sender, or an error that says what is wrong with cfg.
 func NewSender(cfg SenderConfig) (*Sender, error) {
 	if (cfg.Signer == nil) == (cfg.SignerFor == nil) {
 		return nil, errors.New("set either SenderConfig.Signer or SignerFor")
@@ -66,11 +90,12 @@ func NewSender(cfg SenderConfig) (*Sender, error) {
 	return &Sender{cfg, transport}, nil
 }
 
-// Send delivers e to url, and retries until that succeeds or cannot, ctx ends or
-// RetryFor has passed. Its error is the last attempt's [*DeliveryError].
+// Send delivers e to url. It retries until the event is accepted, a retry cannot
+// help, ctx ends or RetryFor has passed. Its error is the last attempt's
+// [*DeliveryError].
 //
-// It blocks all that time, and a crash loses the event. To survive one, keep
-// events in a job queue and call [Sender.Attempt].
+// Send blocks all that time, and a crash loses the event. Package outbox keeps
+// events in your database instead.
 func (s *Sender) Send(ctx context.Context, url string, e Event) error {
 	began := time.Now()
 	for {
@@ -84,10 +109,11 @@ func (s *Sender) Send(ctx context.Context, url string, e Event) error {
 		select {
 		case <-time.After(failure.RetryAfter):
 		case <-ctx.Done():
-			if !errors.Is(failure.Err, ctx.Err()) {
-				failure.Err = errors.Join(failure.Err, ctx.Err())
+			ended := *failure // the observer may have kept the original
+			if !errors.Is(ended.Err, ctx.Err()) {
+				ended.Err = errors.Join(ended.Err, ctx.Err())
 			}
-			return failure
+			return &ended
 		}
 	}
 }
@@ -101,16 +127,67 @@ func (s *Sender) Attempt(ctx context.Context, url string, e Event) error {
 	return nil
 }
 
-func (s *Sender) attempt(ctx context.Context, url string, e Event, began time.Time) *DeliveryError {
-	ctx, cancel := context.WithTimeout(ctx, s.cfg.Timeout)
-	defer cancel()
-	request, err := newRequest(ctx, url, e)
+// Check returns a [*DeliveryError] if e can never be delivered to url, so that it
+// can be refused before it is queued. That is so when the URL is malformed or
+// plainly not allowed by the Network, when the event lacks an ID or a Time, and
+// when its Body is not a JSON object that names one order. Check makes no request
+// and looks up no name.
+func (s *Sender) Check(url string, e Event) error {
+	to, err := destination(url, e)
+	if err == nil {
+		err = s.checkHost(to)
+	}
+	if err == nil {
+		_, _, err = readOrder(e.Body)
+	}
 	if err != nil {
 		return &DeliveryError{Err: err}
 	}
+	return nil
+}
+
+func (s *Sender) checkHost(to *url.URL) error {
+	if addr, err := netip.ParseAddr(to.Hostname()); err == nil {
+		return s.cfg.Network.CheckAddr(addr)
+	}
+	if to.Scheme == "http" && !s.cfg.Network.AllowLoopback {
+		return fmt.Errorf("%w: plain http needs Network.AllowLoopback", netguard.ErrRefused)
+	}
+	return nil
+}
+
+func (s *Sender) attempt(ctx context.Context, url string, e Event, began time.Time) *DeliveryError {
+	a, start := Attempt{EventID: e.ID, OrderID: e.OrderID, Tenant: e.Tenant}, time.Now()
+	if to, err := destination(url, e); err != nil {
+		a.Failure = &DeliveryError{Err: err}
+	} else {
+		a.URL = to.Scheme + "://" + to.Host + to.EscapedPath()
+		a.Status, a.Failure = s.post(ctx, to, e, began)
+	}
+	a.Duration = time.Since(start)
+	if s.cfg.Logger != nil {
+		a.log(ctx, s.cfg.Logger)
+	}
+	if s.cfg.Observe != nil {
+		s.cfg.Observe(ctx, a)
+	}
+	return a.Failure
+}
+
+func (s *Sender) post(ctx context.Context, to *url.URL, e Event, began time.Time) (status int, failure *DeliveryError) {
+	ctx, cancel := context.WithTimeout(ctx, s.cfg.Timeout)
+	defer cancel()
 	signer, err := s.cfg.SignerFor(ctx, e)
 	if err == nil && signer == nil {
-		return &DeliveryError{Err: errors.New("SignerFor returned no Signer")}
+		return 0, &DeliveryError{Err: errors.New("SignerFor returned no Signer")}
+	}
+	var extra http.Header
+	if err == nil && s.cfg.HeadersFor != nil {
+		extra, err = s.cfg.HeadersFor(ctx, new(*to), e)
+	}
+	var request *http.Request
+	if err == nil {
+		request, err = newRequest(ctx, to, e, extra)
 	}
 	var resp *http.Response
 	if err == nil {
@@ -118,25 +195,26 @@ func (s *Sender) attempt(ctx context.Context, url string, e Event, began time.Ti
 		resp, err = signer.Transport(s.transport).RoundTrip(request) //nolint:bodyclose // httpx.Close does
 	}
 	if err != nil {
-		failure := &DeliveryError{Err: err}
+		failure = unanswered(err, redactor(to.RawQuery, extra))
 		if !errors.Is(err, netguard.ErrRefused) {
 			failure.schedule(time.Since(began), "")
 		}
-		return failure
+		return 0, failure
 	}
 	defer httpx.Close(resp.Body)
 	answer, _ := io.ReadAll(io.LimitReader(resp.Body, maxAnswer)) // the status decides
 	if resp.StatusCode/100 == 2 {
-		return nil
+		return resp.StatusCode, nil
 	}
-	failure := refused(resp.StatusCode, answer, request.URL.RawQuery)
+	failure = refused(resp.StatusCode, answer, redactor(to.RawQuery, extra))
 	if age := time.Since(began); failure.passing() || age < s.cfg.Grace && failure.early() {
 		failure.schedule(age, resp.Header.Get("Retry-After"))
 	}
-	return failure
+	return resp.StatusCode, failure
 }
 
-func newRequest(ctx context.Context, url string, e Event) (*http.Request, error) {
+// destination parses the URL, and checks that a request can be made of e.
+func destination(url string, e Event) (*url.URL, error) {
 	switch {
 	case url == "":
 		return nil, errors.New("there is no webhook URL; the platform's profile may name none")
@@ -147,15 +225,32 @@ func newRequest(ctx context.Context, url string, e Event) (*http.Request, error)
 	case len(e.Body) == 0:
 		return nil, errors.New("the event has no Body")
 	}
-	u, err := httpx.ParseURL(url)
+	to, err := httpx.ParseURL(url)
 	if err != nil {
 		return nil, fmt.Errorf("the webhook URL %w", err)
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, u.String(), bytes.NewReader(e.Body))
+	return to, nil
+}
+
+var ownHeaders = []string{
+	headerID, headerTime, "Idempotency-Key", "Ucp-Agent", "Signature", "Signature-Input", "Signature-Agent",
+	"Content-Digest", "Content-Encoding", "Content-Length", "Transfer-Encoding", "Host",
+}
+
+func newRequest(ctx context.Context, to *url.URL, e Event, extra http.Header) (*http.Request, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, to.String(), bytes.NewReader(e.Body))
 	if err != nil {
 		return nil, errors.New("the webhook URL is not a valid URL") // err would quote the query
 	}
-	request.Header.Set("User-Agent", "ucpsig")
+	for name, values := range extra {
+		if slices.Contains(ownHeaders, http.CanonicalHeaderKey(name)) {
+			return nil, fmt.Errorf("HeadersFor must not set %s, which belongs to the event or its signature", name)
+		}
+		for _, value := range values {
+			request.Header.Add(name, strings.TrimSpace(value)) // a key read from a file ends in a line break
+		}
+	}
+	request.Header.Set("User-Agent", cmp.Or(request.UserAgent(), "ucpsig"))
 	request.Header.Set("Idempotency-Key", e.ID)
 	request.Header.Set(headerID, e.ID)
 	request.Header.Set(headerTime, strconv.FormatInt(e.Time.Unix(), 10))

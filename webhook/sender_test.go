@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"strings"
 	"sync"
 	"testing"
@@ -197,5 +199,138 @@ func TestHostOfManyShopsSignsAsEach(t *testing.T) {
 		event.Tenant = tenant
 		NoError(t, sender.Send(t.Context(), server.URL, event))
 		Equal(t, "signer", Must(profile.ParseAgent(server.seen()[i].Header)), "https://"+tenant+profile.WellKnownPath)
+	}
+}
+
+func TestHeadersAreLookedUpForEachAttempt(t *testing.T) {
+	google, other := answering(t, 503, ""), answering(t, 202, "")
+	var (
+		extra  http.Header
+		lookup error
+	)
+	sender := Must(webhook.NewSender(webhook.SenderConfig{
+		Signer: signaturetest.NewParty(t, shopURL).Signer, Network: local,
+		HeadersFor: func(_ context.Context, to *url.URL, _ webhook.Event) (http.Header, error) {
+			if "http://"+to.Host != google.URL {
+				to.Path = "/changed"
+				return nil, nil
+			}
+			return extra, lookup
+		},
+	}))
+	event := webhook.NewEvent([]byte(order))
+	for i, key := range []string{"first-key", "second-key"} {
+		extra = http.Header{"x-goog-api-key": {key + "\r\n"}}
+		ErrorContains(t, sender.Attempt(t.Context(), google.URL, event), "503")
+		Equal(t, "key", google.seen()[i].Header.Get("X-Goog-Api-Key"), key)
+	}
+	NoError(t, sender.Attempt(t.Context(), other.URL+"/hooks", event))
+	Equal(t, "the other destination's key and path", other.seen()[0].Header.Get("X-Goog-Api-Key")+other.seen()[0].URL.Path, "/hooks")
+
+	notSent := func(want string) {
+		t.Helper()
+		failure := ErrorAs[*webhook.DeliveryError](t, sender.Attempt(t.Context(), google.URL, event))
+		ErrorContains(t, failure, want)
+		Equal(t, want+" is retried", failure.Retry, true)
+		Equal(t, "requests", len(google.seen()), 2)
+	}
+	for _, name := range []string{"webhook-id", "UCP-Agent", "Signature", "Host"} {
+		extra = http.Header{name: {"x"}}
+		notSent("must not set " + name)
+	}
+	extra = http.Header{"X-Key": {"a\r\nX-Evil: 1"}}
+	notSent("invalid header field value")
+	extra, lookup = nil, errors.New("the vault is sealed")
+	notSent("sealed")
+}
+
+func TestEveryAttemptIsObservedAndLogged(t *testing.T) {
+	server := newEndpoint(t, func(attempt int, w http.ResponseWriter, r *http.Request) {
+		if attempt == 1 {
+			w.WriteHeader(http.StatusBadGateway)
+			_, _ = io.Copy(w, r.Body)
+		}
+	})
+	var log strings.Builder
+	var seen []string
+	sender := Must(webhook.NewSender(webhook.SenderConfig{
+		Signer: signaturetest.NewParty(t, shopURL).Signer, Network: local, Logger: slog.New(slog.NewTextHandler(&log, nil)),
+		Observe: func(_ context.Context, a webhook.Attempt) {
+			seen = append(seen, fmt.Sprintf("%s %s %s %s %d %t", a.URL, a.EventID, a.OrderID, a.Tenant, a.Status, a.Failure != nil))
+		},
+	}))
+	event := webhook.NewEvent([]byte(`{"id":"1001","event_id":"e1","buyer":"Private"}`))
+	event.Tenant = "shop"
+	synctest.Test(t, func(t *testing.T) { NoError(t, sender.Send(t.Context(), server.URL+"/hooks?key=s3cret", event)) })
+	ErrorContains(t, sender.Attempt(t.Context(), "://?key=s3cret", event), "not a valid URL")
+	Equal(t, "attempts", strings.ReplaceAll(strings.Join(seen, "; "), server.URL, ""),
+		"/hooks e1 1001 shop 502 true; /hooks e1 1001 shop 200 false;  e1 1001 shop 0 true")
+	Equal(t, "warnings", strings.Count(log.String(), `level=WARN msg="webhook not delivered"`), 2)
+	Contains(t, log.String(), `level=INFO msg="webhook delivered" url=`+server.URL+"/hooks event=e1 order=1001 tenant=shop status=200")
+	Equal(t, "the log has the query or the body", strings.Contains(log.String(), "s3cret") || strings.Contains(log.String(), "Private"), false)
+}
+
+func TestRepeatedSecretsAreRemoved(t *testing.T) {
+	echoes := map[string]func(r *http.Request) string{
+		"as sent":  func(r *http.Request) string { return r.RequestURI },
+		"escaped":  func(r *http.Request) string { return url.QueryEscape(r.RequestURI) },
+		"decoded":  func(r *http.Request) string { return strings.ReplaceAll(fmt.Sprint(r.URL.Query()), "/", `\/`) },
+		"a header": func(r *http.Request) string { return strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ") },
+	}
+	sender := Must(webhook.NewSender(webhook.SenderConfig{
+		Signer: signaturetest.NewParty(t, shopURL).Signer, Network: local,
+		HeadersFor: func(context.Context, *url.URL, webhook.Event) (http.Header, error) {
+			return http.Header{"Authorization": {"Bearer s3cret.token"}}, nil
+		},
+	}))
+	for name, echo := range echoes {
+		server := newEndpoint(t, func(_ int, w http.ResponseWriter, r *http.Request) {
+			if r.URL.Path == "/malformed" {
+				conn, _, _ := http.NewResponseController(w).Hijack()
+				_, _ = io.WriteString(conn, strings.ReplaceAll(echo(r), " ", "")+"\r\n\r\n")
+				_ = conn.Close()
+				return
+			}
+			w.WriteHeader(http.StatusBadRequest)
+			_, _ = fmt.Fprintf(w, `{"code":%q}`, echo(r))
+		})
+		for _, target := range []string{"/?a=1&key=s3cret%2Fs3cret%2B", "/?s3cret", "/?s3cret00==", "/malformed?key=s3cret"} {
+			failure := ErrorAs[*webhook.DeliveryError](t, sender.Attempt(t.Context(), server.URL+target, webhook.NewEvent([]byte(order))))
+			Contains(t, failure.Error(), "[...]")
+			Equal(t, name+" "+target+" shows", strings.Contains(fmt.Sprintf("%+v", *failure), "s3cret"), false)
+		}
+	}
+	server := answering(t, 401, `{"code":"key_not_found","content":"pin=123"}`)
+	failure := ErrorAs[*webhook.DeliveryError](t, sender.Attempt(t.Context(), server.URL+"?pin=123&on=key_not", webhook.NewEvent([]byte(order))))
+	Contains(t, failure.Answer, "pin=[...]")
+	Equal(t, "retried", failure.Retry, true)
+}
+
+func TestCheck(t *testing.T) {
+	strict := Must(webhook.NewSender(webhook.SenderConfig{Signer: signaturetest.NewParty(t, shopURL).Signer}))
+	NoError(t, strict.Check("https://agent.example/hooks?key=1", webhook.NewEvent([]byte(order))))
+	NoError(t, newSender(t).Check("http://localhost/hooks", webhook.NewEvent([]byte(order))))
+	for _, test := range []struct{ url, body, want string }{
+		{"agent.example/hooks", order, "must start with https://"},
+		{"http://localhost/hooks", order, "AllowLoopback"},
+		{"https://10.0.0.1/hooks", order, "special-use"},
+		{"https://agent.example", "[]", "not a JSON object"},
+		{"https://agent.example", `{"status":"shipped"}`, "names no order"},
+		{"https://agent.example", `{"id":"1","order_id":"2"}`, "ambiguous"},
+	} {
+		ErrorContains(t, ErrorAs[*webhook.DeliveryError](t, strict.Check(test.url, webhook.NewEvent([]byte(test.body)))), test.want)
+	}
+}
+
+func TestBadSenderConfig(t *testing.T) {
+	signer := signaturetest.NewParty(t, shopURL).Signer
+	for want, cfg := range map[string]webhook.SenderConfig{"either": {}, "Timeout is negative": {Signer: signer, Timeout: -1}} {
+		_, err := webhook.NewSender(cfg)
+		ErrorContains(t, err, want)
+	}
+	for _, lookup := range []error{nil, errors.New("the tenant's key is away")} {
+		sender := Must(webhook.NewSender(webhook.SenderConfig{Network: local, SignerFor: func(context.Context, webhook.Event) (*signature.Signer, error) { return nil, lookup }}))
+		failure := ErrorAs[*webhook.DeliveryError](t, sender.Attempt(t.Context(), answering(t, 202, "").URL, webhook.NewEvent([]byte(order))))
+		Equal(t, failure.Error()+" is retried", failure.Retry, lookup != nil)
 	}
 }
