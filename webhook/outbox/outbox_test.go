@@ -1,0 +1,295 @@
+package outbox_test
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/webhook"
+	"github.com/ucpsig/ucpsig/webhook/outbox"
+)
+
+func TestOnlyCommittedEventsAreSent(t *testing.T) {
+	s := newShop(t, outbox.Config{}, nil)
+	s.run()
+	tx := Must(s.cfg.DB.Begin())
+	s.enqueue(tx, "", "a1")
+	NoError(t, tx.Rollback())
+	ErrorContains(t, s.Enqueue(t.Context(), tx, s.url, event("a1")), "storing the event")
+	tx = Must(s.cfg.DB.Begin())
+	s.enqueue(tx, "", "a2")
+	NoError(t, tx.Commit())
+	s.enqueue(nil, "", "a3")
+	Equal(t, "accepted", s.await(2), "a2 a3")
+	s.awaitBacklog(0, 0)
+	Eventually(t, "the jobs are deleted", func() bool { return s.value("SELECT count(*) FROM river_job") == "0" })
+	Equal(t, "River's routine records", strings.Contains(s.logged(), "River client started"), false)
+}
+
+func TestHopelessEventsLeaveTheTransactionUsable(t *testing.T) {
+	s := newShop(t, outbox.Config{}, nil)
+	tx, tenant := Must(s.cfg.DB.Begin()), event("a1")
+	tenant.Tenant = "\xff"
+	for _, test := range []struct {
+		url  string
+		e    webhook.Event
+		want string
+	}{
+		{"agent.example?key=s3cret", event("a1"), "https://"},
+		{s.url, webhook.NewEvent([]byte("<order>")), "not a JSON object"},
+		{s.url, webhook.NewEvent([]byte("{}")), "names no order"},
+		{s.url, webhook.NewEvent([]byte(`{"id":"\u0000"}`)), "NUL"},
+		{s.url, tenant, "UTF-8"},
+	} {
+		ErrorContains(t, ErrorAs[*webhook.DeliveryError](t, s.Enqueue(t.Context(), tx, test.url, test.e)), test.want)
+	}
+	s.enqueue(tx, "", "a1")
+	NoError(t, tx.Commit())
+	s.awaitBacklog(1, 0)
+}
+
+func TestBadConfig(t *testing.T) {
+	s, closed := newShop(t, outbox.Config{}, nil), Must(sql.Open("sqlite", ":memory:"))
+	NoError(t, closed.Close())
+	readOnly := Must(sql.Open("sqlite", ":memory:?_pragma=query_only(1)"))
+	defer func() { _ = readOnly.Close() }()
+	for want, edit := range map[string]func(*outbox.Config){
+		"DB is required":       func(c *outbox.Config) { c.DB = nil },
+		"Sender is required":   func(c *outbox.Config) { c.Sender = nil },
+		"at most 1000":         func(c *outbox.Config) { c.Workers = 1001 },
+		"RetryFor is negative": func(c *outbox.Config) { c.RetryFor = -1 },
+		"database is closed":   func(c *outbox.Config) { c.DB = closed },
+		"tables: attempt to":   func(c *outbox.Config) { c.DB = readOnly },
+	} {
+		cfg := s.cfg
+		edit(&cfg)
+		_, err := outbox.New(t.Context(), cfg)
+		ErrorContains(t, err, want)
+	}
+}
+
+func TestRetryHasTheSameEventAndANewSignature(t *testing.T) {
+	requests, times := make(chan http.Header, 3), make(chan time.Time, 3)
+	s := newShop(t, outbox.Config{}, func(_ string, n int, w http.ResponseWriter, r *http.Request) int {
+		requests <- r.Header
+		if times <- time.Now(); n == 2 {
+			w.Header().Set("Retry-After", "6") // past what River keeps available by itself
+		}
+		return []int{500, 429, 202}[n-1]
+	})
+	e := webhook.NewEvent([]byte("{ \"id\" : \"a\", \"n\": 1.0, \"text\": \"\xff\" }\n"))
+	e.Queued = e.Queued.Add(-100 * time.Hour) // waiting for its turn must not slow its retries
+	NoError(t, s.Enqueue(t.Context(), nil, s.url, e))
+	s.run()
+	s.await(1)
+	signatures := map[string]bool{}
+	for range 3 {
+		h := <-requests
+		signatures[h.Get("Signature")] = true
+		Equal(t, "event", h.Get("Webhook-Id")+h.Get("Webhook-Timestamp")+h.Get("Body"), fmt.Sprint(e.ID, e.Time.Unix(), string(e.Body)))
+	}
+	Equal(t, "signatures", len(signatures), 3)
+	_, second, third := <-times, <-times, <-times
+	Equal(t, "Retry-After was honoured", third.Sub(second) > 5990*time.Millisecond, true)
+}
+
+func TestEachOrderArrivesInOrder(t *testing.T) {
+	const orders, events = 20, 5
+	open := newDatabase(t)
+	s := newShop(t, outbox.Config{DB: open(), Workers: 2}, func(id string, n int, _ http.ResponseWriter, _ *http.Request) int {
+		if dice := rand.New(rand.NewPCG(uint64(id[0]), uint64(id[1]))); n == 1 && dice.IntN(10) < 3 {
+			return 503
+		}
+		return 202
+	})
+	replica := newShop(t, outbox.Config{DB: open()}, nil)
+	s.run()
+	replica.run()
+	var buyers sync.WaitGroup
+	for order := range orders {
+		buyers.Go(func() {
+			for n := range events {
+				by := []*shop{s, replica}[n%2]
+				Equal(t, "error", by.Enqueue(t.Context(), nil, s.url, event(fmt.Sprintf("%c%d", 'a'+order, n))), nil)
+			}
+		})
+	}
+	buyers.Wait()
+	got := map[byte]string{}
+	for id := range strings.FieldsSeq(s.await(orders * events)) {
+		got[id[0]] += id[1:]
+	}
+	for order, sequence := range got {
+		Equal(t, string(order), sequence, "01234")
+	}
+}
+
+func TestAnOrderIsItsTenantURLAndID(t *testing.T) {
+	var open atomic.Bool
+	s := newShop(t, outbox.Config{}, func(id string, _ int, _ http.ResponseWriter, _ *http.Request) int {
+		if id == "a1" && !open.Load() {
+			return 503
+		}
+		return 202
+	})
+	s.enqueue(nil, "", "a1")
+	unlabelled, tenant := event("a2"), event("a3")
+	unlabelled.OrderID, tenant.Tenant = "", "another"
+	NoError(t, s.Enqueue(t.Context(), nil, strings.ToUpper(s.url)+"/#top", unlabelled))
+	NoError(t, s.Enqueue(t.Context(), nil, s.url, tenant))
+	s.enqueue(nil, "/?to=another", "a4")
+	s.enqueue(nil, "", "b1")
+	s.run()
+	s.await(3)
+	Eventually(t, "a1 is retried", func() bool { return s.tries("a1") > 1 })
+	Equal(t, "attempts at its successor", s.tries("a2"), 0)
+	open.Store(true)
+	Contains(t, s.await(5), " a1 a2")
+}
+
+func TestTransactionsThatCommitOutOfSequence(t *testing.T) {
+	if postgres == "" {
+		t.Skip("SQLite has one writer at a time")
+	}
+	s := newShop(t, outbox.Config{}, nil)
+	s.run()
+	serializable := &sql.TxOptions{Isolation: sql.LevelSerializable}
+	first, second, abandoned := Must(s.cfg.DB.BeginTx(t.Context(), serializable)), Must(s.cfg.DB.BeginTx(t.Context(), serializable)), Must(s.cfg.DB.Begin())
+	s.enqueue(first, "", "a1")
+	s.enqueue(abandoned, "", "a2")
+	s.enqueue(second, "", "a3")
+	NoError(t, second.Commit())
+	s.enqueue(nil, "", "b1", "c1") // one of which may share a's lock, by a chance of 1 in 1,024
+	s.await(1)
+	NoError(t, first.Commit())
+	NoError(t, abandoned.Rollback())
+	Equal(t, "accepted", strings.Join(strings.Fields(strings.NewReplacer("b1", "", "c1", "").Replace(s.await(4))), " "), "a1 a3")
+}
+
+func TestFailedEventsAreKeptAndCanBeResent(t *testing.T) {
+	var mended, retried atomic.Bool
+	s := newShop(t, outbox.Config{RetryFor: 3 * time.Second}, func(id string, n int, _ http.ResponseWriter, _ *http.Request) int {
+		switch {
+		case id == "a1" && !mended.Load():
+			return 500
+		case id == "b1":
+			return 410
+		case id == "a3" && n == 1, id == "a1" && !retried.Swap(true): // a resent event has a new window
+			return 503
+		}
+		return 202
+	})
+	s.enqueue(nil, "/hooks?key=s3cret", "a1", "a2", "b1")
+	Equal(t, "the oldest event has an age", Must(s.Backlog(t.Context())).Oldest > 0, true)
+	stop := s.run()
+	Equal(t, "accepted", s.await(1), "a2")
+	s.awaitBacklog(0, 2)
+	stop()
+	Equal(t, "backlog", Must(s.Backlog(t.Context())), outbox.Backlog{Failed: 2})
+
+	page := Must(s.Failed(t.Context(), 0, 1))
+	late, gone := page[0], Must(s.Failed(t.Context(), page[0].ID, 10))[0]
+	Equal(t, "page", fmt.Sprint(len(page), late.URL, string(late.Event.Body)), fmt.Sprint(1, s.url+"/hooks", string(event("a1").Body)))
+	Equal(t, "reason", late.Reason, `no retry was left within 3s: webhook refused with status 500: "no route for /hooks?key=[...]"`)
+	Equal(t, "attempts at a final refusal", s.tries("b1"), 1)
+	Contains(t, gone.Reason, "status 410")
+	Contains(t, s.logged(), `msg="webhook failed for good"`)
+	Equal(t, "the log has the query", strings.Contains(s.logged(), "s3cret"), false)
+	_, err := s.Failed(t.Context(), 0, -1)
+	ErrorContains(t, err, "at least 1")
+
+	mended.Store(true)
+	s.enqueue(nil, "/hooks?key=s3cret", "a3")
+	NoError(t, s.Resend(t.Context(), late.ID))
+	NoError(t, s.Discard(t.Context(), gone.ID))
+	Equal(t, "resending twice", s.Resend(t.Context(), late.ID), outbox.ErrNotFound)
+	Equal(t, "discarding twice", s.Discard(t.Context(), gone.ID), outbox.ErrNotFound)
+	s.run()
+	Equal(t, "accepted", s.await(3), "a2 a3 a1")
+	s.awaitBacklog(0, 0)
+}
+
+func TestSlowReceiverFillsOnlyItsOwnWorkers(t *testing.T) {
+	s := newShop(t, outbox.Config{Workers: 2}, func(_ string, _ int, _ http.ResponseWriter, r *http.Request) int {
+		if r.URL.Path != "/slow" {
+			return 202
+		}
+		<-r.Context().Done()
+		return 500
+	})
+	s.enqueueOrders(100, func(i int) string { return fmt.Sprint("/slow?n=", i) })
+	s.run()
+	Eventually(t, "the slow receiver is busy", func() bool { return s.tries("n") >= 2 })
+	s.enqueue(nil, "/fast", "a1", "a2")
+	Equal(t, "accepted", s.await(2), "a1 a2")
+	Equal(t, "attempts at the slow receiver", s.tries("n"), 2)
+	Equal(t, "most of its backlog is untouched", s.value("SELECT count(*) FROM river_job WHERE state = 'pending'"), "84")
+}
+
+func TestReceiversOfOneHostTakeTurns(t *testing.T) {
+	gate := make(chan struct{})
+	s := newShop(t, outbox.Config{}, func(string, int, http.ResponseWriter, *http.Request) int { <-gate; return 202 })
+	other := newShop(t, outbox.Config{DB: s.cfg.DB}, nil)
+	s.enqueueOrders(70, func(i int) string { return fmt.Sprint("/partners/", i) })
+	s.run()
+	Eventually(t, "the host is busy", func() bool { return s.tries("n") >= 64 })
+	other.enqueue(nil, "", "a1")
+	other.await(1)
+	Equal(t, "attempts at the host", s.tries("n"), 64)
+	close(gate)
+	s.await(70)
+}
+
+func TestRunStopsAndStartsAgain(t *testing.T) {
+	s := newShop(t, outbox.Config{RetryFor: time.Millisecond}, func(id string, n int, _ http.ResponseWriter, r *http.Request) int {
+		if id == "a1" && n == 1 {
+			<-r.Context().Done()
+			return 500
+		}
+		time.Sleep(100 * time.Millisecond)
+		return 202
+	})
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	NoError(t, s.Run(ended))
+	s.enqueue(nil, "", "a1", "a2", "b1")
+	stop := s.run()
+	Eventually(t, "both attempts are under way", func() bool { return s.tries("") == 2 })
+	stop()
+	b := Must(s.Backlog(t.Context()))
+	Equal(t, "waiting and failed", fmt.Sprint(b.Events, b.Failed), "2 0")
+	s.run()
+	Equal(t, "accepted", s.await(3), "b1 a1 a2")
+}
+
+func TestRunOutlastsADatabaseFailure(t *testing.T) {
+	s := newShop(t, outbox.Config{}, nil)
+	s.enqueue(nil, "", "a1")
+	for i, table := range []string{"ucpsig_outbox", "river_queue"} {
+		s.exec("ALTER TABLE " + table + " RENAME TO away")
+		ErrorContains(t, s.Run(t.Context()), "starting the outbox")
+		s.exec("ALTER TABLE away RENAME TO " + table)
+		stop := s.run()
+		s.await(2*i + 1)
+		s.enqueue(nil, "", "a2")
+		s.await(2*i + 2)
+		s.awaitBacklog(0, 0)
+		tx := Must(s.cfg.DB.Begin())
+		s.enqueue(tx, fmt.Sprint("/", i), "a3")
+		Must(tx.Exec("ALTER TABLE " + table + " RENAME TO away"))
+		before := strings.Count(s.logged(), "database failed")
+		NoError(t, tx.Commit())
+		Eventually(t, "the failure is logged", func() bool { return strings.Count(s.logged(), "database failed") > before })
+		s.exec("ALTER TABLE away RENAME TO " + table)
+		s.await(2*i + 3)
+		stop()
+	}
+}
