@@ -25,7 +25,7 @@ type MemoryConfig struct {
 // It never drops a key before its retention has passed. It refuses new keys once
 // seven eighths of a limit is used, and keeps the rest for the responses of running
 // requests. By default, one sender has room for about 38,000 responses of 1 KiB,
-// or 6,000 of 8 KiB, within one retention.
+// or 5,900 of 8 KiB, within one retention.
 //
 // A refusal matches [ErrFull] and names the limit. It also has a method
 // RetryAfter() time.Duration, which tells when enough keys will have expired.
@@ -54,6 +54,7 @@ const (
 	recordOverhead = 224 // the record, and its places in the map, the heap and two quotas
 	ownerOverhead  = 128 // a quota, and its place in the map
 	prepaid        = 64  // of response, so that a key can always be marked done
+	purgePerClaim  = 4   // so that no request pays for a whole day's expired keys
 )
 
 // NewMemoryStore returns an empty MemoryStore.
@@ -70,19 +71,20 @@ func NewMemoryStore(cfg MemoryConfig) *MemoryStore {
 	}
 }
 
-func (s *MemoryStore) now() time.Duration { return time.Since(s.started) }
-
 // Claim implements [Store].
 func (s *MemoryStore) Claim(_ context.Context, c Claim) (Record, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := s.now()
-	for len(s.byExpiry) > 0 && s.byExpiry[0].expires <= now {
-		s.remove(s.byExpiry[0])
+	now := time.Since(s.started)
+	for range purgePerClaim {
+		s.purgeOne(now)
 	}
 	r := s.records[c.Key]
 	switch {
 	case r == nil:
+		return s.add(c, now)
+	case r.expires <= now:
+		s.remove(r)
 		return s.add(c, now)
 	case r.fingerprint != c.Fingerprint:
 		return Record{State: Conflict}, nil
@@ -94,20 +96,20 @@ func (s *MemoryStore) Claim(_ context.Context, c Claim) (Record, error) {
 	default:
 		r.token, r.tookOver = c.Token, true
 	}
-	s.extend(r, c, 0)
+	s.extend(r, c, 0, now)
 	return Record{State: Claimed, TookOver: r.tookOver}, nil
 }
 
 func (s *MemoryStore) add(c Claim, now time.Duration) (Record, error) {
 	size := int64(recordOverhead + prepaid + len(c.Key) + len(c.Fingerprint) + len(c.Token))
-	owner, known := s.owners[c.Owner]
-	if !known {
+	owner := s.owners[c.Owner]
+	if owner == nil {
 		owner = &quota{owner: c.Owner, limit: s.perSigner}
 	}
-	if err := s.fits(owner, size+owner.overhead(), 7, c); err != nil {
+	if err := s.fits(owner, size+owner.overhead(), 7, c, now); err != nil {
 		return Record{}, err
 	}
-	if !known {
+	if owner.used == 0 {
 		s.owners[c.Owner] = owner
 		s.total.used += owner.overhead()
 	}
@@ -120,8 +122,8 @@ func (s *MemoryStore) add(c Claim, now time.Duration) (Record, error) {
 
 // Renew implements [Store].
 func (s *MemoryStore) Renew(_ context.Context, c Claim) error {
-	return s.holding(c, ErrLeaseLost, func(r *memoryRecord) error {
-		s.extend(r, c, 0)
+	return s.holding(c, ErrLeaseLost, func(r *memoryRecord, now time.Duration) error {
+		s.extend(r, c, 0, now)
 		return nil
 	})
 }
@@ -129,48 +131,53 @@ func (s *MemoryStore) Renew(_ context.Context, c Claim) error {
 // Complete implements [Store].
 func (s *MemoryStore) Complete(_ context.Context, c Claim, response []byte) error {
 	response = bytes.Clone(response)
-	return s.holding(c, nil, func(r *memoryRecord) error {
+	return s.holding(c, nil, func(r *memoryRecord, now time.Duration) error {
 		growth := int64(max(cap(response)-prepaid, 0))
-		if err := s.fits(r.owner, growth, 8, c); err != nil {
+		if err := s.fits(r.owner, growth, 8, c, now); err != nil {
 			return err
 		}
 		r.response, r.done = response, true
-		s.extend(r, c, growth)
+		s.extend(r, c, growth, now)
 		return nil
 	})
 }
 
 // Release implements [Store].
 func (s *MemoryStore) Release(_ context.Context, c Claim) error {
-	return s.holding(c, ErrLeaseLost, func(r *memoryRecord) error {
+	return s.holding(c, ErrLeaseLost, func(r *memoryRecord, _ time.Duration) error {
 		s.remove(r)
 		return nil
 	})
 }
 
 // holding runs change if c holds its key unfinished.
-func (s *MemoryStore) holding(c Claim, ifDone error, change func(*memoryRecord) error) error {
+func (s *MemoryStore) holding(c Claim, ifDone error, change func(r *memoryRecord, now time.Duration) error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch r := s.records[c.Key]; {
-	case r == nil || r.token != c.Token || r.expires <= s.now():
+	switch r, now := s.records[c.Key], time.Since(s.started); {
+	case r == nil || r.token != c.Token || r.expires <= now:
 		return ErrLeaseLost
 	case r.done:
 		return ifDone
 	default:
-		return change(r)
+		return change(r, now)
 	}
 }
 
 // fits refuses size more bytes if they would pass so many eighths of a limit.
-func (s *MemoryStore) fits(owner *quota, size, eighths int64, c Claim) error {
+func (s *MemoryStore) fits(owner *quota, size, eighths int64, c Claim, now time.Duration) error {
 	var full *fullError
 	for _, q := range [...]*quota{owner, &s.total} {
-		if excess := q.used + size - q.limit/8*eighths; excess > 0 {
+		most := q.limit/8*eighths - size
+		for q.used > most {
+			if s.purgeOne(now) {
+				continue
+			}
 			// Both limits must have room, so the one that takes longer is the cause.
-			if wait := max(q.freed(excess, s.now()+c.Retention)-s.now(), 0); full == nil || wait > full.wait {
+			if wait := q.freed(q.used-most, now+c.Retention) - now; full == nil || wait > full.wait {
 				full = &fullError{perSigner: q == owner, limit: q.limit, wait: wait}
 			}
+			break
 		}
 	}
 	if full == nil {
@@ -184,12 +191,20 @@ func (s *MemoryStore) charge(r *memoryRecord, size int64) {
 	r.owner.add(size, r.expires)
 }
 
-func (s *MemoryStore) extend(r *memoryRecord, c Claim, growth int64) {
-	now := s.now()
+func (s *MemoryStore) extend(r *memoryRecord, c Claim, growth int64, now time.Duration) {
 	s.charge(r, -r.size)
 	r.lapses, r.expires, r.size = now+c.Lease, now+c.Retention, r.size+growth
 	s.charge(r, r.size)
 	heap.Fix(&s.byExpiry, int(r.index))
+}
+
+// purgeOne removes the record that expires first, if it has expired.
+func (s *MemoryStore) purgeOne(now time.Duration) bool {
+	expired := len(s.byExpiry) > 0 && s.byExpiry[0].expires <= now
+	if expired {
+		s.remove(s.byExpiry[0])
+	}
+	return expired
 }
 
 func (s *MemoryStore) remove(r *memoryRecord) {

@@ -1,11 +1,16 @@
 package idempotency_test
 
 import (
+	"crypto/rand"
+	"errors"
 	"fmt"
 	"runtime"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"pgregory.net/rapid"
 
 	"github.com/ucpsig/ucpsig/idempotency"
 	"github.com/ucpsig/ucpsig/idempotency/storetest"
@@ -58,4 +63,120 @@ func TestMemoryStoreStaysWithinItsBytes(t *testing.T) {
 		t.Errorf("%d keys take %d bytes; want most of %d", keys, used, limit)
 	}
 	runtime.KeepAlive(s)
+}
+
+type storeFull interface {
+	error
+	RetryAfter() time.Duration
+}
+
+// memoryClaim has the sizes of the guard's claims.
+func memoryClaim(owner string, retention time.Duration) idempotency.Claim {
+	return idempotency.Claim{Key: rand.Text() + strings.Repeat("k", 38), Fingerprint: strings.Repeat("f", 64), Token: rand.Text(), Owner: owner, Lease: time.Minute, Retention: retention}
+}
+
+// stock stores responses of a size for one owner until it is refused.
+func stock(t *testing.T, store idempotency.Store, owner string, size int) (kept int, refusal error) {
+	for ; ; kept++ {
+		c := memoryClaim(owner, 48*time.Hour)
+		if _, err := store.Claim(t.Context(), c); err != nil {
+			return kept, err
+		}
+		NoError(t, store.Complete(t.Context(), c, make([]byte, size)))
+	}
+}
+
+// MemoryStore's comment and docs/stores.md give these numbers.
+func TestMemoryStoreCapacity(t *testing.T) {
+	const headers = 100
+	for body, want := range map[int]int{1 << 10: 38_000, 8 << 10: 5_900} {
+		if got, _ := stock(t, idempotency.NewMemoryStore(idempotency.MemoryConfig{}), agent.Profile, headers+body); got < want || got > want*105/100 {
+			t.Errorf("one sender has room for %d responses of %d bytes; want about %d", got, body, want)
+		}
+	}
+}
+
+func TestFullMemoryStoreNamesItsLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := idempotency.NewMemoryStore(idempotency.MemoryConfig{MaxBytes: 60_000, MaxBytesPerSigner: 40_000})
+		for _, want := range []struct {
+			owner, limit string
+			wait         time.Duration
+		}{{"first", "MaxBytesPerSigner (40000 bytes)", 48 * time.Hour}, {"second", "MaxBytes (60000 bytes)", 47 * time.Hour}} {
+			_, err := stock(t, store, want.owner, 1000)
+			Equal(t, "is ErrFull", errors.Is(err, idempotency.ErrFull), true)
+			ErrorContains(t, err, want.limit)
+			ErrorContains(t, err, "sqlstore")
+			Equal(t, "RetryAfter", ErrorAs[storeFull](t, err).RetryAfter(), want.wait)
+			time.Sleep(time.Hour)
+		}
+	})
+}
+
+func TestFullMemoryStoreStillMarksAKeyDone(t *testing.T) {
+	store, c := idempotency.NewMemoryStore(idempotency.MemoryConfig{MaxBytes: 40_000}), memoryClaim("", time.Hour)
+	Must(store.Claim(t.Context(), c))
+	Equal(t, "a large response is refused", errors.Is(store.Complete(t.Context(), c, make([]byte, 10_000)), idempotency.ErrFull), true)
+	_, err := stock(t, store, "", 0)
+	Equal(t, "full", errors.Is(err, idempotency.ErrFull), true)
+	NoError(t, store.Complete(t.Context(), c, make([]byte, 1000))) // from the last eighth
+}
+
+func TestRoomComesWhenRetryAfterSays(t *testing.T) {
+	SeedProperties(t)
+	rapid.Check(t, func(rt *rapid.T) {
+		rapid.SyncTest(rt, func(rt *rapid.T) {
+			store := idempotency.NewMemoryStore(idempotency.MemoryConfig{MaxBytes: 16_000, MaxBytesPerSigner: 8000})
+			for range 100 {
+				time.Sleep(time.Duration(rapid.IntRange(0, 3000).Draw(rt, "pause")) * time.Millisecond)
+				c := memoryClaim(rapid.SampledFrom([]string{"a", "b", "c"}).Draw(rt, "owner"), time.Duration(rapid.IntRange(1, 3).Draw(rt, "hours"))*time.Hour)
+				if _, err := store.Claim(t.Context(), c); err != nil {
+					wait := ErrorAs[storeFull](t, err).RetryAfter()
+					early := max(wait-time.Second, 0)
+					time.Sleep(early)
+					_, before := store.Claim(t.Context(), c)
+					time.Sleep(wait - early)
+					if _, after := store.Claim(t.Context(), c); before == nil || after != nil {
+						rt.Fatalf("told to wait %v; a second before that: %v; then: %v", wait, before, after)
+					}
+				}
+				if size := rapid.IntRange(-500, 3000).Draw(rt, "size"); size < 0 {
+					NoError(t, store.Release(t.Context(), c))
+				} else {
+					_ = store.Complete(t.Context(), c, make([]byte, size)) // which may not fit
+				}
+			}
+		})
+	})
+}
+
+func TestMemoryStoreGetsAllItsRoomBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := idempotency.NewMemoryStore(idempotency.MemoryConfig{MaxBytes: 100_000, MaxBytesPerSigner: 100_000})
+		fresh, _ := stock(t, store, "a", 0)
+		time.Sleep(48 * time.Hour)
+		var last idempotency.Claim
+		for owner := range 50 {
+			last = memoryClaim(fmt.Sprint(owner, strings.Repeat("/", 1000)), time.Hour+time.Duration(owner))
+			Must(store.Claim(t.Context(), last))
+		}
+		beside, _ := stock(t, store, "a", 0)
+		Equal(t, "senders' URLs take room", beside < fresh/5, true)
+		time.Sleep(48 * time.Hour)
+		last.Fingerprint = "another"
+		Equal(t, "an expired key that is not yet purged", Must(store.Claim(t.Context(), last)).State, idempotency.Claimed)
+		NoError(t, store.Release(t.Context(), last))
+		again, _ := stock(t, store, "a", 0)
+		Equal(t, "keys that fit", again, fresh)
+	})
+}
+
+func TestMemoryStoreReportsATakeover(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, c := idempotency.NewMemoryStore(idempotency.MemoryConfig{}), memoryClaim("", time.Hour)
+		Must(store.Claim(t.Context(), c))
+		time.Sleep(c.Lease)
+		c.Token = "successor"
+		Equal(t, "took over", Must(store.Claim(t.Context(), c)).TookOver, true)
+	})
 }
