@@ -53,37 +53,49 @@ func New(cfg Config) (*Store, error) {
 
 // Times are Unix milliseconds on Redis's clock. Clients may send a script again
 // after a lost reply, so each is safe to repeat.
+//
+// A Redis at maxmemory refuses a script's first write if that can take memory, but
+// never stops a script that has written. So hold starts with PEXPIRE, which takes
+// none, and a running request can finish. take starts with HSET, and is refused.
 const (
 	prelude = `
 local key, token, lease, retention, value = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
-local clock = redis.call('TIME')
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local format, fingerprint, holder, lapses, done, tookover = unpack(redis.call('HMGET', key, 'format', 'fingerprint', 'token', 'lapses', 'done', 'tookover'))
 if format and format ~= '1' then return {'format', format} end
 local function hold(...)
-  redis.call('HSET', key, 'token', token, 'lapses', string.format('%.0f', now + lease), ...)
   redis.call('PEXPIRE', key, retention)
-  return {'ok'}
+  redis.call('HSET', key, ...)
 end
 `
-	claimScript = prelude + `
-if not format then return hold('format', '1', 'fingerprint', value) end
+	clock = `
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local ends = string.format('%.0f', now + lease)
+`
+	claimScript = prelude + clock + `
+local function take(state, ...)
+  local reply = redis.pcall('HSET', key, 'token', token, 'lapses', ends, ...)
+  if type(reply) == 'table' then return string.find(reply.err, 'OOM ') and {'full'} or reply end
+  redis.call('PEXPIRE', key, retention)
+  return {state}
+end
+if not format then return take('ok', 'format', '1', 'fingerprint', value) end
 if fingerprint ~= value then return {'conflict'} end
 if done then return {'done', redis.call('HGET', key, 'response')} end
 if holder == token then
-  hold()
-elseif now < tonumber(lapses) then return {'running'}
-else
-  tookover = hold('tookover', '1')
+  hold('lapses', ends)
+  return {tookover and 'tookover' or 'ok'}
 end
-return {tookover and 'tookover' or 'ok'}`
-	renewScript = prelude + `
+if now < tonumber(lapses) then return {'running'} end
+return take('tookover', 'tookover', '1')`
+	renewScript = prelude + clock + `
 if holder ~= token or done then return {'lost'} end
-return hold()`
+hold('lapses', ends)
+return {'ok'}`
 	completeScript = prelude + `
 if holder ~= token then return {'lost'} end
-if done then return {'ok'} end
-return hold('done', '1', 'response', value)`
+if not done then hold('done', '1', 'response', value) end
+return {'ok'}`
 	releaseScript = prelude + `
 if holder ~= token or done then return {'lost'} end
 redis.call('DEL', key)
@@ -129,6 +141,8 @@ func (s *Store) eval(ctx context.Context, script string, c idempotency.Claim, va
 		return idempotency.Record{State: idempotency.Done, Response: []byte(reply[1])}, nil
 	case len(reply) == 1 && reply[0] == "lost":
 		err = idempotency.ErrLeaseLost
+	case len(reply) == 1 && reply[0] == "full":
+		err = fmt.Errorf("%w: Redis has reached its maxmemory; raise it or add shards, but keep maxmemory-policy noeviction", idempotency.ErrFull)
 	case len(reply) == 2 && reply[0] == "format":
 		err = fmt.Errorf("the record has format %.16q, which a later release wrote", reply[1])
 	default:
