@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 )
@@ -11,31 +12,39 @@ type Dialect int
 // The supported databases.
 const (
 	PostgreSQL Dialect = iota + 1
-	SQLite             // 3.24 or later
+	SQLite             // 3.24 or later; from 3.35, concurrent requests share a commit
 )
 
 // format is in every row, so that a release can tell one that it cannot read.
 const format = 1
 
 type statements struct {
-	create                                                      []string
-	probe, insert, claim, read, renew, complete, release, purge string
+	create                                              []string
+	probe, claim, read, renew, complete, release, purge string
+	batchStart, batchRow, batchEnd                      string
 }
 
 // statements returns the SQL for table. Times are Unix milliseconds on the
 // database's clock, so replicas need not agree on the time.
+//
+// An unfinished row has no response, so that column marks one that was taken over.
 func (d Dialect) statements(table string) statements {
-	words := []string{"{table}", `"` + table + `"`, "{index}", table + "_expires", "{format}", strconv.Itoa(format), "{batch}", strconv.Itoa(purgeBatch)}
+	words := []string{"{table}", `"` + table + `"`, "{index}", table + "_expires", "{format}", strconv.Itoa(format), "{purge}", strconv.Itoa(purgeRows)}
 	var create []string
 	if d == PostgreSQL {
-		words = append(words, "{now}", "(extract(epoch FROM statement_timestamp()) * 1000)::bigint", "{bytes}", "BYTEA", "{skip}", "FOR UPDATE SKIP LOCKED")
+		words = append(words, "{now}", "(date_part('epoch', statement_timestamp()) * 1000)::bigint", "{bytes}", "BYTEA", "{in}", "= ANY (ARRAY", "{skip}", "FOR UPDATE SKIP LOCKED)")
 		// IF NOT EXISTS alone fails when two sessions race. The number spells "ucpsig".
 		create = append(create, "SELECT pg_advisory_xact_lock(129069948823911)")
 	} else {
-		words = append(words, "{now}", "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)", "{bytes}", "BLOB", "{skip}", "", "$", "?")
+		words = append(words, "{now}", "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)", "{bytes}", "BLOB", "{in}", "IN", "{skip}", "", "$", "?")
 	}
 	fill := strings.NewReplacer(words...).Replace
-	const holder = ` WHERE scoped_key = $1 AND token = $2 AND expires_at > {now}`
+	const (
+		// The subtraction keeps the planner from choosing the index on expires_at.
+		holder = ` WHERE scoped_key = $1 AND token = $2 AND expires_at - {now} > 0`
+		free   = `(held.expires_at <= {now} OR (held.format = {format} AND held.done = 0 AND held.fingerprint = $3
+			AND (held.lapses_at <= {now} OR held.token = $2)))`
+	)
 	return statements{
 		create: append(create,
 			fill(`CREATE TABLE IF NOT EXISTS {table} (
@@ -49,21 +58,47 @@ func (d Dialect) statements(table string) statements {
 				response    {bytes})`),
 			fill(`CREATE INDEX IF NOT EXISTS {index} ON {table} (expires_at)`)),
 		probe: fill(`SELECT scoped_key, format, fingerprint, token, done, lapses_at, expires_at, response FROM {table} WHERE 1 = 0`),
-		insert: fill(`INSERT INTO {table} (scoped_key, token, lapses_at, expires_at, fingerprint, format, done)
-			VALUES ($1, $2, {now} + $3, {now} + $4, $5, {format}, 0) ON CONFLICT (scoped_key) DO NOTHING`),
-		claim: fill(`INSERT INTO {table} AS held (scoped_key, token, lapses_at, expires_at, fingerprint, format, done)
-			VALUES ($1, $2, {now} + $3, {now} + $4, $5, {format}, 0)
+		claim: fill(`INSERT INTO {table} AS held (scoped_key, token, fingerprint, lapses_at, expires_at, format, done)
+			VALUES ($1, $2, $3, {now} + $4, {now} + $5, {format}, 0)
 			ON CONFLICT (scoped_key) DO UPDATE SET token = excluded.token, lapses_at = excluded.lapses_at,
 				expires_at = excluded.expires_at, fingerprint = excluded.fingerprint, format = {format}, done = 0,
-				response = CASE WHEN held.expires_at <= {now} THEN NULL WHEN held.token = excluded.token THEN held.response ELSE 'took over' END
-			WHERE held.expires_at <= {now} OR (held.format = {format} AND held.done = 0 AND held.fingerprint = excluded.fingerprint
-				AND (held.lapses_at <= {now} OR held.token = excluded.token))`),
-		read:  fill(`SELECT format, fingerprint, token, done, response FROM {table} WHERE scoped_key = $1`),
+				response = CASE WHEN held.expires_at <= {now} THEN NULL WHEN held.token = $2 THEN held.response ELSE 'took over' END
+			WHERE ` + free),
+		read:  fill(`SELECT format, fingerprint, token, done, response, ` + free + ` FROM {table} AS held WHERE scoped_key = $1`),
 		renew: fill(`UPDATE {table} SET lapses_at = {now} + $3, expires_at = {now} + $4` + holder + ` AND done = 0`),
 		complete: fill(`UPDATE {table} SET response = CASE WHEN done = 0 THEN $3 ELSE response END,
 			expires_at = CASE WHEN done = 0 THEN {now} + $4 ELSE expires_at END, done = 1` + holder),
 		release: fill(`DELETE FROM {table}` + holder + ` AND done = 0`),
-		purge: fill(`DELETE FROM {table} WHERE expires_at <= {now} AND scoped_key IN
-			(SELECT scoped_key FROM {table} WHERE expires_at <= {now} LIMIT {batch} {skip})`),
+		// ORDER BY keeps the planner on the index, however many rows it believes have expired.
+		purge: fill(`DELETE FROM {table} WHERE scoped_key {in}
+			(SELECT scoped_key FROM {table} WHERE expires_at <= {now} ORDER BY expires_at LIMIT {purge} {skip})`),
+
+		// A batch inserts new keys and completes held ones, and returns the keys of
+		// both. It is an upsert because that always goes by the primary key, whereas
+		// a join that was planned on a small table goes on scanning it as it grows.
+		// So a completion travels as a row that has expired already, with its true
+		// expiry in lapses_at. If its key is gone, that row is left for the purge.
+		batchStart: fill(`INSERT INTO {table} AS held (scoped_key, token, fingerprint, done, lapses_at, expires_at, response, format)
+			SELECT column1, column2, column3, column4, {now} + column5, CASE WHEN column4 = 0 THEN {now} + column6 ELSE 0 END, column7, {format}
+			FROM (VALUES `),
+		batchRow: fill(`($%d, $%d, $%d, CAST($%d AS INTEGER), CAST($%d AS BIGINT), CAST($%d AS BIGINT), CAST($%d AS {bytes}))`),
+		batchEnd: fill(`) AS batch WHERE true
+			ON CONFLICT (scoped_key) DO UPDATE SET done = 1, response = excluded.response, expires_at = excluded.lapses_at
+			WHERE excluded.done = 1 AND held.done = 0 AND held.token = excluded.token AND held.expires_at > {now}
+			RETURNING scoped_key, expires_at > 0`),
 	}
+}
+
+// batch returns the statement and the arguments that make writes.
+func (s statements) batch(writes []*write) (string, []any) {
+	rows, args := make([]string, len(writes)), make([]any, 0, 7*len(writes))
+	for i, w := range writes {
+		n, done, lapses := len(args), 0, w.Lease
+		if w.complete {
+			done, lapses = 1, w.Retention
+		}
+		rows[i] = fmt.Sprintf(s.batchRow, n+1, n+2, n+3, n+4, n+5, n+6, n+7)
+		args = append(args, w.Key, w.Token, w.Fingerprint, done, lapses.Milliseconds(), w.Retention.Milliseconds(), w.response)
+	}
+	return s.batchStart + strings.Join(rows, ", ") + s.batchEnd, args
 }

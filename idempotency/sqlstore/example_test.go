@@ -16,6 +16,9 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	// The store uses five connections at most. The rest are for your handlers.
+	db.SetMaxOpenConns(16)
+	db.SetMaxIdleConns(16)
 	store, err := sqlstore.New(context.Background(), sqlstore.Config{DB: db, Dialect: sqlstore.PostgreSQL})
 	if err != nil {
 		log.Fatal(err)

@@ -1,45 +1,47 @@
-// Package sqlstore keeps idempotency keys in PostgreSQL, for a cluster, or in
-// SQLite, for one durable node. It works through database/sql and imports no
-// driver: open the database with yours and pass it to [New].
+// Package sqlstore keeps idempotency keys in PostgreSQL, which replicas can share,
+// or in SQLite, for one process whose keys must survive a restart. It works through
+// database/sql and imports no driver: open the database with yours and pass it to [New].
 package sqlstore
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
 	"regexp"
-	"sync/atomic"
 
 	"github.com/ucpsig/ucpsig/idempotency"
 )
 
 // Config configures a [Store]. DB and Dialect are required.
 type Config struct {
-	// DB should be a pool of its own if handlers can take up all of theirs, or
-	// leases could not be renewed.
-	DB      *sql.DB
+	// DB is the database. The Store changes none of its settings, and uses at most
+	// five connections at a time, or one with SQLite. If your handlers can occupy
+	// every connection of their pool for long, give the Store a pool of its own, so
+	// that it can still renew the leases of running requests.
+	DB *sql.DB
+
+	// Dialect says which kind of database DB is.
 	Dialect Dialect
 
-	// Table is in lower case and unqualified. Default "ucpsig_idempotency".
+	// Table is the name of the table, in lower case and without a schema. The
+	// default is "ucpsig_idempotency".
 	Table string
 }
 
-// A Store is an [idempotency.Store] in one table. It purges expired rows as it
-// is used, and needs no closing.
+// A Store is an [idempotency.Store] that keeps one row for each key.
+//
+// Concurrent calls share a commit, and no call succeeds before its change is
+// committed. A statement that loses to another transaction, or finds SQLite locked,
+// is tried again until the call's context ends. The Store deletes expired rows as
+// it is used, and does not need to be closed.
 type Store struct {
-	db     *sql.DB
-	sql    statements
-	turn   chan struct{} // SQLite has one writer, and fails those who do not queue
-	claims atomic.Uint64
+	db      database
+	sql     statements
+	batches batcher
 }
-
-// Each purge removes more rows than the claims since the last can have added.
-const (
-	purgeEvery = 64
-	purgeBatch = 256
-)
 
 var tableName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,49}$`)
 
@@ -55,16 +57,17 @@ func New(ctx context.Context, cfg Config) (*Store, error) {
 	case !tableName.MatchString(table):
 		return nil, errors.New("Config.Table must be up to 50 lower-case letters, digits and underscores")
 	}
-	s := &Store{db: cfg.DB, sql: cfg.Dialect.statements(table)}
-	if cfg.Dialect == SQLite {
-		s.turn = make(chan struct{}, 1)
+	db, statements := database{DB: cfg.DB, turn: make(chan struct{}, 1)}, cfg.Dialect.statements(table)
+	s := &Store{db: db, sql: statements, batches: batcher{db: db, sql: statements}}
+	if cfg.Dialect == PostgreSQL { // which can run other statements beside a batch
+		s.db.turn, s.db.spare = make(chan struct{}, 1), make(chan struct{}, spareTurns)
 	}
 	// Looking first lets a role without CREATE use a table that was made for it.
-	if _, err := s.exec(ctx, s.sql.probe); err != nil {
-		if err := s.create(ctx); err != nil {
+	if _, err := s.db.exec(ctx, s.sql.probe); err != nil {
+		if err := s.db.do(ctx, func() error { return s.create(ctx) }); err != nil {
 			return nil, fmt.Errorf("creating table %s: %w", table, err)
 		}
-		if _, err := s.exec(ctx, s.sql.probe); err != nil {
+		if _, err := s.db.exec(ctx, s.sql.probe); err != nil {
 			return nil, fmt.Errorf("table %s cannot be used as an idempotency store: %w", table, err)
 		}
 	}
@@ -86,66 +89,79 @@ func (s *Store) create(ctx context.Context) error {
 
 // Claim implements [idempotency.Store].
 func (s *Store) Claim(ctx context.Context, c idempotency.Claim) (idempotency.Record, error) {
-	if s.claims.Add(1)%purgeEvery == 1 {
-		_, _ = s.exec(ctx, s.sql.purge) // the next one makes up for it, and the claim reports an outage
-	}
-	taken, err := s.exec(ctx, s.sql.insert, c.Key, c.Token, c.Lease.Milliseconds(), c.Retention.Milliseconds(), c.Fingerprint)
-	if err != nil {
-		return idempotency.Record{}, err
-	}
-	if taken > 0 {
+	if s.batches.commit(ctx, &write{Claim: c}) {
 		return idempotency.Record{State: idempotency.Claimed}, nil
 	}
-	if _, err := s.exec(ctx, s.sql.claim, c.Key, c.Token, c.Lease.Milliseconds(), c.Retention.Milliseconds(), c.Fingerprint); err != nil {
+	found, free, err := s.read(ctx, c)
+	if !free {
+		return found, err
+	}
+	if _, err := s.db.exec(ctx, s.sql.claim, c.Key, c.Token, c.Fingerprint, c.Lease.Milliseconds(), c.Retention.Milliseconds()); err != nil {
 		return idempotency.Record{}, err
 	}
+	found, _, err = s.read(ctx, c)
+	return found, err
+}
+
+// read returns what c's key holds, and whether c may take it. A free key that is not
+// c's own counts as Running, which tells the caller to ask again.
+func (s *Store) read(ctx context.Context, c idempotency.Claim) (found idempotency.Record, free bool, err error) {
 	var (
 		rowFormat, done    int
 		fingerprint, token string
 		response           []byte
 	)
-	err = s.inTurn(ctx, func() error {
-		return s.db.QueryRowContext(ctx, s.sql.read, c.Key).Scan(&rowFormat, &fingerprint, &token, &done, &response)
+	err = s.db.do(ctx, func() error {
+		return s.db.QueryRowContext(ctx, s.sql.read, c.Key, c.Token, c.Fingerprint).Scan(&rowFormat, &fingerprint, &token, &done, &response, &free)
 	})
 	switch {
-	case errors.Is(err, sql.ErrNoRows): // released this instant, so the caller should ask again
-		return idempotency.Record{State: idempotency.Running}, nil
+	case errors.Is(err, sql.ErrNoRows):
+		return idempotency.Record{State: idempotency.Running}, true, nil
 	case err != nil:
-		return idempotency.Record{}, err
+		return idempotency.Record{}, false, err
+	case free && done == 0 && token == c.Token:
+		found = idempotency.Record{State: idempotency.Claimed, TookOver: len(response) > 0}
+	case free:
+		found.State = idempotency.Running
 	case rowFormat != format:
-		return idempotency.Record{}, fmt.Errorf("the record has format %d, which a later release wrote", rowFormat)
+		err = fmt.Errorf("the record has format %d, which a later release wrote", rowFormat)
 	case fingerprint != c.Fingerprint:
-		return idempotency.Record{State: idempotency.Conflict}, nil
-	case done == 0 && token == c.Token:
-		return idempotency.Record{State: idempotency.Claimed, TookOver: len(response) > 0}, nil
+		found.State = idempotency.Conflict
 	case done == 0:
-		return idempotency.Record{State: idempotency.Running}, nil
+		found.State = idempotency.Running
+	default:
+		found = idempotency.Record{State: idempotency.Done, Response: response}
 	}
-	return idempotency.Record{State: idempotency.Done, Response: response}, nil
+	return found, free, err
 }
 
 // Renew implements [idempotency.Store].
 func (s *Store) Renew(ctx context.Context, c idempotency.Claim) error {
-	return held(s.exec(ctx, s.sql.renew, c.Key, c.Token, c.Lease.Milliseconds(), c.Retention.Milliseconds()))
+	return held(s.db.exec(ctx, s.sql.renew, c.Key, c.Token, c.Lease.Milliseconds(), c.Retention.Milliseconds()))
 }
 
 // Complete implements [idempotency.Store].
 func (s *Store) Complete(ctx context.Context, c idempotency.Claim, response []byte) error {
-	return held(s.exec(ctx, s.sql.complete, c.Key, c.Token, response, c.Retention.Milliseconds()))
+	// The batch gets a copy, because it may outlast this call.
+	if s.batches.commit(ctx, &write{Claim: c, complete: true, response: bytes.Clone(response)}) {
+		return nil
+	}
+	return held(s.db.exec(ctx, s.sql.complete, c.Key, c.Token, response, c.Retention.Milliseconds()))
 }
 
 // Release implements [idempotency.Store].
 func (s *Store) Release(ctx context.Context, c idempotency.Claim) error {
-	return held(s.exec(ctx, s.sql.release, c.Key, c.Token))
+	return held(s.db.exec(ctx, s.sql.release, c.Key, c.Token))
 }
 
-// Purge deletes every expired row and returns how many. Call it only if rows
-// must go on time even when there is no traffic.
+// Purge deletes every expired row and returns how many there were. The Store
+// deletes rows a little faster than new keys arrive, so you need Purge only if rows
+// must go on time when there is little traffic.
 func (s *Store) Purge(ctx context.Context) (int64, error) {
 	var total int64
 	for {
-		n, err := s.exec(ctx, s.sql.purge)
-		if total += n; err != nil || n < purgeBatch {
+		n, err := s.db.exec(ctx, s.sql.purge)
+		if total += n; err != nil || n < purgeRows {
 			return total, err
 		}
 	}
@@ -156,27 +172,4 @@ func held(rows int64, err error) error {
 		return idempotency.ErrLeaseLost
 	}
 	return err
-}
-
-func (s *Store) exec(ctx context.Context, statement string, args ...any) (rows int64, err error) {
-	err = s.inTurn(ctx, func() error {
-		result, err := s.db.ExecContext(ctx, statement, args...)
-		if err == nil {
-			rows, err = result.RowsAffected()
-		}
-		return err
-	})
-	return rows, err
-}
-
-func (s *Store) inTurn(ctx context.Context, f func() error) error {
-	if s.turn != nil {
-		select {
-		case s.turn <- struct{}{}:
-			defer func() { <-s.turn }()
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return f()
 }

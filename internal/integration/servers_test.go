@@ -5,7 +5,9 @@ package integration
 
 import (
 	"database/sql"
+	"fmt"
 	"net"
+	"net/url"
 	"os"
 	"os/exec"
 	"os/user"
@@ -53,48 +55,84 @@ type server struct {
 	command func() *exec.Cmd
 	signal  os.Signal
 	ready   func() bool
-	stop    func() // set by start
+	stop    func()      // set by start
+	process *os.Process // set by start
 }
 
 func (s *server) start() *server {
 	s.t.Helper()
 	cmd := s.command()
 	s.stop = StartUntil(s.t, cmd, s.signal)
+	s.process = cmd.Process
 	Eventually(s.t, cmd.Path+" is ready", s.ready)
 	return s
 }
 
-func startPostgres(t testing.TB) *server {
-	initdb, postgres, address := program(t, "initdb"), program(t, "postgres"), FreeAddress()
-	dir := Must(os.MkdirTemp("", "ucpsig-postgres")) // another user must reach it
+// unprivileged returns a new folder, and commands that run in it as someone other than
+// root, whom PostgreSQL and PgBouncer refuse.
+func unprivileged(t testing.TB) (dir string, command func(name string, args ...string) *exec.Cmd) {
+	dir = Must(os.MkdirTemp("", "ucpsig-postgres")) // another user must reach it
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	attrs := new(syscall.SysProcAttr)
-	if os.Geteuid() == 0 { // which PostgreSQL refuses
+	if os.Geteuid() == 0 {
 		nobody := Must(user.Lookup("nobody"))
 		uid, gid := Must(strconv.ParseUint(nobody.Uid, 10, 32)), Must(strconv.ParseUint(nobody.Gid, 10, 32))
 		attrs.Credential = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
 		NoError(t, os.Chown(dir, int(attrs.Credential.Uid), int(attrs.Credential.Gid)))
 	}
-	command := func(name string, args ...string) *exec.Cmd {
-		cmd := Command(dir, nil, name, append(args, "-D", dir)...)
+	return dir, func(name string, args ...string) *exec.Cmd {
+		cmd := Command(dir, nil, name, args...)
 		cmd.SysProcAttr = attrs
 		return cmd
 	}
-	Run(t, command(initdb, "--auth=trust", "--username=test", "--no-sync", "--locale=C", "--encoding=UTF8"))
+}
+
+func startPostgres(t testing.TB) *server {
+	initdb, postgres, address := program(t, "initdb"), program(t, "postgres"), FreeAddress()
+	dir, command := unprivileged(t)
+	Run(t, command(initdb, "-D", dir, "--auth=trust", "--username=test", "--no-sync", "--locale=C", "--encoding=UTF8"))
 	url := "postgres://test@" + address + "/postgres?sslmode=disable"
 	db := openDB(t, "pgx", url)
 	return (&server{
 		t: t, url: url, signal: syscall.SIGQUIT, // no checkpoint, so the next start recovers as from a crash
-		command: func() *exec.Cmd { return command(postgres, "-h", "127.0.0.1", "-p", port(address), "-k", "") },
-		ready:   func() bool { _, err := db.Exec("SELECT 1"); return err == nil },
+		command: func() *exec.Cmd {
+			return command(postgres, "-D", dir, "-h", "127.0.0.1", "-p", port(address), "-k", "")
+		},
+		ready: func() bool { _, err := db.Exec("SELECT 1"); return err == nil },
 	}).start()
 }
 
-func openDB(t testing.TB, driver, url string) *sql.DB {
+// behindPgBouncer returns a URL that reaches postgres through two connections, pooled by transaction.
+func behindPgBouncer(t testing.TB, postgres *server) string {
+	path, address, behind := program(t, "pgbouncer"), FreeAddress(), Must(url.Parse(postgres.url))
+	dir, command := unprivileged(t)
+	NoError(t, os.WriteFile(filepath.Join(dir, "pgbouncer.ini"), fmt.Appendf(nil, `[databases]
+postgres = host=127.0.0.1 port=%s user=test
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = %s
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = 2
+`, behind.Port(), port(address)), 0o644))
+	Start(t, command(path, "pgbouncer.ini"))
+	Listening(t, address)
+	behind.Host = address
+	return behind.String()
+}
+
+// defaultPool opens a database as most programs do, with no limit on connections.
+func defaultPool(t testing.TB, driver, url string) *sql.DB {
 	db := Must(sql.Open(driver, url))
+	t.Cleanup(func() { _ = db.Close() })
+	return db
+}
+
+func openDB(t testing.TB, driver, url string) *sql.DB {
+	db := defaultPool(t, driver, url)
 	db.SetMaxOpenConns(8)
 	db.SetMaxIdleConns(8)
-	t.Cleanup(func() { _ = db.Close() })
 	return db
 }
 

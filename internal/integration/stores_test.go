@@ -3,6 +3,7 @@ package integration
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -32,6 +33,10 @@ func sqlStore(db *sql.DB, dialect sqlstore.Dialect) *sqlstore.Store {
 	return Must(sqlstore.New(context.Background(), sqlstore.Config{DB: db, Dialect: dialect}))
 }
 
+func postgresStore(t testing.TB, url string) *sqlstore.Store {
+	return sqlStore(defaultPool(t, "pgx", url), sqlstore.PostgreSQL)
+}
+
 func sqlitePath(t testing.TB) string {
 	return "file:" + filepath.Join(t.TempDir(), "keys.db") + "?_pragma=journal_mode(WAL)&_pragma=busy_timeout(5000)"
 }
@@ -50,11 +55,9 @@ func newClaim(key string, retention time.Duration) idempotency.Claim {
 	return idempotency.Claim{Key: key, Fingerprint: "f", Token: "t", Lease: time.Minute, Retention: retention}
 }
 
+// Package sqlstore runs the contract on SQLite.
 func TestStoreContract(t *testing.T) {
-	eachDatabase(t, func(t *testing.T, db *sql.DB, dialect sqlstore.Dialect) { storetest.Run(t, sqlStore(db, dialect)) })
-	t.Run("SQLite, default settings", func(t *testing.T) {
-		storetest.Run(t, sqlStore(openDB(t, "sqlite", filepath.Join(t.TempDir(), "keys.db")), sqlstore.SQLite))
-	})
+	t.Run("PostgreSQL", func(t *testing.T) { storetest.Run(t, postgresStore(t, startPostgres(t).url)) })
 	t.Run("Redis", func(t *testing.T) { storetest.Run(t, redisStore(redisClient(startRedis(t).url))) })
 	t.Run("Redis Cluster", func(t *testing.T) {
 		storetest.Run(t, redisStore(redis.NewClusterClient(&redis.ClusterOptions{Addrs: startRedisCluster(t)})))
@@ -132,4 +135,31 @@ func TestStoredRecordsFormat1(t *testing.T) {
 		}
 		check(t, redisStore(rdb))
 	})
+}
+
+func TestFullRedisFinishesWhatIsRunning(t *testing.T) {
+	rdb := redisClient(startRedis(t, "--maxmemory-policy", "noeviction").url)
+	store, ctx := redisStore(rdb), t.Context()
+	running, released, lapsed := newClaim("running", time.Hour), newClaim("released", time.Hour), newClaim("lapsed", time.Hour)
+	lapsed.Lease, lapsed.Token = 0, "crashed"
+	for _, c := range []idempotency.Claim{running, released, lapsed} {
+		Must(store.Claim(ctx, c))
+	}
+	NoError(t, rdb.ConfigSet(ctx, "maxmemory", "1").Err())
+	for _, key := range []string{"new", "lapsed"} {
+		_, err := store.Claim(ctx, newClaim(key, time.Hour))
+		Equal(t, key+" is refused with ErrFull", errors.Is(err, idempotency.ErrFull), true)
+		ErrorContains(t, err, "maxmemory")
+	}
+	Equal(t, "a repeated claim", Must(store.Claim(ctx, running)).State, idempotency.Claimed)
+	NoError(t, store.Renew(ctx, running))
+	NoError(t, store.Complete(ctx, running, kibibyte))
+	NoError(t, store.Release(ctx, released))
+	Equal(t, "replay", string(Must(store.Claim(ctx, running)).Response), string(kibibyte))
+	Equal(t, "keys", rdb.DBSize(ctx).Val(), 2)
+
+	NoError(t, rdb.ConfigSet(ctx, "maxmemory", "0").Err())
+	NoError(t, rdb.ACLSetUser(ctx, "default", "-hset").Err())
+	_, err := store.Claim(ctx, newClaim("new", time.Hour))
+	Equal(t, "any other refusal is passed on", err != nil && !errors.Is(err, idempotency.ErrFull), true)
 }
