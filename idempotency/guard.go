@@ -1,28 +1,21 @@
 package idempotency
 
 import (
-	"cmp"
-	"crypto/sha256"
-	"fmt"
+	"errors"
 	"maps"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/once"
 	"github.com/ucpsig/ucpsig/signature"
-	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
-
-// maxAhead is how far "created" may be ahead of the clock. Keys are kept longer
-// by twice that, so that no signature outlives its key even if clocks differ.
-const maxAhead = 5 * time.Minute
 
 // A Guard runs each request once. It is safe for concurrent use.
 type Guard struct {
 	cfg    Config
 	engine *once.Engine
+	budget *httpx.Budget
 	reject signature.RejectFunc
 }
 
@@ -31,18 +24,22 @@ func New(cfg Config) (*Guard, error) {
 	if err := cfg.setDefaults(); err != nil {
 		return nil, err
 	}
-	engine := once.New(cfg.Store, once.Config{Wait: cfg.Wait, StoreTimeout: cfg.StoreTimeout, NotKept: notKept, Logger: cfg.Logger})
-	return &Guard{cfg, engine, httpx.Rejecter(cfg.Reject, cfg.Logger)}, nil
+	engine := once.New(cfg.Store, once.Config{
+		Wait: cfg.Wait, StoreTimeout: cfg.StoreTimeout, MaxUnsavedBytes: cfg.MaxUnsavedBytes, NotKept: notKept, Logger: cfg.Logger,
+	})
+	return &Guard{cfg, engine, (*httpx.Budget)(cfg.Budget).OrDefault(), httpx.Rejecter(cfg.Reject, cfg.Logger)}, nil
 }
 
 // Middleware guards POST, PUT, PATCH and DELETE, and passes other methods on.
 //
-// Every outcome is stored, even a 500 or a panic, as the effect may have
-// happened; see [MarkNotDone] for the exceptions. The handler's context outlives
-// the client, and ends with [ErrLeaseLost] if another attempt could take over.
+// Every outcome is stored, even a 500 or a panic, because the effect may have
+// happened; see [MarkNotDone] for the exceptions. The handler's context does not
+// end when the client disconnects. It keeps any deadline that outer middleware
+// set, and ends with the cause [ErrLeaseLost] if another attempt could take the key
+// over. A handler that then returns without writing is answered with 500.
 func (g *Guard) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !httpx.Changes(r.Method) || g.cfg.Exempt != nil && g.cfg.Exempt(r) {
+		if !httpx.Changes(r.Method) || g.exempt(r) {
 			next.ServeHTTP(w, r)
 			return
 		}
@@ -57,10 +54,20 @@ func (g *Guard) Middleware(next http.Handler) http.Handler {
 	})
 }
 
-// An Operation is what a binding such as MCP knows about one request, and plain
-// HTTP does not show. The zero value is an ordinary request.
+func (g *Guard) exempt(r *http.Request) bool {
+	defer httpx.Preserve(r)()
+	return g.cfg.Exempt != nil && g.cfg.Exempt(r)
+}
+
+// An Operation is what a protocol on top of HTTP, such as MCP, knows about one
+// request. The zero value describes an ordinary request.
 type Operation struct {
-	Payload []byte // is compared in place of the body
+	// Payload is compared with the first request's in place of the body.
+	Payload []byte
+
+	// FormerPayload is what an earlier version of your program would have compared.
+	// A record that was stored with it still replays.
+	FormerPayload []byte
 
 	NotDone func(resp *Response) bool  // as in Config
 	Replay  func(resp *Response) error // as in Config
@@ -70,23 +77,45 @@ type Operation struct {
 // It is for middleware that has parsed the request, and takes op in place of the
 // Exempt, NotDone and Replay of Config.
 func (g *Guard) Serve(w http.ResponseWriter, r *http.Request, next http.Handler, op Operation) {
-	if err := g.serve(w, r, next, op); err != nil {
+	id, _ := signature.IdentityFrom(r.Context())
+	key, err := g.scopedKey(r, id)
+	if err != nil && g.cfg.InsecureReportOnly != nil {
+		g.cfg.InsecureReportOnly(r, err)
+		next.ServeHTTP(w, r)
+		return
+	}
+	if err == nil {
+		account := g.budget.Open(id.Profile)
+		defer account.Close()
+		c := once.Claim{Key: key, Owner: id.Profile, Lease: g.cfg.Lease, Retention: g.cfg.Retention + 2*maxAhead}
+		err = g.serve(w, r, next, op, c, account)
+	}
+	if err != nil {
 		g.reject(w, r, err)
 	}
 }
 
-func (g *Guard) serve(w http.ResponseWriter, r *http.Request, next http.Handler, op Operation) *signature.Error {
-	c, failure := g.describe(r, op.Payload)
-	if failure != nil {
-		return failure
+func (g *Guard) serve(w http.ResponseWriter, r *http.Request, next http.Handler, op Operation, c once.Claim, account *httpx.Account) *signature.Error {
+	payload, err := g.payload(r, op, account)
+	if err != nil {
+		return httpx.BodyRefusal(signature.NewError, err, g.cfg.MaxBodyBytes)
 	}
-	switch a, found, err := g.engine.Begin(r.Context(), once.Claim(c)); {
+	c.Fingerprint = fingerprint(r, payload)
+	a, found, err := g.engine.Begin(r.Context(), c)
+	if found.State == once.Conflict && op.FormerPayload != nil {
+		c.Fingerprint = fingerprint(r, op.FormerPayload)
+		a, found, err = g.engine.Begin(r.Context(), c)
+	}
+	switch {
 	case err != nil:
 		return errStore(err)
+	case a != nil && a.TookOver && g.cfg.RefuseSecondRun:
+		a.Release()
+		return errNotKept("an earlier attempt at this request was interrupted and may have had its effect, so it is not run again", nil)
 	case a != nil:
-		g.run(w, r, next, op, a, c.Key)
-		return nil
+		return g.run(w, r, next, op, a, c.Key, account)
 	case found.State == once.Done:
+		account.Charge(int64(len(found.Response)))
 		return replay(w, op, found.Response)
 	case found.State == once.Conflict:
 		return signature.NewError(CodeConflict, "this Idempotency-Key was used with another method, path, query or body", nil)
@@ -94,52 +123,28 @@ func (g *Guard) serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 	return signature.NewError(signature.CodeUnavailable, "a request with this Idempotency-Key is still running; retry with the same key", nil)
 }
 
-func errStore(err error) *signature.Error {
-	return signature.NewError(signature.CodeUnavailable, "replay protection is unavailable, so nothing was run; retry with the same Idempotency-Key", err)
+// A roomError is an ErrFull that knows when there will be room.
+type roomError interface {
+	error
+	RetryAfter() time.Duration
 }
 
-// describe works out whose key this is, and for which payload.
-func (g *Guard) describe(r *http.Request, payload []byte) (Claim, *signature.Error) {
-	id, identified := signature.IdentityFrom(r.Context())
-	scope := ""
-	if g.cfg.Scope != nil {
-		scope = g.cfg.Scope(r)
+func errStore(err error) *signature.Error {
+	if !errors.Is(err, ErrFull) {
+		return signature.NewError(signature.CodeUnavailable, "replay protection is unavailable, so nothing was run; retry with the same Idempotency-Key", err)
 	}
-	if !identified && scope == "" {
-		return Claim{}, signature.NewError(signature.CodeSignatureMissing, "a request that changes something must be authenticated, so that its Idempotency-Key has an owner", nil)
+	failure := signature.NewError(signature.CodeUnavailable,
+		"this server has no room to remember another Idempotency-Key until older ones expire or its operator adds space, so nothing was run", err)
+	failure.RetryAfter = time.Minute
+	if full, ok := errors.AsType[roomError](err); ok {
+		failure.RetryAfter = max(full.RetryAfter(), time.Second)
 	}
-	keys := r.Header["Idempotency-Key"]
-	key := strings.Trim(strings.Join(keys, ""), " \t") // as it was signed
-	switch age := cmp.Or(id.Verified, time.Now()).Sub(id.Created); {
-	case key == "":
-		return Claim{}, signature.NewError(CodeKeyMissing, "this request needs an Idempotency-Key header, such as a random UUID", nil)
-	case len(keys) > 1 || len(key) > g.cfg.MaxKeyBytes:
-		return Claim{}, signature.NewError(CodeKeyInvalid, fmt.Sprintf("send one Idempotency-Key, of %d bytes at most", g.cfg.MaxKeyBytes), nil)
-	case id.Created.IsZero():
-	case age > g.cfg.Retention:
-		return Claim{}, signature.NewError(signature.CodeSignatureInvalid, "the signature was created longer ago than keys are remembered, so it could be a replay", nil)
-	case age < -maxAhead:
-		return Claim{}, signature.NewError(signature.CodeSignatureInvalid, "the signature's created time is well ahead of this server's clock", nil)
-	}
-	if payload == nil {
-		var err error
-		if payload, err = httpx.ReadBody(&r.Body, r.ContentLength, g.cfg.MaxBodyBytes); err != nil {
-			return Claim{}, httpx.BodyRefusal(signature.NewError, err, g.cfg.MaxBodyBytes)
-		}
-		if g.cfg.Fingerprint != nil {
-			payload = g.cfg.Fingerprint(r, payload)
-		}
-	}
-	message := rfc9421.FromRequest(r)
-	path, query := message.PathAndQuery()
-	sum := sha256.Sum256(payload)
-	return Claim{
-		Key:         once.Hash("request", id.Profile, id.Origin, scope, key),
-		Fingerprint: once.Hash(r.Method, path, strings.TrimPrefix(query, "?"), string(sum[:])),
-		Owner:       id.Profile,
-		Lease:       g.cfg.Lease,
-		Retention:   g.cfg.Retention + 2*maxAhead,
-	}, nil
+	return failure
+}
+
+// errNotKept is no 4xx, which would invite another try under a new key.
+func errNotKept(why string, detail error) *signature.Error {
+	return signature.NewError(CodeResponseNotKept, why+"; read the resource to learn the result", detail)
 }
 
 func replay(w http.ResponseWriter, op Operation, stored []byte) *signature.Error {
@@ -147,14 +152,16 @@ func replay(w http.ResponseWriter, op Operation, stored []byte) *signature.Error
 	if err != nil {
 		return errStore(err)
 	}
+	maps.DeleteFunc(resp.Header, isCredential) // records from the first release may have them
 	if resp.Status != 0 && op.Replay != nil {
 		err = op.Replay(resp)
 	}
+	if conflict, ok := errors.AsType[*signature.Error](err); ok && conflict.Code == CodeConflict {
+		return conflict
+	}
 	w.Header().Set(ReplayedHeader, "true")
 	if resp.Status == 0 || err != nil {
-		// Not a 4xx, which would invite another try under a new key.
-		return signature.NewError(CodeResponseNotKept,
-			"this request has run, but it failed midway or its response was too large to keep; read the resource to learn the result", err)
+		return errNotKept("this request has run, but it failed midway or its response could not be kept", err)
 	}
 	maps.Copy(w.Header(), resp.Header)
 	w.WriteHeader(resp.Status)

@@ -72,7 +72,7 @@ func noKey(r *http.Request) { r.Header.Del("Idempotency-Key") }
 
 func TestRepeatIsReplayed(t *testing.T) {
 	s := newShop(idempotency.Config{}, func(w http.ResponseWriter, r *http.Request) {
-		w.Header()["Set-Cookie"] = []string{"a=1", "b=2"}
+		w.Header()["Link"] = []string{"</a>", "</b>"}
 		w.Header().Set("Connection", "X-Hop")
 		w.Header().Set("X-Hop", "1")
 		w.WriteHeader(http.StatusCreated)
@@ -88,7 +88,7 @@ func TestRepeatIsReplayed(t *testing.T) {
 	Equal(t, "runs", s.runs.Load(), 1)
 	Equal(t, "the first's mark", first.Header().Get(idempotency.ReplayedHeader), "")
 	Equal(t, "replay", fmt.Sprint(second.Code, second.Body), "201 \x00\xff")
-	Equal(t, "headers", fmt.Sprint(second.Header()), "map[Idempotent-Replayed:[true] Set-Cookie:[a=1 b=2] X-Request-Id:[2]]")
+	Equal(t, "headers", fmt.Sprint(second.Header()), "map[Idempotent-Replayed:[true] Link:[</a> </b>] X-Request-Id:[2]]")
 }
 
 func TestWhatAKeyStandsFor(t *testing.T) {

@@ -83,12 +83,22 @@ var hopByHop = []string{
 	"Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Connection", "Te", "Trailer", "Transfer-Encoding", "Upgrade",
 }
 
+// isCredential reports a field that must not be replayed, since whoever captured a
+// request can ask for its stored response.
+func isCredential(name string, _ []string) bool {
+	switch http.CanonicalHeaderKey(name) {
+	case "Set-Cookie", "Set-Cookie2", "Authorization", "Authentication-Info", "Proxy-Authentication-Info", "Mcp-Session-Id":
+		return true
+	}
+	return false
+}
+
 // endToEnd returns the fields that the handler set. Those of outer middleware,
 // such as a request ID, belong to one exchange and are set again on a replay.
 func endToEnd(sent, outer http.Header) http.Header {
-	kept := maps.Clone(sent)
+	kept := sent.Clone()
 	maps.DeleteFunc(kept, func(name string, values []string) bool {
-		return slices.Equal(values, outer[name]) || slices.Contains(hopByHop, name) || strings.HasPrefix(name, http.TrailerPrefix)
+		return isCredential(name, values) || slices.Equal(values, outer[name]) || slices.Contains(hopByHop, name) || strings.HasPrefix(name, http.TrailerPrefix)
 	})
 	for _, line := range sent["Connection"] {
 		for name := range strings.SplitSeq(line, ",") {

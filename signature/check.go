@@ -43,6 +43,7 @@ type checker struct {
 	now      func() time.Time
 	maxAge   time.Duration
 	limits   Limits
+	budget   *httpx.Budget // nil for responses
 }
 
 func newChecker(profiles profile.Source, now func() time.Time, maxAge time.Duration, limits Limits, logger *slog.Logger) (checker, error) {
@@ -59,7 +60,7 @@ func newChecker(profiles profile.Source, now func() time.Time, maxAge time.Durat
 	if now == nil {
 		now = time.Now
 	}
-	return checker{profiles, now, maxAge, limits}, err
+	return checker{profiles, now, maxAge, limits, nil}, err
 }
 
 // An exam is one message under verification. Its Trace ends up describing the
@@ -70,6 +71,7 @@ type exam struct {
 	declared int64
 	readErr  *Error
 	read     bool
+	account  *httpx.Account // holds the body
 }
 
 // signatures returns those that are meant for us.
@@ -178,6 +180,9 @@ func (c *checker) try(ctx context.Context, x *exam, required []rfc9421.Component
 	}
 	x.Step = StepSignature
 	if want := x.Key.Algorithm().HTTPName(); s.Input.Has("alg") && s.Input.Params().Algorithm != want {
+		if alg := s.Input.Params().Algorithm; alg != jwk.ES256.HTTPName() && alg != jwk.ES384.HTTPName() && alg != jwk.Ed25519.HTTPName() {
+			return refuse(CodeAlgorithmUnsupported, "signature %.40s: its alg parameter, %.40q, is not supported; leave it out, for the key is for %s", s.Label, alg, want)
+		}
 		return invalid(s, "its alg parameter contradicts the key, which is for %s", want)
 	}
 	if err := x.Key.Verify(base, s.Value); err != nil {
@@ -275,7 +280,7 @@ func (c *checker) findKey(ctx context.Context, x *exam) *Error {
 func (c *checker) resolve(ctx context.Context, url, keyID string) (*profile.Document, *Error) {
 	doc, err := c.profiles.Profile(ctx, url, keyID)
 	if err != nil || doc == nil {
-		return nil, profileError(cmp.Or(err, profile.ErrUnreachable))
+		return nil, ProfileError(cmp.Or(err, profile.ErrUnreachable))
 	}
 	return doc, nil
 }
@@ -283,8 +288,13 @@ func (c *checker) resolve(ctx context.Context, url, keyID string) (*profile.Docu
 func (c *checker) readBody(x *exam) *Error {
 	if !x.read {
 		x.read = true
+		sender := "" // an unproven claim must not use up another's share
+		if x.Step == StepDigest {
+			sender = x.Profile
+		}
+		x.account = c.budget.Open(sender)
 		var err error
-		if x.Body, err = httpx.ReadBody(x.body, x.declared, c.limits.MaxBodyBytes); err != nil {
+		if x.Body, err = x.account.ReadBody(x.body, x.declared, c.limits.MaxBodyBytes); err != nil {
 			x.readErr = bodyError(err, c.limits.MaxBodyBytes)
 		}
 	}

@@ -27,14 +27,18 @@ const (
 	CodeProfileUnreachable   Code = "profile_unreachable"   // 424
 	CodeProfileMalformed     Code = "profile_malformed"     // 422
 	CodeProfileNotTrusted    Code = "profile_not_trusted"   // 403
+	CodeVersionUnsupported   Code = "version_unsupported"   // 422
 )
 
 // Our codes, for failures to which UCP gives none.
 const (
 	CodeInvalidRequest Code = "invalid_request" // 400
+	CodeUnauthorized   Code = "unauthorized"    // 401: a token or API key was not accepted
 	CodeBodyTooLarge   Code = "body_too_large"  // 413
 	CodeUnavailable    Code = "unavailable"     // 503, with Retry-After
 )
+
+const codeResponseNotKept Code = "response_not_kept"
 
 // status also knows the codes that the packages above this one declare.
 func (c Code) status() int {
@@ -44,13 +48,15 @@ func (c Code) status() int {
 		return http.StatusBadRequest
 	case CodeProfileUnreachable:
 		return http.StatusFailedDependency
-	case CodeProfileMalformed:
+	case CodeProfileMalformed, CodeVersionUnsupported:
 		return http.StatusUnprocessableEntity
 	case CodeProfileNotTrusted, "order_not_owned":
 		return http.StatusForbidden
+	case "session_not_found":
+		return http.StatusNotFound
 	case "idempotency_conflict":
 		return http.StatusConflict
-	case "response_not_kept":
+	case codeResponseNotKept:
 		return http.StatusInternalServerError
 	case CodeBodyTooLarge:
 		return http.StatusRequestEntityTooLarge
@@ -119,7 +125,12 @@ func (e *Error) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	httpx.WriteJSON(w, cmp.Or(e.Status, e.Code.status()), e.RetryAfter, data)
 }
 
-func profileError(err error) *Error {
+// ProfileError returns the refusal for an error from a [profile.Source] or from
+// [profile.Negotiate], with a message that is safe to send.
+func ProfileError(err error) *Error {
+	if version, ok := errors.AsType[*profile.VersionError](err); ok {
+		return NewError(CodeVersionUnsupported, version.Error(), err)
+	}
 	code, message := CodeProfileUnreachable, "the profile could not be fetched"
 	switch {
 	case errors.Is(err, profile.ErrNotTrusted):

@@ -13,7 +13,8 @@ import (
 // which anyone can arrange for a URL of their own: what they may do is up to you.
 type Identity struct {
 	Profile  string            // the sender's profile URL, normalized
-	KeyID    string            // empty if VerifierConfig.Authenticate vouched for the sender
+	KeyID    string            // empty if the sender was authenticated by other credentials than a signature
+	Subject  string            // whom the sender acts for, from VerifierConfig.Credentials; else empty
 	Origin   string            // which of our origins the request was for; empty for a response
 	Created  time.Time         // when the sender says it signed; zero if it did not say
 	Verified time.Time         // when its check ended, by the verifier's clock
@@ -23,7 +24,8 @@ type Identity struct {
 }
 
 // Covers reports whether the signature covers a header field whole, or a
-// derived component such as "@query". Believe no header that it does not.
+// derived component such as "@query". Do not trust a header unless Covers reports
+// true for it, because anyone on the path could have changed it.
 func (id Identity) Covers(name string) bool {
 	return id.signature != nil && covers(id.signature, strings.ToLower(name), false)
 }

@@ -2,6 +2,7 @@ package signature
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 
@@ -10,13 +11,41 @@ import (
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
 
+// Credentials are what a request's token, API key or client certificate stands
+// for. The zero value means that the request has none.
+type Credentials struct {
+	// Profile is the profile URL of the platform that the credential was issued to.
+	// It authenticates an unsigned request, and a signed one must agree with it.
+	// Leave it empty if the credential is tied to no platform.
+	Profile string
+
+	// Subject is whom the platform acts for, such as a buyer's account ID. It must
+	// stay the same when a token is refreshed.
+	Subject string
+}
+
+// An Outcome is what the verifier made of one request.
+type Outcome struct {
+	Identity Identity // has no Profile unless the sender was authenticated
+	Err      *Error   // why the sender was not authenticated, even if the request was let through
+	Allowed  bool
+
+	// ClaimedProfile and ClaimedKeyID are what the request named, as far as that could
+	// be read, without the URL's query. Unless Identity confirms them, anyone may have sent them.
+	ClaimedProfile, ClaimedKeyID string
+}
+
 // Middleware runs next only for authenticated requests, with the [Identity] in
 // the context. Mount it before anything that reads or unpacks the body.
 func (v *Verifier) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		outcome := v.admit(w, r)
-		outcome.Allowed = outcome.Allowed || v.cfg.InsecureReportOnly
-		v.observe(r, outcome)
+		id, x := v.verify(r)
+		defer x.account.Close()
+		outcome := v.admit(w, r, id, x.Err)
+		if v.cfg.InsecureReportOnly && (outcome.Err == nil || !errors.Is(outcome.Err, httpx.ErrOverBudget)) { // that drops the body
+			outcome.Allowed = true
+		}
+		v.observe(r, outcome, x)
 		if !outcome.Allowed {
 			v.cfg.Reject(w, r, outcome.Err)
 			return
@@ -25,20 +54,25 @@ func (v *Verifier) Middleware(next http.Handler) http.Handler {
 	})
 }
 
-func (v *Verifier) admit(w http.ResponseWriter, r *http.Request) Outcome {
-	id, t := v.verify(r)
-	err := t.Err
-	if err == nil || !errors.Is(err, errUnsigned) {
-		return Outcome{Identity: id, Err: err, Allowed: err == nil}
+func (v *Verifier) admit(w http.ResponseWriter, r *http.Request, id Identity, unverified *Error) Outcome {
+	signed := unverified == nil
+	if !signed && !errors.Is(unverified, errUnsigned) {
+		return Outcome{Err: unverified}
 	}
-	outcome := Outcome{Err: err, Allowed: v.cfg.AllowAnonymous}
-	if v.cfg.Authenticate != nil {
-		if id, err := v.vouch(r); err != nil || id.Profile != "" {
-			outcome = Outcome{Identity: id, Err: err, Allowed: err == nil}
-		}
+	credentials, err := v.credentials(r, signed)
+	if err == nil && credentials.Profile != "" {
+		id, err = v.vouch(r, id, credentials.Profile)
+	}
+	if err != nil {
+		return Outcome{Err: err}
+	}
+	id.Subject = credentials.Subject
+	outcome := Outcome{Identity: id, Allowed: true}
+	if id.Profile == "" {
+		outcome.Err, outcome.Allowed = unverified, v.cfg.AllowAnonymous
 	}
 	// No digest made us read this body, but the limit holds all the same.
-	if limit := v.checker.limits.MaxBodyBytes; outcome.Allowed && !v.cfg.InsecureReportOnly && r.Body != nil && r.Body != http.NoBody {
+	if limit := v.checker.limits.MaxBodyBytes; !signed && outcome.Allowed && !v.cfg.InsecureReportOnly && r.Body != nil && r.Body != http.NoBody {
 		if r.ContentLength > limit {
 			return Outcome{Err: bodyError(httpx.ErrTooLarge, limit)}
 		}
@@ -47,30 +81,46 @@ func (v *Verifier) admit(w http.ResponseWriter, r *http.Request) Outcome {
 	return outcome
 }
 
-// vouch asks the Authenticate hook. It returns neither an identity nor an error
-// if the request has no credentials.
-func (v *Verifier) vouch(r *http.Request) (Identity, *Error) {
-	entitled, hookErr := v.cfg.Authenticate(r)
-	if own, ok := errors.AsType[*Error](hookErr); ok && own != nil {
-		return Identity{}, own
+// credentials asks whichever of the two hooks is set.
+func (v *Verifier) credentials(r *http.Request, signed bool) (c Credentials, _ *Error) {
+	defer httpx.Preserve(r)()
+	var err error
+	if v.cfg.Credentials != nil {
+		c, err = v.cfg.Credentials(r)
+	} else if v.cfg.Authenticate != nil && !signed {
+		c.Profile, err = v.cfg.Authenticate(r)
 	}
-	if hookErr != nil {
-		return Identity{}, NewError(CodeSignatureMissing, "the request is not signed, and its other credentials were not accepted", hookErr)
+	switch own, _ := errors.AsType[*Error](err); {
+	case err == nil:
+		return c, nil
+	case own != nil:
+		return c, own
+	case signed:
+		return c, NewError(CodeUnauthorized, "the signature is valid, but the request's other credentials were not accepted", err)
 	}
-	if entitled == "" {
-		return Identity{}, nil
+	return c, NewError(CodeSignatureMissing, "the request is not signed, and its other credentials were not accepted", err)
+}
+
+// vouch checks that credentials for the profile entitled may speak for the request.
+// signer is the zero Identity if the request is unsigned.
+func (v *Verifier) vouch(r *http.Request, signer Identity, entitled string) (Identity, *Error) {
+	entitled, urlErr := profile.NormalizeURL(entitled)
+	claimed, err := v.claimedProfile(r)
+	if v.policy.AllowAbsentAgent && len(r.Header[headerAgent]) == 0 {
+		claimed, err = entitled, nil
+	}
+	switch {
+	case err != nil:
+		return Identity{}, v.withContinueURL(err)
+	case urlErr != nil || entitled != claimed:
+		return Identity{}, NewError(CodeProfileNotTrusted, "these credentials are not entitled to the profile in UCP-Agent", urlErr)
+	case signer.Profile != "":
+		return signer, nil
 	}
 	message := rfc9421.FromRequest(r)
 	origin, err := v.locator.locate(r, &message)
 	if err != nil {
 		return Identity{}, err
-	}
-	claimed, err := v.claimedProfile(r)
-	if err != nil {
-		return Identity{}, v.withContinueURL(err)
-	}
-	if entitled, urlErr := profile.NormalizeURL(entitled); entitled != claimed {
-		return Identity{}, NewError(CodeProfileNotTrusted, "these credentials are not entitled to the profile in UCP-Agent", urlErr)
 	}
 	doc, err := v.checker.resolve(r.Context(), claimed, "")
 	if err != nil {
@@ -79,8 +129,15 @@ func (v *Verifier) vouch(r *http.Request) (Identity, *Error) {
 	return Identity{Profile: claimed, Origin: origin, Verified: v.checker.now(), Document: doc}, nil
 }
 
-func (v *Verifier) observe(r *http.Request, outcome Outcome) {
+func (v *Verifier) observe(r *http.Request, outcome Outcome, x *exam) {
 	if v.cfg.Observe != nil {
+		claimed := x.Profile
+		if claimed == "" {
+			claimed, _ = v.claimedProfile(r)
+		}
+		if outcome.ClaimedProfile = httpx.WithoutQuery(claimed); x.Signature != nil {
+			outcome.ClaimedKeyID = fmt.Sprintf("%.200s", x.Signature.Input.Params().KeyID)
+		}
 		v.cfg.Observe(r, outcome)
 	}
 	if v.cfg.Logger == nil {

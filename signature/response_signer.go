@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"net/http"
+	"strings"
 
 	"github.com/ucpsig/ucpsig/digest"
 	"github.com/ucpsig/ucpsig/internal/config"
@@ -27,6 +28,11 @@ type ResponseSignerConfig struct {
 	BindRequest bool
 	Verifier    *Verifier
 
+	// NoTransform adds "no-transform" to the Cache-Control of signed responses, which
+	// asks proxies not to compress what the digest covers.
+	NoTransform bool
+
+	Budget       *Budget      // limits all responses that are held back; default: one of its own
 	MaxBodyBytes int64        // of a response held back to be signed; default 4 MiB
 	Reject       RejectFunc   // default: UCP's REST error body
 	Logger       *slog.Logger // is told of responses that could not be signed
@@ -49,6 +55,7 @@ func NewResponseSigner(cfg ResponseSignerConfig) (*ResponseSigner, error) {
 	if cfg.SignerFor == nil {
 		cfg.SignerFor = func(*http.Request) (*Signer, error) { return cfg.Signer, nil }
 	}
+	cfg.Budget = (*Budget)((*httpx.Budget)(cfg.Budget).OrDefault())
 	cfg.Reject = httpx.Rejecter(cfg.Reject, nil)
 	return &ResponseSigner{cfg}, nil
 }
@@ -70,6 +77,9 @@ func (rs *ResponseSigner) sign(signer *Signer, r *http.Request, status int, head
 	}
 	h := header.Clone()
 	canonicalize(h, nil)
+	if control := strings.Join(h["Cache-Control"], ", "); rs.cfg.NoTransform && !strings.Contains(control, "no-transform") {
+		h.Set("Cache-Control", strings.TrimPrefix(control+", no-transform", ", "))
+	}
 	message := rfc9421.Message{Status: status, Header: h}
 	if rs.cfg.BindRequest {
 		request := rfc9421.FromRequest(r)
@@ -105,40 +115,61 @@ func guessType(h http.Header, data []byte) string {
 // idempotency middleware, so that replays are signed afresh, and outside any
 // compression.
 //
-// A response that cannot be signed becomes a 503, though the handler has run. A
-// stream passes through at once, unsigned: that is an event stream, or a flushed
+// If signing fails, the answer is a 503, and a retry with the same Idempotency-Key
+// gets the stored response. A response over MaxBodyBytes can never be signed, so it
+// becomes a 500. Both carry the header "Idempotent-Ran: true", and neither frees the
+// key, in any order of mounting.
+//
+// A stream passes through at once, unsigned: that is an event stream, or a flushed
 // response that is not JSON and has no Content-Length.
 func (rs *ResponseSigner) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		signer, err := rs.cfg.SignerFor(r)
 		if err != nil {
-			rs.fail(w, r, "the response could not be signed, so the request was not run", err)
+			rs.fail(w, r, NewError(CodeUnavailable, "the response could not be signed, so the request was not run", err))
 			return
 		}
 		if signer == nil {
 			next.ServeHTTP(w, r)
 			return
 		}
-		held := httpx.NewRecorder(w, rs.cfg.MaxBodyBytes, httpx.Hold)
-		next.ServeHTTP(held, r)
-		held.WriteHeader(http.StatusOK)
-		switch {
-		case held.Passed:
-		case held.Overflow:
-			err = fmt.Errorf("it is larger than MaxBodyBytes (%d)", rs.cfg.MaxBodyBytes)
-		default:
-			err = rs.sign(signer, r, held.Status, held.Sent, held.Body)
+		id, _ := IdentityFrom(r.Context())
+		account := (*httpx.Budget)(rs.cfg.Budget).Open(id.Profile)
+		defer account.Close()
+		if !account.Fits(0) {
+			rs.fail(w, r, bodyError(httpx.ErrOverBudget, 0))
+			return
 		}
-		if err != nil {
-			rs.fail(w, r, "the request ran, but its response could not be signed; retry with the same Idempotency-Key", err)
+		held := httpx.NewRecorder(w, rs.cfg.MaxBodyBytes, httpx.Hold, account)
+		next.ServeHTTP(held, r)
+		if failure := rs.signHeld(signer, r, held); failure != nil {
+			w.Header().Set(httpx.HeaderRan, "true")
+			rs.fail(w, r, failure)
 			return
 		}
 		held.Send()
 	})
 }
 
-func (rs *ResponseSigner) fail(w http.ResponseWriter, r *http.Request, message string, cause error) {
-	err := NewError(CodeUnavailable, message, cause)
+func (rs *ResponseSigner) signHeld(signer *Signer, r *http.Request, held *httpx.Recorder) *Error {
+	if stopped := held.Stopped(r.Context()); stopped != nil {
+		return NewError(codeResponseNotKept, "this request was stopped midway, and may have had its effect; read the resource to learn the result", stopped)
+	}
+	if held.WriteHeader(http.StatusOK); held.Passed {
+		return nil
+	}
+	if held.Overflow {
+		return NewError(codeResponseNotKept, "this request has run, but its response is too large to sign; read the resource to learn the result",
+			fmt.Errorf("it is larger than MaxBodyBytes (%d)", rs.cfg.MaxBodyBytes))
+	}
+	if err := rs.sign(signer, r, held.Status, held.Sent, held.Body); err != nil {
+		return NewError(CodeUnavailable, "the request ran, but its response could not be signed; retry with the same Idempotency-Key, "+
+			"and if the response was not kept, read the resource to learn the result", err)
+	}
+	return nil
+}
+
+func (rs *ResponseSigner) fail(w http.ResponseWriter, r *http.Request, err *Error) {
 	if rs.cfg.Logger != nil {
 		rs.cfg.Logger.ErrorContext(r.Context(), "ucpsig: response not signed", "method", r.Method, "path", r.URL.Path, "error", err)
 	}

@@ -168,7 +168,10 @@ func TestUnsignableResponseIs503AndItsRetryAReplay(t *testing.T) {
 	remote.down = false
 	Equal(t, "the retry", Text(Must(pay("")).Body), "paid")
 	Equal(t, "runs", ran, 1)
-	unavailable(pay("too-large"))
+	_, err := pay("too-large")
+	late := ErrorAs[*signature.ResponseError](t, err)
+	Equal(t, "too large", Answer(late.Status, string(late.Body))+late.Header.Get("Retry-After"), "500 response_not_kept")
+	Equal(t, "it advises a retry", strings.Contains(string(late.Body), "retry"), false)
 }
 
 func TestStreamsPassUnsignedAndUnbuffered(t *testing.T) {

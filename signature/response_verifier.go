@@ -72,6 +72,14 @@ func WithBusiness(ctx context.Context, profileURL string) context.Context {
 	return context.WithValue(ctx, businessKey{}, profileURL)
 }
 
+type requiredKey struct{}
+
+// WithSignatureRequired refuses unsigned responses to requests made with the returned
+// context, even where they are otherwise allowed.
+func WithSignatureRequired(ctx context.Context) context.Context {
+	return context.WithValue(ctx, requiredKey{}, true)
+}
+
 // A ResponseError reports a response that arrived but failed verification. The
 // request may have run: retry it with the same Idempotency-Key, never a new one.
 type ResponseError struct {
@@ -130,7 +138,7 @@ func (rv *ResponseVerifier) examine(ctx context.Context, resp *http.Response, bu
 	}
 	var err error
 	if x.Profile, err = profile.NormalizeURL(business); err != nil {
-		return Identity{}, profileError(err)
+		return Identity{}, ProfileError(err)
 	}
 	var boundTo *rfc9421.Message
 	switch {
@@ -152,17 +160,19 @@ func (rv *ResponseVerifier) examine(ctx context.Context, resp *http.Response, bu
 // is http.DefaultTransport.
 //
 // The business's profile is resolved first: if that fails, nothing was sent. A
-// failure after that is a [*ResponseError].
+// failure after that is a [*ResponseError]. A gzip body is unpacked, and verifies
+// whether it was compressed before it was signed or, as by a proxy, afterwards.
 func (rv *ResponseVerifier) Transport(base http.RoundTripper) http.RoundTripper {
 	return httpx.Transport(base, func(base http.RoundTripper, r *http.Request) (*http.Response, error) {
 		business, err := rv.expect(r.Context())
 		if err != nil {
 			httpx.Close(r.Body)
-			return nil, fmt.Errorf("the request was not sent: %w", err)
+			return nil, notSent{fmt.Errorf("the request was not sent: %w", err)}
 		}
 		// Asking for gzip ourselves stops net/http from unpacking what the digest covers.
-		unpack := r.Header.Get("Accept-Encoding") == "" && r.Header.Get("Range") == "" && r.Method != http.MethodHead
-		if unpack {
+		accepted := r.Header.Get("Accept-Encoding")
+		unpack := (accepted == "" || accepted == "identity") && r.Header.Get("Range") == "" && r.Method != http.MethodHead
+		if unpack && accepted == "" {
 			r.Header.Set("Accept-Encoding", "gzip")
 		}
 		resp, err := base.RoundTrip(r)
@@ -173,10 +183,19 @@ func (rv *ResponseVerifier) Transport(base http.RoundTripper) http.RoundTripper 
 			resp.Request = r
 		}
 		id, t := rv.verify(r.Context(), resp, business)
-		if unpack && strings.EqualFold(resp.Header.Get("Content-Encoding"), "gzip") {
+		switch {
+		case !strings.EqualFold(resp.Header.Get("Content-Encoding"), "gzip"):
+		case t.Step == StepDigest && t.Err.Code == CodeDigestMismatch:
 			rv.unpack(resp)
+			if id, _ = rv.verify(r.Context(), resp, business); id.Profile != "" {
+				t.Err = nil
+			}
+			resp.Uncompressed = true
+		case unpack:
+			rv.unpack(resp)
+			resp.Uncompressed = true
 		}
-		if t.Err != nil && (!rv.cfg.AllowUnsigned || !errors.Is(t.Err, errUnsigned)) {
+		if t.Err != nil && (!rv.cfg.AllowUnsigned || !errors.Is(t.Err, errUnsigned) || r.Context().Value(requiredKey{}) != nil) {
 			return nil, discard(resp, t.Err)
 		}
 		resp.Request = resp.Request.WithContext(WithIdentity(r.Context(), id))
@@ -191,7 +210,7 @@ func (rv *ResponseVerifier) expect(ctx context.Context) (string, error) {
 	}
 	business, err := profile.NormalizeURL(named)
 	if err != nil {
-		return "", profileError(err)
+		return "", ProfileError(err)
 	}
 	if _, failure := rv.checker.resolve(ctx, business, ""); failure != nil {
 		return "", failure
@@ -206,7 +225,7 @@ func (rv *ResponseVerifier) unpack(resp *http.Response) {
 	}
 	resp.Header.Del("Content-Encoding")
 	resp.Header.Del("Content-Length")
-	resp.ContentLength, resp.Uncompressed = -1, true
+	resp.ContentLength = -1
 }
 
 // gunzip starts on the first Read, as a stream may have sent nothing yet.

@@ -48,8 +48,9 @@ type Trace struct {
 // Trace checks r as [Verifier.VerifyRequest] does, and returns how far it got.
 // It does not call the Observe hook.
 func (v *Verifier) Trace(r *http.Request) Trace {
-	_, t := v.verify(r)
-	return t
+	_, x := v.verify(r)
+	x.account.Close()
+	return x.Trace
 }
 
 // Trace checks resp as [ResponseVerifier.VerifyResponse] does, and returns how far it got.

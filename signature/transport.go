@@ -15,8 +15,8 @@ import (
 // http.DefaultTransport.
 //
 // Once a redirect has left the first origin, requests are sent unsigned and
-// without UCP's headers. If there is a retry loop above this transport, fix the
-// key above the loop with [WithIdempotencyKey] or [IdempotencyKeyTransport].
+// without UCP's headers. To retry safely, put [RetryTransport] above it. Any other
+// retry loop needs its key fixed above it, by [WithIdempotencyKey] or [IdempotencyKeyTransport].
 func (s *Signer) Transport(base http.RoundTripper) http.RoundTripper {
 	return httpx.Transport(base, func(base http.RoundTripper, r *http.Request) (*http.Response, error) {
 		if leftOrigin(r) {
@@ -31,7 +31,7 @@ func (s *Signer) Transport(base http.RoundTripper) http.RoundTripper {
 			}
 		} else if err := s.SignRequest(r); err != nil {
 			httpx.Close(r.Body)
-			return nil, err
+			return nil, notSent{err}
 		}
 		resp, err := base.RoundTrip(r)
 		// leftOrigin needs the request as we saw it, whatever base made of it.
@@ -66,6 +66,12 @@ func WithIdempotencyKey(ctx context.Context, key string) context.Context {
 	return context.WithValue(ctx, idempotencyKeyKey{}, key)
 }
 
+// IdempotencyKeyFrom returns the key that [WithIdempotencyKey] put in ctx, or "".
+func IdempotencyKeyFrom(ctx context.Context) string {
+	key, _ := ctx.Value(idempotencyKeyKey{}).(string)
+	return key
+}
+
 // IdempotencyKeyTransport gives each request its Idempotency-Key before base sees
 // it. Put it above a retrying transport that has a [Signer] below, which would
 // otherwise make a new key for each attempt and so pay twice.
@@ -81,7 +87,7 @@ func ensureIdempotencyKey(r *http.Request) {
 	if !httpx.Changes(r.Method) || strings.TrimSpace(r.Header.Get(headerKey)) != "" {
 		return
 	}
-	fixed, _ := r.Context().Value(idempotencyKeyKey{}).(string)
+	fixed := IdempotencyKeyFrom(r.Context())
 	if fixed == "" {
 		fixed = uuid.NewString()
 	}

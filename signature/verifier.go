@@ -1,6 +1,7 @@
 package signature
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -42,11 +43,19 @@ type VerifierConfig struct {
 
 	Limits Limits
 
+	// Budget limits the memory that all request bodies take up. Default: one of its own.
+	Budget *Budget
+
 	// Authenticate vouches for an unsigned request by other means, such as OAuth
 	// or mTLS. It returns the profile URL that the caller is entitled to, which
 	// must be the one in UCP-Agent, or "" if there are no credentials. An error
 	// refuses the request: with 401, or as it is if it is an [*Error].
 	Authenticate func(r *http.Request) (profileURL string, err error)
+
+	// Credentials replaces Authenticate, and is called for signed requests too, so
+	// that a valid signature does not excuse an expired token. An error refuses the
+	// request in the same way. The Subject that it returns is put in the [Identity].
+	Credentials func(r *http.Request) (Credentials, error)
 
 	// AllowAnonymous lets unsigned requests through the middleware, with no
 	// identity. A signature that fails is still refused.
@@ -71,13 +80,6 @@ type VerifierConfig struct {
 	Now func() time.Time // default time.Now
 }
 
-// An Outcome is what became of one request.
-type Outcome struct {
-	Identity Identity // zero unless the sender was authenticated
-	Err      *Error   // why not, even if the request was let through
-	Allowed  bool
-}
-
 // A Verifier authenticates requests. It is safe for concurrent use.
 type Verifier struct {
 	cfg     VerifierConfig
@@ -99,6 +101,10 @@ func NewVerifier(cfg VerifierConfig) (*Verifier, error) {
 	if err != nil {
 		return nil, err
 	}
+	if cfg.Authenticate != nil && cfg.Credentials != nil {
+		return nil, errors.New("set only one of VerifierConfig.Authenticate and Credentials")
+	}
+	checker.budget = (*httpx.Budget)(cfg.Budget).OrDefault()
 	cfg.Reject = httpx.Rejecter(cfg.Reject, nil)
 	return &Verifier{cfg: cfg, checker: checker, locator: locator, parseAgent: memo.Func(parseAgent)}, nil
 }
@@ -122,7 +128,12 @@ type Policy struct {
 	// holds such a message can claim it, by publishing the signer's key as theirs.
 	AllowUncoveredAgent bool
 
-	Reject RejectFunc // replaces VerifierConfig.Reject
+	// AllowAbsentAgent lets an unsigned request leave UCP-Agent out, as MCP allows.
+	// Its identity is then the profile that its credentials are entitled to.
+	AllowAbsentAgent bool
+
+	Profiles profile.Source // replaces VerifierConfig.Profiles
+	Reject   RejectFunc     // replaces VerifierConfig.Reject
 }
 
 // WithPolicy returns a Verifier that shares v's settings and cache, and adds p
@@ -139,8 +150,12 @@ func (v *Verifier) WithPolicy(p Policy) (*Verifier, error) {
 	}
 	derived.policy.RequireBusiness = v.policy.RequireBusiness || p.RequireBusiness
 	derived.policy.AllowUncoveredAgent = v.policy.AllowUncoveredAgent || p.AllowUncoveredAgent
+	derived.policy.AllowAbsentAgent = v.policy.AllowAbsentAgent || p.AllowAbsentAgent
+	if p.Profiles != nil {
+		derived.checker.profiles = p.Profiles
+	}
 	if p.Reject != nil {
-		derived.cfg.Reject = p.Reject
+		derived.cfg.Reject = httpx.Rejecter(p.Reject, nil)
 	}
 	return &derived, nil
 }
@@ -158,23 +173,26 @@ func parseFields(option string, names []string) ([]field, error) {
 }
 
 // VerifyRequest returns who signed r, or an [*Error]. It is always strict:
-// Authenticate, AllowAnonymous and InsecureReportOnly apply to the middleware
-// alone. Whatever the result, r.Body can still be read from its start.
+// Authenticate, Credentials, AllowAnonymous and InsecureReportOnly apply to the
+// middleware alone. Whatever the result, r.Body can still be read from its start,
+// unless the [Budget] had no room for it.
 func (v *Verifier) VerifyRequest(r *http.Request) (Identity, error) {
-	id, t := v.verify(r)
-	v.observe(r, Outcome{Identity: id, Err: t.Err, Allowed: t.Err == nil})
-	if t.Err != nil {
-		return Identity{}, t.Err
+	id, x := v.verify(r)
+	x.account.Close()
+	v.observe(r, Outcome{Identity: id, Err: x.Err, Allowed: x.Err == nil}, x)
+	if x.Err != nil {
+		return Identity{}, x.Err
 	}
 	return id, nil
 }
 
-func (v *Verifier) verify(r *http.Request) (Identity, Trace) {
-	x := exam{body: &r.Body, declared: r.ContentLength}
+// verify leaves the exam's account for its caller to close.
+func (v *Verifier) verify(r *http.Request) (Identity, *exam) {
+	x := &exam{body: &r.Body, declared: r.ContentLength}
 	x.Message = rfc9421.FromRequest(r)
-	id, err := v.examine(r, &x)
+	id, err := v.examine(r, x)
 	x.Err = v.withContinueURL(err)
-	return id, x.Trace
+	return id, x
 }
 
 func (v *Verifier) examine(r *http.Request, x *exam) (Identity, *Error) {
@@ -207,7 +225,7 @@ func (v *Verifier) claimedProfile(r *http.Request) (string, *Error) {
 	}
 	url, err := v.parseAgent(strings.Join(r.Header[headerAgent], ", "))
 	if err != nil {
-		return "", profileError(err)
+		return "", ProfileError(err)
 	}
 	if v.policy.RequireBusiness && !profile.IsBusinessURL(url) {
 		return "", refuse(CodeInvalidProfileURL, "a business's profile URL must have the path %s", profile.WellKnownPath)

@@ -15,13 +15,17 @@ var (
 	checkoutPaths = []string{"checkout_id", "order.checkout_id"}
 )
 
+var errNotString = errors.New("must be a string, in double quotes")
+
 // readOrder returns what the body claims, and its event_id.
 func readOrder(body []byte) (c Claim, event string, err error) {
 	top, err := jsonobj.Parse(body)
 	if err != nil {
 		return Claim{}, "", fmt.Errorf("the body is %w", err)
 	}
-	if c.OrderID, err = agreedID(top, orderPaths); err != nil {
+	if c.OrderID, err = agreedID(top, orderPaths); errors.Is(err, errNotString) {
+		return Claim{}, "", fmt.Errorf("the order's %w", err)
+	} else if err != nil {
 		return Claim{}, "", fmt.Errorf("the body is ambiguous about its order: %w", err)
 	}
 	if c.OrderID == "" {
@@ -50,7 +54,9 @@ func agreedID(top jsonobj.Object, paths []string) (string, error) {
 		}
 		switch text, ok := jsonobj.String(value); {
 		case value == nil:
-		case !ok || strings.ContainsRune(text, utf8.RuneError): // parsers mend bad text differently
+		case !ok:
+			return "", fmt.Errorf("%q %w", path, errNotString)
+		case strings.ContainsRune(text, utf8.RuneError): // parsers mend bad text differently
 			return "", fmt.Errorf("%q is not a string of valid text", path)
 		case foundAt != "" && text != id:
 			return "", fmt.Errorf("%q and %q disagree", foundAt, path)

@@ -1,9 +1,12 @@
 package webhook
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -12,7 +15,6 @@ import (
 	"time"
 
 	"github.com/ucpsig/ucpsig/idempotency"
-	"github.com/ucpsig/ucpsig/internal/config"
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/once"
 	"github.com/ucpsig/ucpsig/profile"
@@ -31,11 +33,16 @@ const (
 	headerTime = "Webhook-Timestamp"
 )
 
-// A Claim is a verified business's word that an order is its own.
+// A Claim is a business's statement that an order is its own.
 type Claim struct {
 	Signer     string // its profile URL, normalized. "1001" is an order at many shops
 	OrderID    string
 	CheckoutID string // empty if the body has none, or is ambiguous about it
+
+	// Unverified reports that the signature has not been checked yet, so Owner must
+	// record nothing. It is set only with ReceiverConfig.OwnerProfiles, and Owner is
+	// asked again after the check.
+	Unverified bool
 }
 
 // ReceiverConfig configures a [Receiver]. Verifier and Owner are required.
@@ -48,6 +55,15 @@ type ReceiverConfig struct {
 	// from your own records. [ErrUnknownOrder] gives 403. Any other error, such as
 	// "not committed yet", gives 503, which senders retry.
 	Owner func(ctx context.Context, c Claim) (profileURL string, err error)
+
+	// OwnerProfiles lets your own merchants in when the Verifier's budget for fetching
+	// unknown profiles is spent, as after a restart. Owner is then asked first, and if
+	// it names the sender, the profile is taken from here. Give it the Approved view of
+	// the Verifier's [profile.Resolver].
+	OwnerProfiles profile.Source
+
+	// Budget limits the bodies that are read to ask Owner first. Default: one of its own.
+	Budget *signature.Budget
 
 	// Store remembers events, to drop duplicates. Default: one in memory, which
 	// replicas do not share. It can be the one that guards requests.
@@ -68,9 +84,10 @@ type ReceiverConfig struct {
 
 // A Receiver accepts order webhooks for a platform. It is safe for concurrent use.
 type Receiver struct {
-	cfg    ReceiverConfig
-	engine *once.Engine
-	reject signature.RejectFunc
+	cfg        ReceiverConfig
+	duplicates *dedup
+	budget     *httpx.Budget
+	reject     signature.RejectFunc
 }
 
 // NewReceiver returns a Receiver.
@@ -81,29 +98,23 @@ func NewReceiver(cfg ReceiverConfig) (*Receiver, error) {
 	if cfg.Owner == nil {
 		return nil, errors.New("ReceiverConfig.Owner is required, or any store could report on any order")
 	}
-	if err := config.Default("ReceiverConfig.Retention", &cfg.Retention, once.Retention); err != nil {
-		return nil, err
-	}
-	if cfg.Retention < time.Minute {
-		return nil, errors.New("ReceiverConfig.Retention must be at least a minute")
-	}
-	if cfg.Store == nil {
-		cfg.Store = idempotency.NewMemoryStore(idempotency.MemoryConfig{})
+	duplicates, err := newDedup(cfg.Store, cfg.Retention, cfg.Logger)
+	if err != nil {
+		return nil, fmt.Errorf("ReceiverConfig.%w", err)
 	}
 	policy := signature.Policy{RequireBusiness: true, AllowUncoveredAgent: cfg.AllowUncoveredAgent}
 	if cfg.RequireEventHeaders {
 		policy.RequireHeaders = []string{headerID, headerTime}
 	}
-	var err error
 	if cfg.Verifier, err = cfg.Verifier.WithPolicy(policy); err != nil {
 		return nil, err
 	}
-	engine := once.New(cfg.Store, once.Config{StoreTimeout: once.StoreTimeout, Logger: cfg.Logger})
-	return &Receiver{cfg, engine, httpx.Rejecter(cfg.Reject, cfg.Logger)}, nil
+	return &Receiver{cfg, duplicates, (*httpx.Budget)(cfg.Budget).OrDefault(), httpx.Rejecter(cfg.Reject, cfg.Logger)}, nil
 }
 
 // Middleware runs next for each new event that its order's owner signed. next
-// should record the event and return; if it writes nothing the answer is 202.
+// should record the event and return. If it writes nothing the answer is 202, or
+// 503 if its context had ended by then.
 //
 // An event counts as seen only once next has answered 2xx. After that a duplicate
 // gets 202 without next running, and while next runs, 503.
@@ -112,12 +123,25 @@ func (rc *Receiver) Middleware(next http.Handler) http.Handler {
 		id, event, err := rc.check(r)
 		if err == nil {
 			ctx := context.WithValue(signature.WithIdentity(r.Context(), id), eventKey{}, event)
-			err = rc.once(w, r.WithContext(ctx), next, id, event)
+			err = rc.duplicates.serve(w, r.WithContext(ctx), next, eventKeyOf(r, id, event), id.Profile)
 		}
 		if err != nil {
 			rc.reject(w, r, err)
 		}
 	})
+}
+
+// eventKeyOf returns what a duplicate has in common with e, or "" if nothing tells
+// one from an order that has returned to an earlier state. The body is part of it,
+// since some senders reuse an ID for later updates.
+func eventKeyOf(r *http.Request, id signature.Identity, e Event) string {
+	for _, name := range [...]string{e.ID, covered(id, r, "Idempotency-Key")} {
+		if name != "" && !once.IsUnset(name) {
+			sum := sha256.Sum256(e.Body)
+			return once.Hash("webhook", id.Profile, id.Origin, name, string(sum[:]))
+		}
+	}
+	return ""
 }
 
 // VerifyRequest checks the signature and the order's owner, as the middleware
@@ -133,6 +157,9 @@ func (rc *Receiver) VerifyRequest(r *http.Request) (signature.Identity, Event, e
 
 func (rc *Receiver) check(r *http.Request) (id signature.Identity, e Event, failure *signature.Error) {
 	id, err := rc.cfg.Verifier.VerifyRequest(r)
+	if errors.Is(err, profile.ErrBusy) && rc.cfg.OwnerProfiles != nil {
+		id, err = rc.verifyOwner(r, err)
+	}
 	if err != nil {
 		refused, _ := errors.AsType[*signature.Error](err) // as VerifyRequest promises
 		return id, e, webhookAnswer(*refused)
@@ -140,6 +167,7 @@ func (rc *Receiver) check(r *http.Request) (id signature.Identity, e Event, fail
 	if e.Body, err = httpx.ReadBody(&r.Body, r.ContentLength, httpx.Unlimited); err != nil { // the verifier has limited it
 		return id, e, httpx.BodyRefusal(signature.NewError, err, httpx.Unlimited)
 	}
+	e.Body = bytes.Clone(e.Body) // the handler may change it, and r.Body must stay as verified
 	c, bodyID, err := readOrder(e.Body)
 	if err != nil {
 		return id, e, signature.NewError(signature.CodeInvalidRequest, err.Error(), nil)
@@ -154,6 +182,24 @@ func (rc *Receiver) check(r *http.Request) (id signature.Identity, e Event, fail
 		return id, e, signature.NewError(signature.CodeInvalidRequest, "Webhook-Id must not be empty, and Webhook-Timestamp must be in Unix seconds", nil)
 	}
 	return id, e, rc.checkOwner(r.Context(), c)
+}
+
+// verifyOwner gives a second chance to a business whose profile there was no budget
+// to fetch. The URL that it fetches is then one from the user's own records.
+func (rc *Receiver) verifyOwner(r *http.Request, busy error) (signature.Identity, error) {
+	account := rc.budget.Open("")
+	defer account.Close()
+	body, err := account.ReadBody(&r.Body, r.ContentLength, httpx.BodyLimit)
+	if err != nil {
+		return signature.Identity{}, busy
+	}
+	c, _, err := readOrder(body)
+	c.Signer, _ = profile.ParseAgent(r.Header) // the verifier got past it
+	if c.Unverified = true; err != nil || rc.checkOwner(r.Context(), c) != nil {
+		return signature.Identity{}, busy
+	}
+	v, _ := rc.cfg.Verifier.WithPolicy(signature.Policy{Profiles: rc.cfg.OwnerProfiles}) // only RequireHeaders can be wrong
+	return v.VerifyRequest(r)
 }
 
 // covered returns a header as it was signed, or "" if it was not.

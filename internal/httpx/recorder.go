@@ -2,6 +2,7 @@ package httpx
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"maps"
 	"net"
@@ -21,10 +22,11 @@ type Recorder struct {
 	Overflow bool // Body is incomplete, and was dropped
 	Passed   bool // the response is on its way to the client already
 
-	dst   http.ResponseWriter
-	live  http.Header
-	limit int64
-	mode  Mode
+	dst     http.ResponseWriter
+	live    http.Header
+	limit   int64
+	mode    Mode
+	account *Account
 }
 
 // A Mode says what a Recorder is for.
@@ -37,9 +39,10 @@ const (
 	Record
 )
 
-// NewRecorder returns a Recorder whose header starts as a copy of dst's.
-func NewRecorder(dst http.ResponseWriter, limit int64, mode Mode) *Recorder {
-	return &Recorder{dst: dst, live: dst.Header().Clone(), limit: limit, mode: mode}
+// NewRecorder returns a Recorder whose header starts as a copy of dst's. What it
+// holds is charged to account, which may be nil.
+func NewRecorder(dst http.ResponseWriter, limit int64, mode Mode, account *Account) *Recorder {
+	return &Recorder{dst: dst, live: dst.Header().Clone(), limit: limit, mode: mode, account: account}
 }
 
 // Header implements http.ResponseWriter.
@@ -81,6 +84,7 @@ func (w *Recorder) Write(p []byte) (int, error) {
 	}
 	if !w.Overflow {
 		w.Body = append(w.Body, p...)
+		w.account.Charge(int64(len(p)))
 	}
 	if w.Passed {
 		if n, err := w.dst.Write(p); w.Overflow {
@@ -124,6 +128,15 @@ func (w *Recorder) pass() {
 	if len(w.Body) > 0 {
 		_, _ = w.dst.Write(w.Body) // fails only if the client has gone
 	}
+}
+
+// Stopped returns why ctx ended, if the handler returned after that without
+// writing. Its silence then means "gave up", and must not become a success.
+func (w *Recorder) Stopped(ctx context.Context) error {
+	if w.Status != 0 {
+		return nil
+	}
+	return context.Cause(ctx)
 }
 
 // Send passes on what is still held, and the trailers.

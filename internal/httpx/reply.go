@@ -1,11 +1,19 @@
 package httpx
 
 import (
+	"io"
 	"log/slog"
 	"net/http"
 	"strconv"
+	"sync"
 	"time"
+
+	"github.com/felixge/httpsnoop"
 )
+
+// HeaderRan marks an error of our own that came after the handler had run. Whatever
+// its status, a guard further out must not take it for "not done".
+const HeaderRan = "Idempotent-Ran"
 
 // WriteJSON writes a body that no cache keeps and no browser takes for a page.
 func WriteJSON(w http.ResponseWriter, status int, retryAfter time.Duration, data []byte) {
@@ -24,6 +32,41 @@ func WriteJSON(w http.ResponseWriter, status int, retryAfter time.Duration, data
 // Seconds rounds up, so that a client never comes back too early.
 func Seconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }
 
+// RetryAfter reads a Retry-After field in either of its forms. It returns 0 for any other value.
+func RetryAfter(value string) time.Duration {
+	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil || seconds > 0 {
+		return time.Duration(seconds) * time.Second
+	}
+	if date, err := http.ParseTime(value); err == nil {
+		return max(time.Until(date), 0)
+	}
+	return 0
+}
+
+// BeforeHeader returns w with a call of f just before its header is first sent.
+func BeforeHeader(w http.ResponseWriter, f func()) http.ResponseWriter {
+	f = sync.OnceFunc(f)
+	return httpsnoop.Wrap(w, httpsnoop.Hooks{
+		WriteHeader: func(next httpsnoop.WriteHeaderFunc) httpsnoop.WriteHeaderFunc {
+			return func(status int) {
+				if status >= http.StatusOK {
+					f()
+				}
+				next(status)
+			}
+		},
+		Write: func(next httpsnoop.WriteFunc) httpsnoop.WriteFunc {
+			return func(p []byte) (int, error) { f(); return next(p) }
+		},
+		ReadFrom: func(next httpsnoop.ReadFromFunc) httpsnoop.ReadFromFunc {
+			return func(src io.Reader) (int64, error) { f(); return next(src) }
+		},
+		Flush: func(next httpsnoop.FlushFunc) httpsnoop.FlushFunc {
+			return func() { f(); next() }
+		},
+	})
+}
+
 // A Refusal is a *signature.Error, which this package cannot import.
 type Refusal interface {
 	error
@@ -35,6 +78,13 @@ func Rejecter[E Refusal](reject func(http.ResponseWriter, *http.Request, E), log
 	return func(w http.ResponseWriter, r *http.Request, err E) {
 		if logger != nil {
 			logger.WarnContext(r.Context(), "ucpsig: request refused", "method", r.Method, "path", r.URL.Path, "error", err)
+		}
+		if body, ok := r.Body.(*partial); ok {
+			// net/http would wait for the rest of the body, and hold on to its start meanwhile.
+			defer func() { r.Body = body.source }()
+			if r.ProtoMajor == 1 {
+				w.Header().Set("Connection", "close")
+			}
 		}
 		if reject == nil {
 			err.ServeHTTP(w, r)

@@ -1,59 +1,65 @@
 // Package once claims, renews and finishes a key in a store. It is the one engine
 // under requests, MCP calls and webhooks.
+//
+// The store decides who runs. The engine also remembers the keys that this process
+// holds, so that an outage of the store never makes the process run one twice.
 package once
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
-
-	"github.com/cenkalti/backoff/v5"
 )
 
 // Defaults.
 const (
-	Lease        = 30 * time.Second
-	Retention    = 48 * time.Hour
-	StoreTimeout = 5 * time.Second
+	Lease           = 30 * time.Second
+	Retention       = 48 * time.Hour
+	StoreTimeout    = 5 * time.Second
+	MaxUnsavedBytes = 32 << 20
 )
 
 // Config configures an Engine.
 type Config struct {
-	Wait, StoreTimeout time.Duration
-	NotKept            []byte // stored in place of a response that the store has no room for
-	Logger             *slog.Logger
+	Wait            time.Duration // of a duplicate for a running attempt's result
+	StoreTimeout    time.Duration
+	MaxUnsavedBytes int64
+	NotKept         []byte // stands in for a response that there is no room for
+	Logger          *slog.Logger
 }
 
 // An Engine lets one attempt at a time hold a key.
 type Engine struct {
-	cfg   Config
-	store store
+	cfg     Config
+	store   store
+	freeing chan struct{} // limits the background calls that free keys
+
+	mu      sync.Mutex
+	local   map[string]*Attempt // running, or with something left to tell the store
+	unsaved int64               // bytes of the outcomes among them
+	unfreed int
 }
 
 // New returns an Engine.
 func New[C ~Claim, S ~int, R ~record[S]](s Store[C, S, R], cfg Config) *Engine {
-	return &Engine{cfg, adapt(s, cfg.StoreTimeout)}
+	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
+	return &Engine{cfg: cfg, store: adapt(s, cfg.StoreTimeout), freeing: make(chan struct{}, 8), local: map[string]*Attempt{}}
 }
 
-// Begin claims c.Key. It returns an Attempt if the caller is to run, and otherwise what it found.
+// Begin claims c.Key under a new token. It returns an Attempt if the caller is to
+// run, and otherwise what it found.
 func (e *Engine) Begin(ctx context.Context, c Claim) (*Attempt, Record, error) {
-	c.Token = rand.Text()
 	giveUp := time.Now().Add(e.cfg.Wait)
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
-		asked := time.Now()
-		found, err := e.store.claim(ctx, c)
-		switch {
-		case err != nil:
-			return nil, Record{}, err
-		case found.State < Claimed || found.State > Conflict:
-			return nil, Record{}, fmt.Errorf("the Store returned the unknown state %d", found.State)
-		case found.State == Claimed:
-			return e.keep(ctx, c, asked), found, nil
-		case found.State != Running || !time.Now().Before(giveUp):
-			return nil, found, nil
+		a, found, err := e.try(ctx, c)
+		if found.State != Running || !time.Now().Before(giveUp) {
+			return a, found, err
 		}
 		select {
 		case <-time.After(min(pause, time.Until(giveUp))):
@@ -63,80 +69,86 @@ func (e *Engine) Begin(ctx context.Context, c Claim) (*Attempt, Record, error) {
 	}
 }
 
-// An Attempt holds a key until the first call of Complete or Release.
-type Attempt struct {
-	// Context outlives the client, and ends once the lease may have lapsed.
-	Context context.Context
-
-	engine  *Engine
-	claim   Claim
-	stop    func()
-	settled bool
-}
-
-func (e *Engine) keep(parent context.Context, c Claim, since time.Time) *Attempt {
-	renewing, stopRenewing := context.WithCancel(context.WithoutCancel(parent))
-	ctx, cancel := context.WithCancelCause(renewing)
-	lapse := time.AfterFunc(c.Lease-time.Since(since), func() { cancel(ErrLost) })
-	go func() {
-		defer lapse.Stop()
-		// This goes on after a lapse: if nobody took over, the claim can be saved.
-		for tick := time.Tick(c.Lease / 4); ; {
-			select {
-			case <-renewing.Done():
-				return
-			case <-tick:
-			}
-			asked := time.Now()
-			if err := e.store.renew(renewing, c); err == nil {
-				lapse.Reset(c.Lease - time.Since(asked))
-			} else if errors.Is(err, ErrLost) {
-				cancel(ErrLost)
-				return
-			}
-		}
-	}()
-	return &Attempt{Context: ctx, engine: e, claim: c, stop: stopRenewing}
-}
-
-// Complete stores the outcome.
-func (a *Attempt) Complete(response []byte) {
-	a.settle(func() error {
-		err := a.engine.store.complete(a.Context, a.claim, response)
-		if errors.Is(err, ErrFull) {
-			err = a.engine.store.complete(a.Context, a.claim, a.engine.cfg.NotKept)
-		}
-		return err
-	})
-}
-
-// Release frees the key.
-func (a *Attempt) Release() {
-	a.settle(func() error { return a.engine.store.release(a.Context, a.claim) })
-}
-
-// settle keeps trying if the store fails: an unrecorded request could run again.
-func (a *Attempt) settle(record func() error) {
-	if a.settled {
-		return
+func (e *Engine) try(ctx context.Context, c Claim) (*Attempt, Record, error) {
+	if found, err := e.recall(c); found.State != 0 || err != nil {
+		return nil, found, err
 	}
-	a.settled = true
-	defer a.stop()
-	try := func() (struct{}, error) {
-		err := record()
-		if errors.Is(err, ErrLost) {
-			err = backoff.Permanent(err)
+	c.Token = rand.Text()
+	a := &Attempt{engine: e, claim: c, values: context.WithoutCancel(ctx)}
+	asked := time.Now()
+	found, err := e.store.claim(ctx, c)
+	switch {
+	case errors.Is(err, ErrFull):
+		return nil, Record{}, err
+	case err != nil:
+		a.inDoubt = true // the claim may land yet
+		a.freeLater()
+		return nil, Record{}, err
+	case found.State < Claimed || found.State > Conflict:
+		return nil, Record{}, fmt.Errorf("the Store returned the unknown state %d", found.State)
+	case found.State != Claimed:
+		return nil, found, nil
+	}
+	a.TookOver = found.TookOver
+	deadline, timed := ctx.Deadline()
+	// A handler that started now would be stopped at once, and use the key up.
+	if time.Since(asked) >= c.Lease || timed && time.Until(deadline) <= 0 || !e.admit(a) {
+		a.Release()
+		return nil, Record{}, errors.New("the Store answered too late")
+	}
+	a.hold(ctx, asked)
+	return a, found, nil
+}
+
+// recall answers for a key that this process knows more about than the store does.
+func (e *Engine) recall(c Claim) (Record, error) {
+	e.mu.Lock()
+	a, backlogged := e.local[c.Key], e.unsaved > e.cfg.MaxUnsavedBytes
+	var s status
+	if a != nil {
+		s = a.status
+	}
+	e.mu.Unlock()
+	switch {
+	case a == nil && backlogged:
+		return Record{}, errors.New("too many outcomes are waiting for the Store to record them")
+	case a == nil:
+		return Record{}, nil
+	case s == unfreed:
+		if !a.busy.TryLock() {
+			return Record{State: Running}, nil
 		}
-		return struct{}{}, err
+		defer a.busy.Unlock()
+		return Record{}, a.free()
+	case a.claim.Fingerprint != c.Fingerprint:
+		return Record{State: Conflict}, nil
+	case s == unsaved:
+		return Record{State: Done, Response: bytes.Clone(a.response)}, nil
 	}
-	_, err := try()
-	if logger := a.engine.cfg.Logger; err != nil && logger != nil {
-		logger.ErrorContext(a.Context, "ucpsig: outcome not recorded; the request could run again", "key", a.claim.Key, "error", err)
+	return Record{State: Running}, nil
+}
+
+// admit makes a the key's local attempt, unless another has run or is running.
+func (e *Engine) admit(a *Attempt) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if other := e.local[a.claim.Key]; other != nil && other.status != unfreed {
+		return false
 	}
-	if lease := a.claim.Lease; err != nil && !errors.Is(err, ErrLost) {
-		go func() {
-			pauses := &backoff.ExponentialBackOff{InitialInterval: lease / 100, MaxInterval: lease / 10, Multiplier: 2, RandomizationFactor: 0.5}
-			_, _ = backoff.Retry(context.Background(), try, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(10*lease)) // logged above
-		}()
+	e.local[a.claim.Key] = a
+	return true
+}
+
+func (e *Engine) forget(a *Attempt) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.local[a.claim.Key] == a {
+		delete(e.local, a.claim.Key)
+	}
+	switch a.status {
+	case unsaved:
+		e.unsaved -= a.size()
+	case unfreed:
+		e.unfreed--
 	}
 }

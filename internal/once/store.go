@@ -7,6 +7,8 @@ import (
 	"encoding/hex"
 	"errors"
 	"time"
+
+	"github.com/google/uuid"
 )
 
 // The errors of package idempotency, which documents them.
@@ -97,4 +99,11 @@ func Hash(parts ...string) string {
 	}
 	sum := sha256.Sum256(data)
 	return hex.EncodeToString(sum[:])
+}
+
+// IsUnset reports whether key is the all-zero UUID in any spelling. A generated
+// client sends that for every request when its field was never set.
+func IsUnset(key string) bool {
+	id, err := uuid.Parse(key)
+	return err == nil && id == uuid.Nil
 }

@@ -2,44 +2,57 @@ package mcpauth
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 )
 
-// A call is what we need of one JSON-RPC message.
-type call struct {
-	top          jsonobj.Object
-	id           json.RawMessage
-	operation    string // the tool's name, or else the method
-	profile, key string // from meta
+// A Call is what a [Guard] read of one JSON-RPC message.
+type Call struct {
+	Operation string // the tool's name, or else the method
+	IsTool    bool   // whether the method is tools/call
+
+	// Profile is the profile URL in the call's meta, or "". It agrees with the
+	// request's identity if there is one, and is otherwise only a claim.
+	Profile string
+
+	top, params jsonobj.Object
+	id, answers json.RawMessage
+	key         string // from meta
 }
 
-func parseCall(data []byte) (call, error) {
+type callKey struct{}
+
+// CallFrom returns the call in the request that a [Guard] let through. It returns
+// the zero Call for a request that holds none, such as a GET.
+func CallFrom(ctx context.Context) Call {
+	c, _ := ctx.Value(callKey{}).(Call)
+	return c
+}
+
+func parseCall(data []byte) (Call, error) {
 	top, err := jsonobj.Parse(data)
 	if err != nil {
-		return call{}, fmt.Errorf("it is %w", err)
+		return Call{}, fmt.Errorf("it is %w", err)
 	}
 	var read reader
-	c := call{top: top, id: read.value(top, "id"), operation: read.text(top, "method")}
-	arguments, _ := jsonobj.Parse(read.value(top, "params")) // other methods may have a list
-	if c.operation == "tools/call" {
-		c.operation = read.text(arguments, "name")
-		arguments = read.object(arguments, "arguments")
+	c := Call{top: top, id: read.value(top, "id"), Operation: read.text(top, "method")}
+	c.params, _ = jsonobj.Parse(read.value(top, "params")) // other methods may have a list
+	arguments := c.params
+	if c.IsTool = c.Operation == "tools/call"; c.IsTool {
+		c.Operation, c.answers = read.text(c.params, "name"), read.value(c.params, "inputResponses")
+		arguments = read.object(c.params, "arguments")
 	}
 	meta := read.object(arguments, "meta")
-	c.profile = read.text(read.object(meta, "ucp-agent"), "profile")
+	c.Profile = read.text(read.object(meta, "ucp-agent"), "profile")
 	c.key = read.text(meta, "idempotency-key")
 	return c, read.err
 }
 
-// withoutID is the same for a call and its retry, but not for a notification.
-func (c call) withoutID() []byte {
-	if c.id == nil {
-		return c.top.Bytes()
-	}
-	return c.top.With("id", json.RawMessage("0")).Bytes()
+func (c Call) needsKey() bool {
+	return c.Operation == "complete_checkout" || c.Operation == "cancel_checkout" || c.Operation == "cancel_cart"
 }
 
 // A reader keeps the first member that the MCP server might read otherwise than we do.

@@ -96,7 +96,7 @@ func TestRefusalsAreJSONRPCErrors(t *testing.T) {
 		{strings.Replace(pay, `"params"`, `"method":"ping","params"`, 1), "", invalid},
 		{pay + pay, "", invalid},
 		{"[" + pay + "]", "", "400 2.0 null {-32600 {invalid_request 0}}"},
-		{pay, "", "503 2.0 7 {-32000 {unavailable 1}}"},
+		{pay, "", "503 2.0 7 {-32000 {unavailable 173400}}"}, // until a key would expire,
 	} {
 		r, w := agent.NewRequest("POST", endpoint, test.body), httptest.NewRecorder()
 		r.Header.Del(test.remove)
@@ -107,7 +107,7 @@ func TestRefusalsAreJSONRPCErrors(t *testing.T) {
 
 func TestTheOperationDecidesWhatRunsOnce(t *testing.T) {
 	agent := signaturetest.NewParty(t, agentURL)
-	for tool, runs := range map[string]int{"complete_checkout": 1, "cancel_checkout": 1, "cancel_cart": 1, "refund": 1, "get_checkout": 3} {
+	for tool, runs := range map[string]int{"complete_checkout": 1, "cancel_checkout": 1, "cancel_cart": 1, "refund": 1, "create_checkout": 1} {
 		ran := 0
 		h := guarded(agent, idempotency.MemoryConfig{}, func(w http.ResponseWriter, _ *http.Request) {
 			ran++

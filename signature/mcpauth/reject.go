@@ -12,7 +12,7 @@ import (
 )
 
 // maxIDSearch bounds what is read of a refused request to find its id.
-const maxIDSearch = 256 << 10
+const maxIDSearch = 64 << 10
 
 type errorBody struct {
 	JSONRPC string          `json:"jsonrpc"`
@@ -30,6 +30,10 @@ type errorBody struct {
 // Reject is a [signature.RejectFunc] that answers with err's status and a JSON-RPC
 // error, which has the request's id and UCP's error body as its data.
 func Reject(w http.ResponseWriter, r *http.Request, err *signature.Error) {
+	if err.Code == CodeSessionNotFound { // the SDK opens a new session only if its 404 is no JSON-RPC error
+		err.ServeHTTP(w, r)
+		return
+	}
 	answer := errorBody{JSONRPC: "2.0", ID: requestID(r)}
 	answer.Error.Code, answer.Error.Message = rpcCode(err.Code), err.Message
 	answer.Error.Data.Error, answer.Error.Data.RetryAfter = err, httpx.Seconds(err.RetryAfter)
@@ -39,7 +43,7 @@ func Reject(w http.ResponseWriter, r *http.Request, err *signature.Error) {
 
 func rpcCode(code signature.Code) int {
 	switch code {
-	case signature.CodeInvalidProfileURL, signature.CodeProfileUnreachable, signature.CodeProfileMalformed:
+	case signature.CodeInvalidProfileURL, signature.CodeProfileUnreachable, signature.CodeProfileMalformed, signature.CodeVersionUnsupported:
 		return -32001
 	case signature.CodeDigestMismatch, signature.CodeAlgorithmUnsupported, signature.CodeInvalidRequest,
 		signature.CodeBodyTooLarge, idempotency.CodeKeyMissing, idempotency.CodeKeyInvalid:

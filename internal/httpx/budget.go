@@ -1,0 +1,97 @@
+package httpx
+
+import (
+	"errors"
+	"sync"
+)
+
+// ErrOverBudget reports that there is no room for a body at the moment.
+var ErrOverBudget = errors.New("the budget for buffered bodies is spent; see signature.Budget")
+
+// ordinary is the size up to which a body may use the last quarter of a limit.
+const ordinary = 64 << 10
+
+// A Budget is signature.Budget, which documents it.
+type Budget struct {
+	total, share int64
+
+	mu       sync.Mutex
+	used     int64 // counts no sender past its share, so that an overdraft stops only its owner
+	bySender map[string]int64
+}
+
+// NewBudget returns a Budget of total bytes, or of the default if total is not positive.
+func NewBudget(total int64) *Budget {
+	if total <= 0 {
+		total = 256 << 20
+	}
+	return &Budget{total: total, share: total / 4, bySender: map[string]int64{}}
+}
+
+// OrDefault returns b, or a new Budget if b was not made by NewBudget.
+func (b *Budget) OrDefault() *Budget {
+	if b == nil || b.bySender == nil {
+		return NewBudget(0)
+	}
+	return b
+}
+
+// An Account is what one request holds of a Budget. A nil one has no limit.
+type Account struct {
+	budget *Budget
+	sender string
+	held   int64
+	closed bool
+}
+
+// Open returns an empty Account, which must be closed. Unidentified senders share the name "".
+func (b *Budget) Open(sender string) *Account {
+	if b == nil {
+		return nil
+	}
+	return &Account{budget: b, sender: sender}
+}
+
+// Fits reports whether there is room for n more bytes.
+func (a *Account) Fits(n int64) bool {
+	if a == nil {
+		return true
+	}
+	b := a.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	total, share := b.total, b.share
+	if a.held+n > ordinary {
+		total, share = total/4*3, share/4*3
+	}
+	return b.used+n < total && b.bySender[a.sender]+n < share
+}
+
+// Charge counts n bytes that are in memory already, whether or not they fit.
+func (a *Account) Charge(n int64) { a.change(func() int64 { return n }) }
+
+// Close gives back all that the Account holds.
+func (a *Account) Close() {
+	a.change(func() int64 {
+		a.closed = true // a handler's stray goroutine may write on
+		return -a.held
+	})
+}
+
+func (a *Account) change(amount func() int64) {
+	if a == nil {
+		return
+	}
+	b := a.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if a.closed {
+		return
+	}
+	n, before := amount(), b.bySender[a.sender]
+	a.held += n
+	b.used += min(before+n, b.share) - min(before, b.share)
+	if b.bySender[a.sender] = before + n; before+n == 0 {
+		delete(b.bySender, a.sender)
+	}
+}
