@@ -13,7 +13,9 @@ type version struct {
 	doc     *Document
 	etag    string
 	fetched time.Time // when that fetch began
-	ttl     time.Duration
+	policy
+	ttl    time.Duration // how long after that it is fresh
+	usable time.Duration // and how long it may stand in during an outage
 }
 
 // An entry is all that is known about one URL.
@@ -36,7 +38,7 @@ const entryOverhead = 2 << 10
 type pool struct {
 	*simplelru.LRU[string, *entry]
 	bytes, maxBytes int64
-	slots           chan struct{} // for fetches; nil if they are unlimited
+	limiter         *limiter // for its fetches; nil for approved profiles
 }
 
 func newLRU[V *entry | time.Time]() *simplelru.LRU[string, V] {
@@ -56,11 +58,11 @@ type cache struct {
 }
 
 func newCache(cfg ResolverConfig) *cache {
-	strangers := func() *pool {
-		return &pool{LRU: newLRU[*entry](), maxBytes: cfg.CacheBytes / 2, slots: make(chan struct{}, cfg.MaxConcurrentFetches)}
+	strangers := func(b *budget) *pool {
+		return &pool{LRU: newLRU[*entry](), maxBytes: cfg.CacheBytes / 2, limiter: newLimiter(cfg, b)}
 	}
 	return &cache{
-		newcomers: strangers(), regulars: strangers(),
+		newcomers: strangers(newBudget(cfg.FetchesPerSecond, cfg.FetchBurst)), regulars: strangers(nil),
 		approved:    &pool{LRU: newLRU[*entry](), maxBytes: cfg.ApprovedCacheBytes},
 		maxRegulars: cfg.MaxRegulars, quiet: 3 * cfg.MaxTTL,
 	}
@@ -131,6 +133,8 @@ func (c *cache) put(e *entry) {
 func (c *cache) update(e *entry) {
 	switch {
 	case !c.holds(e):
+	case e.doc == nil && e.err == nil: // its first fetch was given up, so there is nothing to remember
+		c.remove(e)
 	case e.pool == c.regulars && e.doc == nil:
 		c.move(e, c.newcomers)
 	default:

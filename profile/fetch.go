@@ -5,10 +5,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"strings"
 	"time"
-
-	"github.com/pquerna/cachecontrol/cacheobject"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/netguard"
@@ -29,7 +26,7 @@ func (r *Resolver) Fetch(ctx context.Context, url string) (*http.Response, error
 	}
 	ctx, cancel := context.WithTimeout(ctx, r.cfg.Timeout)
 	defer cancel()
-	resp, failure := r.send(ctx, url, "")
+	resp, failure := send(ctx, r.transport, url, "")
 	if failure != nil {
 		return nil, failure
 	}
@@ -42,7 +39,7 @@ func (r *Resolver) Fetch(ctx context.Context, url string) (*http.Response, error
 	return resp, nil
 }
 
-func (r *Resolver) send(ctx context.Context, url, etag string) (*http.Response, *Error) {
+func send(ctx context.Context, transport http.RoundTripper, url, etag string) (*http.Response, *Error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return nil, fail(ErrInvalidURL, "the profile URL is not a valid URL")
@@ -53,7 +50,7 @@ func (r *Resolver) send(ctx context.Context, url, etag string) (*http.Response, 
 		request.Header.Set("If-None-Match", etag)
 	}
 	// Not through a Client, so redirects are never followed.
-	resp, err := r.transport.RoundTrip(request)
+	resp, err := transport.RoundTrip(request)
 	if err != nil {
 		return nil, networkError(err)
 	}
@@ -73,11 +70,11 @@ func (r *Resolver) read(resp *http.Response) ([]byte, *Error) {
 
 // fetch gets url, or revalidates previous. outage reports a failure that says
 // nothing about the profile, so that the last good one may be used for a while.
-func (r *Resolver) fetch(url string, previous version) (next version, outage bool, failure *Error) {
+func (r *Resolver) fetch(transport http.RoundTripper, url string, previous version) (next version, outage bool, failure *Error) {
 	began := time.Now()
 	ctx, cancel := context.WithTimeout(context.Background(), r.cfg.Timeout)
 	defer cancel()
-	resp, failure := r.send(ctx, url, previous.etag) //nolint:bodyclose // httpx.Close does
+	resp, failure := send(ctx, transport, url, previous.etag) //nolint:bodyclose // httpx.Close does
 	if failure != nil {
 		return version{}, failure.Is(ErrUnreachable), failure
 	}
@@ -94,28 +91,17 @@ func (r *Resolver) fetch(url string, previous version) (next version, outage boo
 		if next.doc, failure = parse(data, r.cfg.MaxBytes, r.cfg.MaxKeys); failure != nil {
 			return version{}, false, failure
 		}
+		// Only a 200 sets it: a 304 with another ETag must not relabel our copy.
+		if etag := resp.Header.Get("ETag"); len(etag) <= maxETag {
+			next.etag = etag
+		}
 	case status/100 == 3:
 		return version{}, false, fail(ErrUnreachable, "the profile URL answered %d, and redirects are not followed; name the final URL", status)
 	default:
 		return version{}, status == http.StatusTooManyRequests || status >= 500, fail(ErrUnreachable, "the profile URL answered %d", status)
 	}
-	next.fetched = began
-	if etag := resp.Header.Get("ETag"); etag != "" && len(etag) <= maxETag {
-		next.etag = etag
-	}
-	if lines := resp.Header["Cache-Control"]; len(lines) > 0 { // a 304 without it keeps the old lifetime
-		next.ttl = maxAge(strings.Join(lines, ", "))
-	}
-	next.ttl = min(max(next.ttl, r.cfg.MinTTL), r.cfg.MaxTTL)
+	next.renew(resp.Header, began, &r.cfg)
 	return next, false, nil
-}
-
-func maxAge(cacheControl string) time.Duration {
-	directives, err := cacheobject.ParseResponseCacheControl(cacheControl)
-	if err != nil || directives.NoStore || directives.NoCachePresent {
-		return 0
-	}
-	return time.Duration(directives.MaxAge) * time.Second
 }
 
 func networkError(err error) *Error {

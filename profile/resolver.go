@@ -2,20 +2,24 @@ package profile
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
+	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"time"
-
-	"golang.org/x/time/rate"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/memo"
 	"github.com/ucpsig/ucpsig/internal/netguard"
 )
 
-const maxBackoff = time.Minute
+const (
+	maxBackoff     = time.Minute
+	approvedAtOnce = 128
+)
 
 // A Resolver is a [Source] that fetches profiles over https and caches them.
 //
@@ -25,7 +29,7 @@ const maxBackoff = time.Minute
 type Resolver struct {
 	cfg       ResolverConfig
 	transport http.RoundTripper
-	budget    *rate.Limiter
+	pace      chan struct{} // holds one element for each approved fetch that has just begun
 	normalize func(url string) (string, error)
 
 	mu     sync.Mutex // guards what follows and every entry; never held over I/O
@@ -44,6 +48,7 @@ func NewResolver(cfg ResolverConfig) (*Resolver, error) {
 	if err := cfg.setDefaults(); err != nil {
 		return nil, err
 	}
+	cfg.Network.AllowPrefixes = slices.Clone(cfg.Network.AllowPrefixes)
 	// Fetches of one profile are far apart, so idle connections would be dead weight.
 	transport, err := netguard.Guard(cfg.Network).Transport(false)
 	if err != nil {
@@ -54,7 +59,7 @@ func NewResolver(cfg ResolverConfig) (*Resolver, error) {
 		normalize = NormalizeURL
 	}
 	return &Resolver{
-		cfg: cfg, transport: transport, budget: rate.NewLimiter(rate.Limit(cfg.FetchesPerSecond), cfg.FetchBurst),
+		cfg: cfg, transport: transport, pace: make(chan struct{}, approvedAtOnce),
 		normalize: memo.Func(normalize), cache: newCache(cfg), forced: newCooldown(time.Minute),
 	}, nil
 }
@@ -100,6 +105,7 @@ func (r *Resolver) resolve(ctx context.Context, url, keyID string, chosen bool) 
 			return nil, &Error{Kind: ErrUnreachable, Message: "the request ended before its profile arrived", Err: context.Cause(ctx)}
 		}
 		switch {
+		case approved && errors.Is(pending.err, ErrBusy): // it had joined a stranger's fetch
 		case pending.doc == nil:
 			return nil, pending.err
 		case pending.doc.has(keyID):
@@ -109,7 +115,7 @@ func (r *Resolver) resolve(ctx context.Context, url, keyID string, chosen bool) 
 		case !joined || retried:
 			return pending.doc, nil
 		}
-		// That fetch began before this lookup, and perhaps before the key was published.
+		// Otherwise that fetch began before this lookup, and perhaps before the key was published.
 	}
 }
 
@@ -140,14 +146,14 @@ func (r *Resolver) plan(url, keyID string, approved bool) (known lookup, pending
 	var (
 		age      = now.Sub(e.fetched)
 		fresh    = e.doc != nil && age < e.ttl
-		stale    = e.doc != nil && e.err != nil && age < r.cfg.MaxStale
+		stale    = e.doc != nil && e.err != nil && age < e.usable
 		mayFetch = e.flight == nil && !now.Before(e.retryAt)
 	)
 	// During an outage a busy signer is not held up by each retry. For one that
 	// has been quiet the failure is old news, so we find out first.
 	if (fresh || stale && (busy || !mayFetch)) && e.doc.has(keyID) {
 		if mayFetch && age >= e.ttl-e.ttl/5 {
-			r.start(e, now)
+			r.start(e)
 		}
 		return lookup{doc: e.doc}, nil, false
 	}
@@ -161,7 +167,7 @@ func (r *Resolver) plan(url, keyID string, approved bool) (known lookup, pending
 			return lookup{err: e.err}, nil, false
 		}
 		return lookup{doc: e.doc}, nil, false
-	case !r.start(e, now):
+	case !r.start(e):
 		return lookup{err: r.errBusy()}, nil, false
 	case fresh:
 		r.forced.begin(originOf(url), now)
@@ -184,32 +190,51 @@ func (r *Resolver) errBusy() *Error {
 }
 
 // start begins a fetch, unless the budget is spent. A URL takes no memory until then.
-func (r *Resolver) start(e *entry, now time.Time) bool {
-	if e.pool == r.cache.newcomers && !r.budget.AllowN(now, 1) {
-		return false
+func (r *Resolver) start(e *entry) bool {
+	var t *ticket
+	if l := e.pool.limiter; l != nil {
+		if t = l.admit(e.url); t == nil {
+			return false
+		}
 	}
 	f := &flight{done: make(chan struct{})}
 	e.flight = f
 	r.cache.put(e)
-	go r.fly(e, f, e.pool.slots, e.version)
+	go r.fly(e, f, t, e.version)
 	return true
 }
 
-// fly runs under no caller's context, so that one who gives up fails nobody else.
-func (r *Resolver) fly(e *entry, f *flight, slots chan struct{}, previous version) {
-	defer close(f.done)
-	next, err, outage := previous, r.errBusy(), false
-	if acquire(slots, r.cfg.Timeout) {
-		next, outage, err = r.fetch(e.url, previous)
-		if slots != nil {
-			<-slots
-		}
+// fetchInTurn fetches a stranger's profile when its ticket allows. An approved
+// profile has no ticket, and is never refused.
+func (r *Resolver) fetchInTurn(t *ticket, url string, previous version) (next version, outage bool, failure *Error) {
+	if t == nil {
+		// Thousands of handshakes at once would all run out of time together. A
+		// slow host gives its place up early, so that it holds nobody back for long.
+		r.pace <- struct{}{}
+		leave := sync.OnceFunc(func() { <-r.pace })
+		defer leave()
+		defer time.AfterFunc(r.cfg.patience(), leave).Stop()
+		return r.fetch(r.transport, url, previous)
 	}
+	ran := t.run(func(mayDial func(netip.AddrPort) error) bool {
+		next, outage, failure = r.fetch(netguard.Guard(r.cfg.Network).Gated(mayDial), url, previous)
+		return failure == nil
+	})
+	if !ran {
+		return version{}, false, r.errBusy()
+	}
+	return next, outage, failure
+}
+
+// fly runs under no caller's context, so that one who gives up fails nobody else.
+func (r *Resolver) fly(e *entry, f *flight, t *ticket, previous version) {
+	defer close(f.done)
+	next, outage, err := r.fetchInTurn(t, e.url, previous)
 	if err != nil && err.Err != nil {
 		// The error is cached, so it must not pin a certificate chain or a long header.
 		err.Err = fmt.Errorf("%.200q", err.Err.Error())
 	}
-	if err != nil && r.cfg.Logger != nil {
+	if err != nil && !err.Is(ErrBusy) && r.cfg.Logger != nil { // a flood must not fill the log
 		r.cfg.Logger.Warn("ucpsig: profile fetch failed", "profile", httpx.WithoutQuery(e.url), "error", err.Error())
 	}
 
@@ -224,7 +249,7 @@ func (r *Resolver) fly(e *entry, f *flight, slots chan struct{}, previous versio
 	case err.Is(ErrBusy): // says nothing about the host
 		f.err = err
 	default:
-		if !outage || now.Sub(e.fetched) >= max(r.cfg.MaxStale, e.ttl) {
+		if !outage || now.Sub(e.fetched) >= e.usable {
 			e.version = version{}
 		}
 		e.backoff = min(max(2*e.backoff, time.Second), maxBackoff)
@@ -232,17 +257,4 @@ func (r *Resolver) fly(e *entry, f *flight, slots chan struct{}, previous versio
 		f.lookup = lookup{e.doc, err}
 	}
 	r.cache.update(e)
-}
-
-// acquire takes one of slots, of which nil has no end.
-func acquire(slots chan struct{}, patience time.Duration) bool {
-	if slots == nil {
-		return true
-	}
-	select {
-	case slots <- struct{}{}:
-		return true
-	case <-time.After(patience):
-		return false
-	}
 }

@@ -87,3 +87,6 @@ func (c *ResolverConfig) setDefaults() error {
 	}
 	return nil
 }
+
+// patience is how long a fetch may take before others stop waiting for its slot.
+func (c *ResolverConfig) patience() time.Duration { return c.Timeout / 5 }

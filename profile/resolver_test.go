@@ -59,6 +59,14 @@ func newHost(t testing.TB) *host {
 	return h
 }
 
+// shut holds answers back until open is called, or the test ends.
+func (h *host) shut(t testing.TB) (open func()) {
+	h.gate.Lock()
+	open = sync.OnceFunc(h.gate.Unlock)
+	t.Cleanup(open)
+	return open
+}
+
 func newServer(t testing.TB, handler http.HandlerFunc) *httptest.Server {
 	server := httptest.NewUnstartedServer(handler)
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
@@ -218,7 +226,7 @@ func TestForget(t *testing.T) {
 func TestWaitersShareOneFetchAndLeaveAlone(t *testing.T) {
 	h := newHost(t)
 	r := newResolver(h.Server, profile.ResolverConfig{Timeout: time.Minute})
-	h.gate.Lock()
+	open := h.shut(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	left := make(chan error)
 	go func() {
@@ -238,7 +246,7 @@ func TestWaitersShareOneFetchAndLeaveAlone(t *testing.T) {
 	started.Wait()
 	cancel()
 	is(t, <-left, context.Canceled)
-	h.gate.Unlock()
+	open()
 	done.Wait()
 	Equal(t, "fetches", h.fetches.Load(), 1)
 }
@@ -289,7 +297,7 @@ func TestFloodStarvesNeitherApprovedNorRegulars(t *testing.T) {
 func TestConcurrentFetchesAreBounded(t *testing.T) {
 	h := newHost(t)
 	r := newResolver(h.Server, profile.ResolverConfig{Trust: trustByPath, MaxConcurrentFetches: 2, Timeout: time.Minute})
-	h.gate.Lock()
+	open := h.shut(t)
 	gone, cancel := context.WithCancel(t.Context())
 	cancel()
 	for i := range 10 {
@@ -299,6 +307,6 @@ func TestConcurrentFetchesAreBounded(t *testing.T) {
 	_, _ = r.Profile(gone, h.URL+"/approved", "")
 	Eventually(t, "the approved fetch runs", func() bool { return h.fetches.Load() >= 3 })
 	Equal(t, "fetches under way", h.fetches.Load(), 3)
-	h.gate.Unlock()
+	open()
 	Eventually(t, "the queue is served", func() bool { return h.fetches.Load() == 11 })
 }

@@ -36,15 +36,22 @@ const connectTimeout = 10 * time.Second
 
 var specialUse = ssrf.New()
 
+// Destination returns the address that a connection to addr ends at, which for
+// an IPv4-mapped or NAT64 address is the IPv4 address inside it.
+func Destination(addr netip.Addr) netip.Addr {
+	addr = addr.Unmap().WithZone("")
+	if ssrf.IPv6NAT64Prefix.Contains(addr) {
+		return netip.AddrFrom4([4]byte(addr.AsSlice()[12:]))
+	}
+	return addr
+}
+
 // CheckAddr refuses special-use addresses that are not allowed by name.
 func (g Guard) CheckAddr(addr netip.Addr) error {
-	addr = addr.Unmap().WithZone("")
-	if g.AllowLoopback && addr.IsLoopback() {
+	if g.AllowLoopback && addr.IsLoopback() { // not a NAT64 gateway's own loopback
 		return nil
 	}
-	if ssrf.IPv6NAT64Prefix.Contains(addr) { // the gateway dials the last four bytes
-		addr = netip.AddrFrom4([4]byte(addr.AsSlice()[12:]))
-	}
+	addr = Destination(addr)
 	if slices.ContainsFunc(g.AllowPrefixes, func(p netip.Prefix) bool { return p.Contains(addr) }) {
 		return nil
 	}
@@ -66,8 +73,24 @@ func (g Guard) Transport(keepAlive bool) (http.RoundTripper, error) {
 	case g.Proxy != nil && (g.Proxy.Hostname() == "" || g.Proxy.Scheme != "http" && g.Proxy.Scheme != "https"):
 		return nil, errors.New("Network.Proxy must be a URL such as http://proxy.internal:3128")
 	}
+	return g.transport(keepAlive, func(netip.AddrPort) error { return nil }), nil
+}
+
+// Gated returns a transport for one request, on which each allowed address must
+// also pass gate before it is dialled. g must be one that Transport accepts.
+func (g Guard) Gated(gate func(netip.AddrPort) error) http.RoundTripper {
+	return g.transport(false, gate)
+}
+
+func (g Guard) transport(keepAlive bool, gate checkFunc) *transport {
+	check := func(target netip.AddrPort) error {
+		if err := g.CheckAddr(target.Addr()); err != nil {
+			return err
+		}
+		return gate(target)
+	}
 	secure := &http.Transport{
-		DialContext:            direct(g.CheckAddr),
+		DialContext:            direct(check),
 		TLSClientConfig:        &tls.Config{RootCAs: g.RootCAs, MinVersion: tls.VersionTLS12},
 		DisableKeepAlives:      !keepAlive,
 		MaxIdleConns:           64,
@@ -77,34 +100,37 @@ func (g Guard) Transport(keepAlive bool) (http.RoundTripper, error) {
 		MaxResponseHeaderBytes: 32 << 10,
 	}
 	if g.Proxy != nil {
-		secure.DialContext = g.tunnel
+		secure.DialContext = g.tunnel(check)
 	}
 	secure.DialContext = whileWanted(secure.DialContext)
 	// A name such as x.localhost may resolve to anything, so plain http has a
 	// check of its own.
 	plain := secure.Clone()
-	plain.DialContext = whileWanted(direct(func(addr netip.Addr) error {
-		if !g.AllowLoopback || !addr.IsLoopback() {
+	plain.DialContext = whileWanted(direct(func(target netip.AddrPort) error {
+		if !target.Addr().IsLoopback() {
 			return errPlain
 		}
-		return nil
+		return check(target)
 	}))
-	return &transport{secure, plain, g.AllowLoopback}, nil
+	return &transport{secure, plain, g.AllowLoopback}
 }
 
 var errPlain = fmt.Errorf("%w: plain http needs a loopback address and Network.AllowLoopback", ErrRefused)
 
-type dialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
+type (
+	dialFunc  = func(ctx context.Context, network, address string) (net.Conn, error)
+	checkFunc = func(netip.AddrPort) error
+)
 
 // direct checks the address of the socket, so DNS cannot answer differently
 // between a check and the connection.
-func direct(check func(netip.Addr) error) dialFunc {
+func direct(check checkFunc) dialFunc {
 	dialer := &net.Dialer{Timeout: connectTimeout, Control: func(_, address string, _ syscall.RawConn) error {
 		addrPort, err := netip.ParseAddrPort(address)
 		if err != nil {
 			return fmt.Errorf("%w: %w", ErrRefused, err)
 		}
-		return check(addrPort.Addr())
+		return check(addrPort)
 	}}
 	return dialer.DialContext
 }

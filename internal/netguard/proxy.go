@@ -12,33 +12,38 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"strconv"
 )
 
 // tunnel connects through the proxy. Unlike http.Transport's own proxying, it
 // asks for an address that we checked, so the proxy's DNS has no say.
-func (g Guard) tunnel(ctx context.Context, _, address string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
-	defer cancel()
-	host, port, err := net.SplitHostPort(address)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := netip.ParseAddr(host); err != nil && g.InsecureProxyChecksHost {
-		return g.connect(ctx, address)
-	}
-	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-	var refused error
-	for _, addr := range addrs {
-		if denied := g.CheckAddr(addr); denied != nil {
-			refused = denied
-			continue
+func (g Guard) tunnel(check checkFunc) dialFunc {
+	return func(ctx context.Context, _, address string) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+		defer cancel()
+		host, service, _ := net.SplitHostPort(address) // net/http has joined them
+		if _, err := netip.ParseAddr(host); err != nil && g.InsecureProxyChecksHost {
+			return g.connect(ctx, address)
 		}
-		var conn net.Conn
-		if conn, err = g.connect(ctx, net.JoinHostPort(addr.Unmap().String(), port)); err == nil {
-			return conn, nil
+		port, err := strconv.ParseUint(service, 10, 16)
+		if err != nil {
+			return nil, err
 		}
+		addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+		var refused error
+		for _, addr := range addrs {
+			target := netip.AddrPortFrom(addr.Unmap(), uint16(port))
+			if denied := check(target); denied != nil {
+				refused = denied
+				continue
+			}
+			var conn net.Conn
+			if conn, err = g.connect(ctx, target.String()); err == nil {
+				return conn, nil
+			}
+		}
+		return nil, cmp.Or(err, refused, ErrRefused)
 	}
-	return nil, cmp.Or(err, refused, ErrRefused)
 }
 
 func (g Guard) connect(ctx context.Context, target string) (net.Conn, error) {
