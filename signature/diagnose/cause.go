@@ -2,10 +2,11 @@ package diagnose
 
 import "github.com/ucpsig/ucpsig/signature"
 
-// A Cause names a known mistake. Later releases may add more.
+// A Cause names a known mistake in making or passing on a signed message. Later
+// releases may add more.
 type Cause string
 
-// The causes, which docs/errors.md describes.
+// The causes, which docs/tool.md describes.
 const (
 	DERSignature         Cause = "der_signature"
 	SignatureLength      Cause = "signature_length"
@@ -17,6 +18,15 @@ const (
 	OtherAuthority       Cause = "other_authority"
 	QueryWithoutMark     Cause = "query_without_mark"
 	PathDecoded          Cause = "path_decoded"
+	ForwardedPort        Cause = "forwarded_port"
+	PathTrailingSlash    Cause = "path_trailing_slash"
+	PathPrefixStripped   Cause = "path_prefix_stripped"
+	QueryReencoded       Cause = "query_reencoded"
+	QueryReordered       Cause = "query_reordered"
+	ContentTypeCharset   Cause = "content_type_charset"
+	BodyEscaping         Cause = "body_escaping"
+	BodyEncoding         Cause = "body_encoding"
+	BodyCompressed       Cause = "body_compressed"
 	Coverage             Cause = "coverage"
 	BodyReserialized     Cause = "body_reserialized"
 	BodyTrailingNewline  Cause = "body_trailing_newline"
@@ -31,7 +41,7 @@ const (
 	KIDNotThumbprint     Cause = "kid_not_thumbprint"
 )
 
-// Without a finding, the verifier's own sentence already names the cause.
+// Without a finding, the sentence of the verifier or of the trial names the cause.
 var causes = map[Cause]struct{ finding, remedy string }{
 	DERSignature:    {"", "Convert the signature to r||s. In Node.js, pass dsaEncoding: 'ieee-p1363'."},
 	SignatureLength: {"", "Left-pad r and s with zeros, to 32 bytes each for P-256 or 48 for P-384."},
@@ -50,9 +60,33 @@ var causes = map[Cause]struct{ finding, remedy string }{
 		"the request was signed for the Host that it arrived with, which is not this verifier's origin",
 		"If that host is yours, make it one of the verifier's origins. If not, the request was relayed and must be refused.",
 	},
-	QueryWithoutMark: {"the signer left the ? out of @query", "Start @query with ?, and use a lone ? when there is no query."},
-	PathDecoded:      {"the signer percent-decoded @path", "Sign the path exactly as it is sent."},
-	Coverage:         {"", "Add those components to the list in Signature-Input, and to the base."},
+	QueryWithoutMark:   {"the signer left the ? out of @query", "Start @query with ?, and use a lone ? when there is no query."},
+	PathDecoded:        {"the signer percent-decoded @path", "Sign the path exactly as it is sent."},
+	ForwardedPort:      {"", "Put that port in the verifier's origin, which must be the URL that callers use."},
+	PathTrailingSlash:  {"", "Sign the path exactly as it is sent, and let no client, redirect or proxy add or remove a trailing slash."},
+	PathPrefixStripped: {"", "Give the verifier that prefix as its stripped prefix."},
+	QueryReencoded: {
+		"the signature fits the same query with other percent-encoding, so it was re-encoded after signing",
+		"Sign the query exactly as it is sent, and verify the raw query before a gateway or an adapter parses it and writes it again.",
+	},
+	QueryReordered: {
+		"the signature fits the same query with its parameters in another order, so it was reordered after signing",
+		"Verify the raw query. Adapters for AWS Lambda rebuild it from a map, so have them pass on the event's rawQueryString.",
+	},
+	ContentTypeCharset: {"", "Set the whole Content-Type, with its charset if it has one, before signing. Some HTTP clients and servers add one to a text body."},
+	BodyEscaping: {
+		`the digest fits the same JSON with other escaping, such as \/ or \u00e9, so the body was re-serialized, as by PHP's json_encode`,
+		"Serialize once, then hash and send those bytes. Verify the raw body, which in PHP is php://input.",
+	},
+	BodyEncoding: {
+		"the digest fits the same text in another character encoding, such as Latin-1 or UTF-16, or with or without a byte-order mark",
+		"Encode the text as UTF-8 once, then hash and send those bytes.",
+	},
+	BodyCompressed: {
+		"the digest fits the body before it was compressed with gzip",
+		"Compress first and hash the compressed bytes, and let no proxy compress a signed message.",
+	},
+	Coverage: {"", "Add those components to the list in Signature-Input, and to the base."},
 	BodyReserialized: {
 		"the digest fits the same JSON with other spacing, so the body was re-serialized",
 		"Serialize once, then hash and send those bytes. Let no proxy or editor reformat them.",

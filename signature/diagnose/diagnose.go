@@ -1,10 +1,11 @@
-// Package diagnose says why a signature failed. It runs your verifier, and after
-// a failure tries the mistakes that implementers really make, to name the one
-// under which the message would have verified.
+// Package diagnose says why a signature failed. It runs your verifier and, after
+// a failure, tries the mistakes that signers and proxies really make. It names a
+// mistake only if undoing it makes the signature or the digest fit.
 //
-// It explains and never accepts: the verdict is the verifier's own. The trials
-// cost up to a hundred signature checks, and a [Report] holds the query and
-// covered headers, so keep it off a public path and out of shared logs.
+// It never accepts a message, for the verdict is always the verifier's own. The
+// trials can cost about 2,000 signature checks, and a [Report] holds the query
+// and the signed headers. So do not run it for every refused request on a public
+// endpoint, and keep reports out of shared logs.
 package diagnose
 
 import (
@@ -16,24 +17,28 @@ import (
 	"github.com/ucpsig/ucpsig/signature"
 )
 
-// A Report is the outcome of verifying one message. Of several signatures it
-// describes the one that passed, or else the one that got furthest.
+// A Report is the outcome of verifying one message. If the message has several
+// signatures, it describes the one that passed, or else the one that got furthest.
 type Report struct {
 	Verified bool
-	Code     signature.Code // what goes on the wire
+	Code     signature.Code // the error code that the sender would be given
 	Cause    Cause          // empty if no known mistake explains the failure
 	Message  string         // what is wrong
 	Remedy   string         // what to do about it
-	Detail   string         // for the operator only, such as a dial error
+	Detail   string         // for the operator and never for the sender, such as a dial error
 
-	Profile       string
-	KeyID         string
-	SignatureBase string // as the verifier builds it, to compare with the signer's
+	// Profile and KeyID are what the message claims. Trust them only if Verified is true.
+	Profile string
+	KeyID   string
 
-	Steps []Step // those that ran, in order
+	// SignatureBase is the text that the signature must cover, as the verifier
+	// built it from the message. Compare it with the text that the signer built.
+	SignatureBase string
+
+	Steps []Step // the steps that ran, in order
 }
 
-// A Step is one stage of verification.
+// A Step is one stage of verification, named by a sentence that is true if it passed.
 type Step struct {
 	Name   string
 	Passed bool
@@ -58,15 +63,16 @@ var stepNames = [signature.StepDone]string{
 // explains the result. It works on a request that v has refused, as in a Reject
 // hook, and leaves the body readable. v's Observe hook is not called.
 func Request(v *signature.Verifier, r *http.Request) Report {
-	return report(new(v.Trace(r)), r.Host, r.Header.Get("X-Forwarded-Host"))
+	return report(new(v.Trace(r)), r.Host)
 }
 
-// Response is [Request] for a response that the profile at business should have signed.
+// Response does for a response what [Request] does for a request. business is the
+// URL of the profile whose key should have signed it.
 func Response(ctx context.Context, v *signature.ResponseVerifier, resp *http.Response, business string) Report {
-	return report(new(v.Trace(ctx, resp, business)))
+	return report(new(v.Trace(ctx, resp, business)), "")
 }
 
-func report(t *signature.Trace, hosts ...string) Report {
+func report(t *signature.Trace, host string) Report {
 	r := Report{Verified: t.Err == nil, Profile: t.Profile}
 	for step, name := range stepNames[:min(t.Step+1, signature.StepDone)] {
 		r.Steps = append(r.Steps, Step{name, signature.Step(step) < t.Step})
@@ -80,12 +86,9 @@ func report(t *signature.Trace, hosts ...string) Report {
 		return r
 	}
 	r.Code, r.Message = failure.Code, failure.Message
-	r.Cause = findCause(t, failure, hosts)
-	advice := causes[r.Cause]
-	if advice.finding != "" {
-		r.Message = advice.finding
-	}
-	r.Remedy = cmp.Or(advice.remedy, remedies[r.Code])
+	cause, detail := findCause(t, host)
+	advice := causes[cause]
+	r.Cause, r.Message, r.Remedy = cause, cmp.Or(detail, advice.finding, r.Message), cmp.Or(advice.remedy, remedies[r.Code])
 	if t.Step == signature.StepProfile {
 		if detail := errors.Unwrap(failure.Err); detail != nil {
 			r.Detail = detail.Error()

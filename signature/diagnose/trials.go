@@ -1,24 +1,37 @@
 package diagnose
 
 import (
-	"bytes"
 	"crypto/ecdsa"
 	"crypto/sha256"
 	"crypto/sha512"
 	"errors"
 	"math/big"
-	"net/url"
 	"slices"
 	"strings"
 
-	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
 
-func findCause(t *signature.Trace, failure *signature.Error, hosts []string) Cause {
+// findCause returns the mistake behind a failure. Where the signer used another
+// value than the verifier, detail says which.
+func findCause(t *signature.Trace, host string) (cause Cause, detail string) {
+	if t.Step != signature.StepSignature {
+		return stepCause(t), ""
+	}
+	base, _ := t.Message.Base(t.Signature.Input) // the verifier has built it
+	if t.Key.Verify(base, t.Signature.Value) == nil {
+		return "", "" // it failed on its alg parameter
+	}
+	if found := tryBases(t, base, host); found.cause != "" {
+		return found.cause, found.detail
+	}
+	return signatureCause(t, base), ""
+}
+
+func stepCause(t *signature.Trace) Cause {
 	switch {
 	case t.Step == signature.StepHeaders && isBase64URL(t):
 		return Base64URL
@@ -32,10 +45,8 @@ func findCause(t *signature.Trace, failure *signature.Error, hosts []string) Cau
 		return keyCause(t)
 	case t.Step == signature.StepThumbprint:
 		return KIDNotThumbprint
-	case t.Step == signature.StepSignature:
-		return signatureCause(t, hosts)
-	case t.Step == signature.StepDigest && failure.Code == signature.CodeDigestMismatch:
-		return digestCause(strings.Join(t.Message.Header["Content-Digest"], ", "), t.Body)
+	case t.Step == signature.StepDigest && t.Err.Code == signature.CodeDigestMismatch:
+		return digestCause(t.Message.Header, t.Body)
 	}
 	return ""
 }
@@ -75,17 +86,9 @@ func keyCause(t *signature.Trace) Cause {
 	return UnknownKID
 }
 
-func signatureCause(t *signature.Trace, hosts []string) Cause {
+// signatureCause looks for a mistake in how the right base was signed.
+func signatureCause(t *signature.Trace, base []byte) Cause {
 	sig := t.Signature.Value
-	base, _ := t.Message.Base(t.Signature.Input) // the verifier has built it
-	if t.Key.Verify(base, sig) == nil {
-		return "" // it failed on its alg parameter
-	}
-	for _, trial := range baseTrials(t, base, hosts) {
-		if !bytes.Equal(trial.base, base) && t.Key.Verify(trial.base, sig) == nil {
-			return trial.cause
-		}
-	}
 	for _, other := range t.Document.Keys().Entries() {
 		if other.Key.Verify(base, sig) == nil {
 			return OtherPublishedKey
@@ -106,56 +109,4 @@ func signatureCause(t *signature.Trace, hosts []string) Cause {
 		}
 	}
 	return ""
-}
-
-type trial struct {
-	cause Cause
-	base  []byte
-}
-
-// baseTrials returns the bases that a mistaken signer would have built.
-func baseTrials(t *signature.Trace, base []byte, hosts []string) []trial {
-	crlf := bytes.ReplaceAll(base, []byte("\n"), []byte("\r\n"))
-	trials := []trial{
-		{BaseTrailingNewline, slices.Concat(base, []byte("\n"))},
-		{BaseCRLF, crlf},
-		{BaseCRLF, slices.Concat(crlf, []byte("\r\n"))},
-	}
-	m := &t.Message
-	if m.Status != 0 {
-		return trials
-	}
-	path, query := m.PathAndQuery()
-	port := ":443"
-	if m.Scheme == "http" {
-		port = ":80"
-	}
-	trials = append(trials,
-		trial{AuthorityDefaultPort, withValue(base, "@authority", httpx.Authority(m.Scheme, m.Authority)+port)},
-		trial{QueryWithoutMark, withValue(base, "@query", strings.TrimPrefix(query, "?"))},
-	)
-	if decoded, err := url.PathUnescape(path); err == nil {
-		trials = append(trials, trial{PathDecoded, withValue(base, "@path", decoded)})
-	}
-	for _, host := range hosts {
-		other := *m
-		other.Authority = host
-		if otherBase, err := other.Base(t.Signature.Input); err == nil {
-			trials = append(trials, trial{OtherAuthority, otherBase})
-		}
-	}
-	return trials
-}
-
-// withValue returns base with another value on the line of one component.
-func withValue(base []byte, name, value string) []byte {
-	prefix := `"` + name + `": `
-	var out []byte
-	for line := range bytes.Lines(base) {
-		if bytes.HasPrefix(line, []byte(prefix)) {
-			line = []byte(prefix + value + "\n")
-		}
-		out = append(out, line...)
-	}
-	return out
 }
