@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"maps"
@@ -11,34 +12,59 @@ import (
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/jwk"
+	"github.com/ucpsig/ucpsig/profile"
 )
 
-func (a *audit) checkDocument(data []byte) {
-	doc, err := parseProfile(data)
-	if err != nil {
+func (a *audit) parse(data []byte) {
+	var err error
+	if a.doc, err = parseProfile(data); err != nil {
 		a.errorf("malformed", "%v", err)
-		return
-	}
-	if len(data) > 128<<10 {
+	} else if len(data) > 128<<10 {
 		a.warnf("large", "verifiers need not accept a profile over 128 KiB")
 	}
-	top, _ := jsonobj.Parse(doc.Raw())
-	a.checkKeys(doc.Keys(), top)
-	a.checkPlacement(top, doc.Version())
-	a.checkWebhook(doc.WebhookURL(), top)
+}
+
+// likelyRole guesses whose profile it is, for a profile does not say. Only a
+// business must have an endpoint, and only a platform takes webhooks.
+func (a *audit) likelyRole() profile.Role {
+	raw := a.doc.Raw()
+	business, platform := profile.Validate(raw, profile.Business) == nil, profile.Validate(raw, profile.Platform) == nil
+	switch {
+	case a.elsewhere || platform && !business:
+		return profile.Platform
+	case business && !platform, a.doc.WebhookURL() == "" && bytes.Contains(raw, []byte(`"endpoint"`)):
+		return profile.Business
+	}
+	return profile.Platform
+}
+
+// finish checks the document for a role.
+func (a *audit) finish(role profile.Role) {
+	if a.elsewhere && role == profile.Business {
+		a.errorf("not_well_known", "a business's profile must be at %s", profile.WellKnownPath)
+	} else if a.elsewhere {
+		a.warnf("not_well_known", "only a platform may use this path; a business's is %s", profile.WellKnownPath)
+	}
+	if a.doc != nil {
+		a.Role = starters[role].name
+		if problems, ok := profile.Validate(a.doc.Raw(), role).(interface{ Unwrap() []error }); ok {
+			for _, problem := range problems.Unwrap() {
+				a.errorf("invalid", "%v", problem)
+			}
+		}
+		top, _ := jsonobj.Parse(a.doc.Raw())
+		a.checkKeys(a.doc.Keys(), keyList(a.doc.Raw()))
+		a.checkPlacement(top)
+		a.checkWebhook(a.doc.WebhookURL(), top)
+	}
+	a.OK = len(a.Errors) == 0
 }
 
 // keysRelease is the first UCP version whose verifiers read "keys".
 const keysRelease = "2026-08-25"
 
-func (a *audit) checkKeys(set jwk.Set, top jsonobj.Object) {
-	list := top.At("keys")
-	if list == nil {
-		list = top.At("signing_keys")
-	}
-	var elements []json.RawMessage
-	_ = json.Unmarshal(list, &elements) // it fails only if there is no list
-	ids, thumbprints := map[string]bool{}, map[string]string{}
+func (a *audit) checkKeys(set jwk.Set, elements []json.RawMessage) {
+	ids, thumbprints, portable := map[string]bool{}, map[string]string{}, false
 	for i, e := range set.Entries() {
 		switch {
 		case errors.Is(e.Err, jwk.ErrPrivate): // checkPlacement reports these, in every list
@@ -56,7 +82,10 @@ func (a *audit) checkKeys(set jwk.Set, top jsonobj.Object) {
 		if other, seen := thumbprints[e.Key.Thumbprint()]; seen {
 			a.warnf("duplicate_key", "%.100q and %.100q are the same key, so removing one revokes nothing", other, e.ID)
 		}
-		switch members, _ := jsonobj.Parse(elements[i]); {
+		members, _ := jsonobj.Parse(elements[i])
+		a.checkCoordinates(e.Key, members)
+		portable = portable || e.Key.Algorithm() == jwk.ES256
+		switch {
 		case members.Text("kid") == "":
 			a.errorf("no_kid", "key %d has no kid, which other verifiers need to find it", i+1)
 		case members.Text("use") == "" || members.Text("alg") == "":
@@ -67,10 +96,29 @@ func (a *audit) checkKeys(set jwk.Set, top jsonobj.Object) {
 	}
 	if len(a.Keys) == 0 {
 		a.errorf("no_keys", `there is no usable signing key in the top-level "keys"`)
+	} else if !portable {
+		a.warnf("no_es256", "there is no ES256 (P-256) key, the only kind that every verifier must support")
 	}
 }
 
-func (a *audit) checkPlacement(top jsonobj.Object, version string) {
+// checkCoordinates warns of lengths that this library mends and others refuse.
+func (a *audit) checkCoordinates(key jwk.PublicKey, members jsonobj.Object) {
+	width := map[jwk.Algorithm]int{jwk.ES256: 32, jwk.ES384: 48}[key.Algorithm()]
+	for _, name := range []string{"x", "y"} {
+		size := base64.RawURLEncoding.DecodedLen(len(strings.TrimRight(members.Text(name), "=")))
+		if width == 0 || size == width {
+			continue
+		}
+		why := "it has lost a leading zero"
+		if size > width {
+			why = "Java's BigInteger adds a leading zero as a sign"
+		}
+		a.warnf("coordinate_length", `%q of key %.100q has %d bytes and not %d (%s), which other verifiers refuse; "ucpsig keys" prints it correctly`,
+			name, key.ID(), size, width, why)
+	}
+}
+
+func (a *audit) checkPlacement(top jsonobj.Object) {
 	lists := map[string]map[string]string{} // thumbprints by kid
 	for _, name := range []string{"keys", "signing_keys", "ucp.keys", "ucp.signing_keys"} {
 		array := top.At(strings.Split(name, ".")...)
@@ -93,8 +141,8 @@ func (a *audit) checkPlacement(top jsonobj.Object, version string) {
 		a.errorf("keys_out_of_step", `"keys" and "signing_keys" differ, so a key works, or stays valid, only for some verifiers`)
 	case current == nil && legacy != nil:
 		a.warnf("only_signing_keys", `verifiers on UCP %s or later may read only "keys"; list the keys there too`, keysRelease)
-	case current != nil && legacy == nil && version < keysRelease:
-		a.warnf("no_signing_keys", `verifiers on this profile's UCP version read only "signing_keys"; list the keys there too`)
+	case current != nil && legacy == nil:
+		a.warnf("no_signing_keys", `verifiers on UCP 2026-04-08 read only "signing_keys", and would find no keys; to serve them too, set MirrorSigningKeys or use "ucpsig keys --mirror"`)
 	}
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -9,20 +10,20 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/pquerna/cachecontrol/cacheobject"
 	"github.com/spf13/pflag"
 
-	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/profile"
 )
 
 var checkCommand = command{
-	name: "check", args: "DOMAIN|URL|FILE", minArgs: 1, maxArgs: 1,
-	summary: "Audit a profile for signing: its hosting, keys and webhook URL.\nIt exits 1 if there are errors. Warnings alone exit 0.",
-	example: "ucpsig check shop.example",
+	name: "check", args: "DOMAIN|URL|FILE [DOMAIN|URL|FILE]", minArgs: 1, maxArgs: 2,
+	summary: "Audit a profile: its hosting, validity, keys and webhook URL.\n" +
+		"Given a business's and a platform's, also show what they would negotiate.\nIt exits 1 if there are errors. Warnings alone exit 0.",
+	example: "ucpsig check shop.example platform.json",
 	setup: func(c *cli, flags *pflag.FlagSet) func([]string) error {
+		role := flags.String("role", "", "validate one profile for this `ROLE`, merchant or platform (default: the one that it fits)")
 		asJSON := flags.Bool("json", false, "print one JSON object")
 		newNetwork := c.networkFlags(flags)
 		return func(args []string) error {
@@ -30,21 +31,60 @@ var checkCommand = command{
 			if err != nil {
 				return err
 			}
-			a := &audit{Target: args[0], Keys: []string{}, Errors: []finding{}, Warnings: []finding{}, network: network}
-			if err := c.check(a); err != nil {
-				return err
+			result, ok, err := c.check(args, *role, network)
+			switch {
+			case err != nil:
+			case *asJSON:
+				err = c.writeJSON(result)
+			default:
+				err = c.write(result.text())
 			}
-			if a.OK = len(a.Errors) == 0; *asJSON {
-				err = c.writeJSON(a)
-			} else {
-				err = c.write(a.text())
-			}
-			if err == nil && !a.OK {
+			if err == nil && !ok {
 				return errNo
 			}
 			return err
 		}
 	},
+}
+
+// A checked is an *audit or a *pairing.
+type checked interface{ text() []byte }
+
+func (c *cli) check(targets []string, roleName string, network profile.Network) (result checked, ok bool, err error) {
+	var role profile.Role
+	if roleName != "" {
+		if role, err = parseRole(roleName); len(targets) > 1 {
+			err = errors.New("--role is for one profile; of two, give the business's first")
+		}
+		if err != nil {
+			return nil, false, err
+		}
+	}
+	resolver, err := profile.NewResolver(profile.ResolverConfig{Network: network})
+	if err != nil {
+		return nil, false, err
+	}
+	var audits []*audit
+	for _, target := range targets {
+		a := &audit{Target: target, Keys: []string{}, Errors: []finding{}, Warnings: []finding{}, network: network}
+		if err := c.load(a, resolver); err != nil {
+			return nil, false, err
+		}
+		audits = append(audits, a)
+	}
+	a := audits[0]
+	if len(audits) == 1 {
+		if roleName == "" {
+			role = a.likelyRole()
+		}
+		a.finish(role)
+		return a, a.OK, nil
+	}
+	business, platform := assignRoles(a, audits[1])
+	business.finish(profile.Business)
+	platform.finish(profile.Platform)
+	p := c.negotiate(business, platform, &source{resolver: resolver, network: network})
+	return p, p.OK, nil
 }
 
 type finding struct {
@@ -55,15 +95,18 @@ type finding struct {
 type audit struct {
 	OK       bool      `json:"ok"`
 	Target   string    `json:"target"`
+	Role     string    `json:"role,omitempty"`
 	Keys     []string  `json:"keys"` // the IDs of those that can verify
 	Errors   []finding `json:"errors"`
 	Warnings []finding `json:"warnings"`
 
-	network profile.Network
+	network   profile.Network
+	doc       *profile.Document // nil if there is none that parses
+	elsewhere bool              // whether it is hosted where only a platform's may be
 }
 
 func (a *audit) errorf(code, format string, args ...any) {
-	a.Errors = append(a.Errors, finding{code, flagTerms.Replace(fmt.Sprintf(format, args...))})
+	a.Errors = append(a.Errors, finding{code, fmt.Sprintf(format, args...)})
 }
 
 func (a *audit) warnf(code, format string, args ...any) {
@@ -72,6 +115,9 @@ func (a *audit) warnf(code, format string, args ...any) {
 
 func (a *audit) text() []byte {
 	out := fmt.Appendf(nil, "%s\n", printable(a.Target))
+	if a.Role != "" {
+		out = fmt.Appendf(out, "role     %s, on UCP %.40s\n", a.Role, printable(a.doc.Version()))
+	}
 	for _, id := range a.Keys {
 		out = fmt.Appendf(out, "key      %s\n", printable(id))
 	}
@@ -94,11 +140,12 @@ func isFile(target string) bool {
 		slices.Contains([]string{".json", ".txt"}, strings.ToLower(filepath.Ext(target)))
 }
 
-func (c *cli) check(a *audit) error {
+// load reads or fetches the profile, and checks its hosting.
+func (c *cli) load(a *audit, resolver *profile.Resolver) error {
 	if isFile(a.Target) {
 		data, err := c.readText(a.Target)
 		if err == nil {
-			a.checkDocument(data)
+			a.parse(data)
 		}
 		return err
 	}
@@ -116,28 +163,20 @@ func (c *cli) check(a *audit) error {
 	if !strings.HasPrefix(url, "https:") {
 		a.warnf("not_https", "plain http works only in local development")
 	}
-	if !profile.IsBusinessURL(url) {
-		a.warnf("not_well_known", "only a platform may use this path; a business's is %s", profile.WellKnownPath)
-	}
-	if err := a.checkHosted(c.ctx, url); err != nil {
-		a.errorf("unreachable", "%v", err)
+	a.elsewhere = !profile.IsBusinessURL(url)
+	if err := a.checkHosted(c.ctx, resolver, url); errors.Is(err, profile.ErrMalformed) {
+		a.errorf("malformed", "%v", err)
+	} else if err != nil {
+		a.errorf("unreachable", "%v%s", err, networkHint(err))
 	}
 	return nil
 }
 
-func (a *audit) checkHosted(ctx context.Context, url string) error {
-	transport, err := a.network.Transport()
-	if err != nil {
+func (a *audit) checkHosted(ctx context.Context, resolver *profile.Resolver, url string) error {
+	if err := checkLocal(a.network, url, true); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second) // as long as verifiers wait
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err != nil {
-		return err
-	}
-	request.Close = true
-	resp, err := transport.RoundTrip(request)
+	resp, err := resolver.Fetch(ctx, url)
 	if err != nil {
 		return err
 	}
@@ -149,12 +188,12 @@ func (a *audit) checkHosted(ctx context.Context, url string) error {
 	if resp.StatusCode != http.StatusOK {
 		return fmt.Errorf("it answered %d and not 200", resp.StatusCode)
 	}
-	data, err := io.ReadAll(io.LimitReader(resp.Body, httpx.ProfileLimit+1))
+	data, err := io.ReadAll(resp.Body)
 	if err != nil {
 		return fmt.Errorf("reading it: %w", err)
 	}
 	a.checkHeaders(resp.Header)
-	a.checkDocument(data)
+	a.parse(data)
 	return nil
 }
 

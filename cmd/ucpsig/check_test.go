@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -27,28 +28,35 @@ func TestCheckDocument(t *testing.T) {
 	p := newParty(t, "--kid", "a")
 	public := func(path string) string { return strings.Trim(tool(t, "", "keys", path).ok(t), "[]\n") }
 	a, twin := public(p.key), public(newParty(t, "--kid", "a").key)
-	document := func(ucp, rest string) string { return fmt.Sprintf(`{"ucp":{"version":"2026-08-25"%s}%s}`, ucp, rest) }
-	keys := func(list ...string) string { return `,"keys":[` + strings.Join(list, ",") + `]` }
+	document := func(ucp, rest string) string {
+		return fmt.Sprintf(`{"ucp":{"version":"2026-08-25","services":{},"payment_handlers":{}%s}%s}`, ucp, rest)
+	}
+	only := func(name string, list ...string) string { return `,"` + name + `":[` + strings.Join(list, ",") + `]` }
+	keys := func(list ...string) string { return only("keys", list...) + only("signing_keys", list...) }
 	hook := func(url string) string {
-		return `,"capabilities":{"dev.ucp.shopping.order":[{"config":{"webhook_url":"` + url + `"}}]}`
+		return `,"capabilities":{` + orderEntry + `,"config":{"webhook_url":"` + url + `"}}]}`
 	}
 	for text, want := range map[string]string{
-		document(hook("https://agent.example/h"), keys(a)):            "|",
-		document("", keys(a)) + ",":                                   "malformed |",
-		document(keys(a), ""):                                         "no_keys keys_misplaced |",
-		document("", keys(a, twin)):                                   "duplicate_kid |",
-		document("", keys(a, strings.Replace(a, `"a"`, `"b"`, 1))):    "| duplicate_key",
-		document("", keys(read(p.key))):                               "no_keys private_key_published |",
-		document("", keys(a, `{"kty":"RSA","kid":"r"}`)):              "| key_skipped",
-		document("", keys(a, `{"kty":"EC","crv":"P-256","kid":"x"}`)): "key_unusable |",
-		document("", keys(strings.Replace(a, `"use"`, `"u"`, 1))):     "| no_use_or_alg",
-		document("", keys(strings.Replace(a, `"kid"`, `"id"`, 1))):    "no_kid |",
-		document("", keys(a)+`,"signing_keys":[`+twin+`]`):            "keys_out_of_step |",
-		document("", `,"signing_keys":[`+a+`]`):                       "| only_signing_keys",
-		strings.Replace(document("", keys(a)), "08-25", "04-08", 1):   "| no_signing_keys",
-		document(hook("http://agent.example/h"), keys(a)):             "webhook_url |",
-		document(hook("https://10.0.0.1/h"), keys(a)):                 "webhook_url |",
-		document(`,"webhook_url":"https://agent.example/h"`, keys(a)): "| webhook_url_misplaced",
+		document(hook("https://agent.example/h"), keys(a)):                              "|",
+		document("", keys(a)) + ",":                                                     "malformed |",
+		strings.Replace(document("", keys(a)), "2026-08-25", "banana", 1):               "invalid |",
+		`{"ucp":{"version":"2026-08-25"}` + keys(a) + "}":                               "invalid invalid |",
+		document(only("keys", a), ""):                                                   "no_keys keys_misplaced |",
+		document("", keys(a, twin)):                                                     "duplicate_kid |",
+		document("", keys(a, strings.Replace(a, `"a"`, `"b"`, 1))):                      "| duplicate_key",
+		document("", only("keys", read(p.key))):                                         "no_keys private_key_published | no_signing_keys",
+		document("", keys(a, `{"kty":"RSA","kid":"r"}`)):                                "| key_skipped",
+		document("", keys(a, `{"kty":"EC","crv":"P-256","kid":"x","x":"AA","y":"AA"}`)): "key_unusable |",
+		document("", keys(strings.Replace(a, `"use"`, `"u"`, 1))):                       "| no_use_or_alg",
+		document("", keys(strings.Replace(a, `"kid"`, `"id"`, 1))):                      "invalid invalid no_kid |",
+		document("", keys(public(newParty(t, "--alg", "ed25519").key))):                 "| no_es256",
+		document("", keys(a, public(newParty(t, "--alg", "es384").key))):                "|",
+		document("", only("keys", a)+only("signing_keys", twin)):                        "keys_out_of_step |",
+		document("", only("signing_keys", a)):                                           "| only_signing_keys",
+		document("", only("keys", a)):                                                   "| no_signing_keys",
+		document(hook("http://agent.example/h"), keys(a)):                               "webhook_url |",
+		document(hook("https://10.0.0.1/h"), keys(a)):                                   "webhook_url |",
+		document(`,"webhook_url":"https://agent.example/h"`, keys(a)):                   "| webhook_url_misplaced",
 	} {
 		Equal(t, text, findings(t, tool(t, text, "check", "--json", "-")), want)
 	}
@@ -63,7 +71,7 @@ func serveTLS(t *testing.T, h http.Handler) (*httptest.Server, []string) {
 }
 
 func TestCheckHosting(t *testing.T) {
-	document := read(newParty(t).profile)
+	document := tool(t, emptyProfile, "keys", "--mirror", "--profile", "-", newParty(t).key).ok(t)
 	for _, test := range []struct {
 		status            int
 		cache, etag, want string
@@ -77,6 +85,7 @@ func TestCheckHosting(t *testing.T) {
 		{404, "", "", "unreachable |"},
 	} {
 		server, flags := serveTLS(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			Equal(t, "the resolver's headers", r.UserAgent()+" "+r.Header.Get("Accept"), "ucpsig application/json")
 			Equal(t, "path", r.URL.Path, "/.well-known/ucp")
 			for name, value := range map[string]string{"Cache-Control": test.cache, "ETag": test.etag, "Content-Type": "application/json", "Location": "/moved"} {
 				w.Header().Set(name, value)
@@ -89,4 +98,41 @@ func TestCheckHosting(t *testing.T) {
 		tool(t, "", "check", server.URL).fails(t, 1, "--allow-loopback")
 	}
 	Equal(t, "credentials", findings(t, tool(t, "", "check", "--json", "https://user@localhost/")), "invalid_url |")
+}
+
+// started returns the profile that init writes for a role.
+func started(t *testing.T, role string) string {
+	dir := t.TempDir()
+	tool(t, "", "init", role, "--dir", dir).ok(t)
+	return read(filepath.Join(dir, role+".json"))
+}
+
+func TestCheckRoles(t *testing.T) {
+	for _, role := range []string{"merchant", "platform"} {
+		Equal(t, "role", decode[audit](t, tool(t, started(t, role), "check", "--json", "-")).Role, role)
+	}
+	tool(t, started(t, "merchant"), "check", "--role", "platform", "-").fails(t, 1, "spec is missing")
+	tool(t, "", "check", "--role", "buyer", "-").fails(t, 2, "merchant or platform")
+	tool(t, "", "check", "--role", "merchant", "a.json", "b.json").fails(t, 2, "one profile")
+}
+
+func TestCheckNegotiates(t *testing.T) {
+	merchant, platform := started(t, "merchant"), started(t, "platform")
+	want := tool(t, "", "check", "--json", file(t, merchant), file(t, platform))
+	swapped := tool(t, "", "check", "--json", file(t, platform), file(t, merchant))
+	for _, r := range []result{want, swapped} {
+		p := decode[pairing](t, r)
+		Equal(t, "outcome", fmt.Sprint(r.exit, " ", p.Version, " ", p.Capabilities),
+			"0 2026-08-25 map[dev.ucp.shopping.checkout:2026-08-25 dev.ucp.shopping.order:2026-08-25]")
+	}
+	Contains(t, tool(t, platform, "check", file(t, merchant), "-").ok(t), "capability  dev.ucp.shopping.order 2026-08-25")
+	tool(t, read(newParty(t).profile), "check", file(t, merchant), "-").fails(t, 1, "capabilities_incompatible")
+	tool(t, "[]", "check", file(t, merchant), "-").fails(t, 1, "could not be read")
+
+	older := strings.NewReplacer("2026-08-25", "2026-04-08")
+	tool(t, older.Replace(platform), "check", file(t, merchant), "-").fails(t, 1, "version_unsupported")
+	server, flags := serveTLS(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, older.Replace(merchant)) }))
+	both := file(t, strings.Replace(merchant, `"services"`, `"supported_versions":{"2026-04-08":"`+server.URL+`/old"},"services"`, 1))
+	Contains(t, tool(t, older.Replace(platform), append([]string{"check", both, "-"}, flags...)...).ok(t), "version     2026-04-08")
+	tool(t, older.Replace(platform), "check", both, "-").fails(t, 1, "--allow-loopback")
 }

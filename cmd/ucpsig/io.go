@@ -16,12 +16,13 @@ import (
 	utf "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/ucpsig/ucpsig/cmd/ucpsig/capture"
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/profile"
 )
 
-const maxFile = 16 << 20
+const maxFile = capture.MaxSize
 
 // readBytes returns a file, or standard input for "-", unchanged.
 func (c *cli) readBytes(name string) ([]byte, error) {

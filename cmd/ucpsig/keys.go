@@ -53,30 +53,30 @@ func (c *cli) keygen(path, alg, kid string, asJWK bool) error {
 	if err != nil {
 		return err
 	}
-	if err := createSecret(path, secret); err != nil {
+	if err := createFile(path, secret, 0o600); err != nil {
 		return err
 	}
 	return c.writeJSON(key.Public())
 }
 
-func createSecret(path string, data []byte) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600) //nolint:gosec // the user names it
+func createFile(path string, data []byte, mode fs.FileMode) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode) //nolint:gosec // the user names it
 	if errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("%s exists, and a key is never overwritten; choose another name", path)
+		return fmt.Errorf("%s exists, and is never overwritten; choose another name or folder", path)
 	}
 	if err != nil {
 		return err
 	}
 	_, err = file.Write(data)
 	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return errors.Join(err, os.Remove(path)) // half a key would block the next try
+		return errors.Join(err, os.Remove(path)) // half a file would block the next try
 	}
 	return nil
 }
 
 var keysCommand = command{
 	name: "keys", args: "KEYFILE...", minArgs: 1, maxArgs: math.MaxInt,
-	summary: "Print the public keys[] for key files, or a profile with them put in.\nThe files may hold private or public keys. Only public halves are printed.",
+	summary: "Print the public keys[] for key files, or a profile with them put in.\nThe files may hold private or public keys, as PEM, DER, a JWK or a key set. Only public halves are printed.",
 	example: "ucpsig keys --profile profile.json new.pem old.pem > published.json",
 	setup: func(c *cli, flags *pflag.FlagSet) func([]string) error {
 		document := flags.String("profile", "", "print the profile in `FILE`, with its signing keys replaced by these")
@@ -91,14 +91,16 @@ func (c *cli) keys(paths []string, documentPath string, mirror bool) error {
 		return slices.ContainsFunc(keys, func(k jwk.PublicKey) bool { return k.ID() == id })
 	}
 	for _, path := range paths {
-		key, err := c.readPublicKey(path)
+		found, err := c.readPublicKeys(path)
 		if err != nil {
 			return err
 		}
-		if listed(key.ID()) {
-			return fmt.Errorf("%s: an earlier key has the kid %q too", path, key.ID())
+		for _, key := range found {
+			if listed(key.ID()) {
+				return fmt.Errorf("%s: an earlier key has the kid %q too", path, key.ID())
+			}
+			keys = append(keys, key)
 		}
-		keys = append(keys, key)
 	}
 	if documentPath == "" {
 		return c.writeJSON(keys)
@@ -122,21 +124,4 @@ func (c *cli) keys(paths []string, documentPath string, mirror bool) error {
 		}
 	}
 	return c.writeJSON(json.RawMessage(after.Raw()))
-}
-
-func (c *cli) readPublicKey(path string) (jwk.PublicKey, error) {
-	data, err := c.readBytes(path)
-	if err != nil {
-		return jwk.PublicKey{}, err
-	}
-	key, err := jwk.ParsePublic(data)
-	if errors.Is(err, jwk.ErrPrivate) {
-		var private *jwk.PrivateKey
-		private, err = jwk.ParsePrivate(data)
-		key = private.Public()
-	}
-	if err != nil {
-		return jwk.PublicKey{}, fmt.Errorf("%s: %w", path, err)
-	}
-	return key, nil
 }

@@ -1,4 +1,4 @@
-// Command ucpsig makes keys, signs and sends UCP messages, audits profiles, and
+// Command ucpsig makes keys and profiles, signs and sends UCP messages, audits profiles, and
 // says why a signature fails. Run "ucpsig --help" for its commands.
 //
 // It exits 0 for yes, 1 for no, and 2 for bad usage or unreadable input.
@@ -29,7 +29,7 @@ type command struct {
 	setup func(c *cli, flags *pflag.FlagSet) func(args []string) error
 }
 
-var commands = []command{keygenCommand, keysCommand, signCommand, sendCommand, verifyCommand, checkCommand}
+var commands = []command{initCommand, keygenCommand, keysCommand, signCommand, sendCommand, verifyCommand, checkCommand}
 
 // A cli is one run of the tool.
 type cli struct {
@@ -54,6 +54,9 @@ func (c *cli) run(args []string) int {
 		return 1
 	}
 	c.notef("%v", err)
+	if form, ok := errors.AsType[conversion](err); ok {
+		_, _ = io.WriteString(c.stderr, "  "+form.command+"\n")
+	}
 	if _, no := errors.AsType[failure](err); no {
 		return 1
 	}

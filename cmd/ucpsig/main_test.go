@@ -14,7 +14,7 @@ import (
 
 const (
 	agentURL     = "https://agent.example/.well-known/ucp"
-	emptyProfile = `{"ucp":{"version":"2026-08-25"}}`
+	emptyProfile = `{"ucp":{"version":"2026-08-25","services":{},"payment_handlers":{}}}`
 	bom          = "\ufeff"
 )
 

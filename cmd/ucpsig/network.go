@@ -2,11 +2,15 @@ package main
 
 import (
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"net/netip"
+	"strings"
 
 	"github.com/spf13/pflag"
 
+	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/netguard"
 	"github.com/ucpsig/ucpsig/profile"
 )
 
@@ -33,4 +37,40 @@ func (c *cli) networkFlags(flags *pflag.FlagSet) func() (profile.Network, error)
 		}
 		return network, err
 	}
+}
+
+// checkLocal refuses a profile URL on this machine before the library does, so
+// that the error names the flag that allows it.
+func checkLocal(network profile.Network, url string, fetching bool) error {
+	u, err := httpx.ParseURL(url)
+	switch {
+	case err != nil || network.AllowLoopback:
+	case u.Scheme == "http":
+		return &profile.Error{Kind: profile.ErrInvalidURL, Message: "the profile URL must start with https:// (for local development, pass --allow-loopback)"}
+	case fetching && httpx.IsLoopback(u.Hostname()) && len(network.AllowPrefixes) == 0:
+		return &profile.Error{Kind: profile.ErrInvalidURL, Message: "the profile URL's host is this machine (for local development, pass --allow-loopback)"}
+	}
+	return nil
+}
+
+const addressFlags = "; see --allow-loopback and --allow-prefix"
+
+// networkHint names the flags that would let a fetch past the address guard.
+func networkHint(err error) string {
+	if errors.Is(err, netguard.ErrRefused) {
+		return addressFlags
+	}
+	return ""
+}
+
+// parseOrigin returns an origin in its usual spelling. what names it in an error.
+func parseOrigin(what, text string) (string, error) {
+	u, err := httpx.ParseURL(text)
+	if err != nil {
+		return "", fmt.Errorf("%s %w, as in https://shop.example", what, err)
+	}
+	if strings.Trim(u.Path, "/") != "" || u.RawQuery != "" || strings.Contains(u.Host, "*") {
+		return "", fmt.Errorf("%s must be only a scheme and one host, as in https://shop.example", what)
+	}
+	return u.Scheme + "://" + u.Host, nil
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -10,33 +9,29 @@ import (
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 )
 
-// TestWalkThrough runs the README's commands as they stand, but on a free port
-// and in a folder of their own.
+// TestWalkThrough runs the README's commands as they stand, in an empty folder.
 func TestWalkThrough(t *testing.T) {
-	if _, err := exec.LookPath("sh"); err != nil {
-		t.Skip("the walk-through is written for sh")
-	}
-	dir, address := t.TempDir(), FreeAddress()
-	env := []string{"GOBIN=" + dir, "PATH=" + dir + string(os.PathListSeparator) + os.Getenv("PATH")}
-	script := strings.Join(Blocks(Section(t, "README.md", "Try the tool"), "sh"), "")
-	script = strings.NewReplacer("127.0.0.1:8421", address, "\\\n", "").Replace(script)
-	lines := strings.Split(strings.TrimSpace(script), "\n")
-	var printed string
-	for _, line := range lines[:len(lines)-1] {
-		switch words := strings.Fields(line); {
-		case strings.HasPrefix(line, "go install"):
-			Run(t, Command(Root(), env, "go", words[1:]...))
-		case strings.HasPrefix(line, "go run"): // which would outlive being killed
-			Run(t, Command(Root(), env, "go", "install", words[2]))
-			Start(t, Command(dir, env, filepath.Join(dir, "demo"), words[3:]...))
-			Listening(t, address)
-		default:
-			printed += Run(t, Command(dir, env, "sh", "-c", line))
-		}
-	}
-	Contains(t, printed, `"order_id":"order_1"`)
-	diagnosis := Command(dir, env, "sh", "-c", lines[len(lines)-1])
+	need(t, "sh")
+	bin, dir := t.TempDir(), t.TempDir()
+	Run(t, Command(Root(), []string{"GOBIN=" + bin}, "go", "install", "./cmd/ucpsig"))
+	env := []string{"PATH=" + bin + string(os.PathListSeparator) + os.Getenv("PATH")}
+	blocks := Blocks(Section(t, "README.md", "Try the tool"), "sh")
+	Equal(t, "five commands or fewer, with the one that installs the tool", strings.Count(blocks[0], "\n")+1 <= 5, true)
+	Contains(t, Run(t, Command(dir, env, "sh", "-ec", blocks[0])), "Result:  verified")
+
+	diagnosis := Command(dir, env, "sh", "-ec", blocks[1])
 	out, _ := diagnosis.CombinedOutput()
 	Equal(t, "exit", diagnosis.ProcessState.ExitCode(), 1)
-	Contains(t, string(out), "Cause:   body_reserialized")
+	Contains(t, string(out), "Cause:   path_trailing_slash")
+}
+
+// TestSendToTheDemo calls the demo merchant, which hosts the caller's profile too.
+func TestSendToTheDemo(t *testing.T) {
+	dir, address := t.TempDir(), FreeAddress()
+	Run(t, Command(Root(), []string{"GOBIN=" + dir}, "go", "install", "./examples/demo"))
+	tool(t, "", "init", "platform", "http://"+address, "--dir", dir).ok(t)
+	Start(t, Command(dir, nil, filepath.Join(dir, "demo"), "-serve", address, "-publish", "platform.json"))
+	Listening(t, address)
+	Contains(t, tool(t, "", "send", "--key", filepath.Join(dir, "platform.pem"), "--profile-url", "http://"+address+"/agent.json",
+		"-d", `{"quantity":1}`, "http://"+address+"/ucp/checkout-sessions").ok(t), `"order_id":"order_1"`)
 }

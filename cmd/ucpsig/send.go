@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/ucpsig/ucpsig/cmd/ucpsig/capture"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/diagnose"
@@ -110,8 +111,8 @@ func (s *sender) responseVerifier(ctx context.Context, network profile.Network) 
 	if err != nil {
 		return nil, err
 	}
-	if _, err := resolver.Profile(ctx, s.business, ""); err != nil {
-		return nil, failure{fmt.Errorf("nothing was sent: --verify-response: %w", inFlagTerms(err))}
+	if _, err := (&source{resolver: resolver, network: network}).Profile(ctx, s.business, ""); err != nil {
+		return nil, failure{fmt.Errorf("nothing was sent: --verify-response: %w%s", err, networkHint(err))}
 	}
 	return signature.NewResponseVerifier(signature.ResponseVerifierConfig{Profiles: resolver})
 }
@@ -148,9 +149,9 @@ func (s *sender) signedRequest(ctx context.Context, url string) (*http.Request, 
 	if err := signer.SignRequest(r); err != nil || s.save == "" {
 		return r, err
 	}
-	m := saved{method: r.Method, target: r.URL.RequestURI(), header: r.Header.Clone(), body: body}
-	m.header.Set("Host", r.Host)
-	return r, os.WriteFile(s.save, m.bytes(), 0o600)
+	m := &capture.Message{Method: r.Method, Target: r.URL.RequestURI(), Header: r.Header.Clone(), Body: body}
+	m.Header.Set("Host", r.Host)
+	return r, os.WriteFile(s.save, wire(m), 0o600)
 }
 
 func (s *sender) print(resp *http.Response) error {
@@ -159,7 +160,7 @@ func (s *sender) print(resp *http.Response) error {
 		return failure{fmt.Errorf("the server answered %d, but reading the body failed: %w", resp.StatusCode, err)}
 	}
 	if s.include {
-		body = (&saved{status: resp.StatusCode, header: resp.Header, body: body}).bytes()
+		body = wire(&capture.Message{Status: resp.StatusCode, Header: resp.Header, Body: body})
 	}
 	return s.writeMessage(body)
 }

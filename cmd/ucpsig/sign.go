@@ -4,12 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
 
-	"github.com/ucpsig/ucpsig/jwk"
+	"github.com/ucpsig/ucpsig/cmd/ucpsig/capture"
+	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 )
 
@@ -19,27 +19,32 @@ var signCommand = command{
 	example: "ucpsig sign --key agent.pem --profile-url https://agent.example/.well-known/ucp request.http > signed.http",
 	setup: func(c *cli, flags *pflag.FlagSet) func([]string) error {
 		newSigner := c.signerFlags(flags)
+		p := c.messageFlags(flags)
 		return func(args []string) error {
 			signer, err := newSigner()
 			if err != nil {
 				return err
 			}
-			m, err := c.readMessage(args[0])
+			data, err := c.readBytes(args[0])
 			if err != nil {
 				return err
 			}
-			if len(m.trailer) > 0 {
-				return errors.New("the message has trailers, which the signed copy would lose; make them headers")
-			}
-			if m.status != 0 {
-				err = signResponse(signer, m)
-			} else {
+			m, err := p.pick(args[0], data, isRequest)
+			switch {
+			case err != nil:
+			case m.Lost != "":
+				err = lostBody(m)
+			case len(m.Trailer) > 0:
+				err = errors.New("the message has trailers, which the signed copy would lose; make them headers")
+			case isRequest(m):
 				err = signRequest(signer, m)
+			default:
+				err = signResponse(signer, m)
 			}
 			if err != nil {
 				return err
 			}
-			return c.writeMessage(m.bytes())
+			return c.writeMessage(wire(m))
 		}
 	},
 }
@@ -48,26 +53,25 @@ func (c *cli) signerFlags(flags *pflag.FlagSet) func() (*signature.Signer, error
 	var cfg signature.SignerConfig
 	path := flags.String("key", "", "the private key's `FILE` (required)")
 	flags.StringVar(&cfg.Profile, "profile-url", "", "the `URL` at which the key is published (required)")
-	kid := flags.String("kid", "", "the ID that the key is published under (default: the JWK's, or its thumbprint)")
+	kid := flags.String("kid", "", "the ID that the key is published under (default: the JWK's, or its thumbprint); in a key set, it picks the key")
 	flags.BoolVar(&cfg.WebBotAuth, "web-bot-auth", false, "make a request's signature valid for Web Bot Auth too")
 	clock := clockFlag(flags, "sign")
 	return func() (*signature.Signer, error) {
 		if *path == "" || cfg.Profile == "" {
 			return nil, errors.New("--key and --profile-url are required")
 		}
-		data, err := c.readBytes(*path)
-		if err != nil {
+		if _, err := profile.NormalizeURL(cfg.Profile); err != nil {
+			return nil, fmt.Errorf("--profile-url: %w", err)
+		}
+		var err error
+		if cfg.Key, err = c.readPrivateKey(*path, *kid); err != nil {
 			return nil, err
 		}
-		if cfg.Key, err = jwk.ParsePrivate(data); err == nil && *kid != "" {
-			cfg.Key, err = cfg.Key.WithID(*kid)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", *path, err)
+		if thumbprint := cfg.Key.Public().Thumbprint(); cfg.WebBotAuth && cfg.Key.ID() != thumbprint {
+			return nil, fmt.Errorf("with --web-bot-auth the key's ID must be its thumbprint; publish it under that, and give --kid=%s", thumbprint)
 		}
 		cfg.Now = clock
-		signer, err := signature.NewSigner(cfg)
-		return signer, inFlagTerms(err)
+		return signature.NewSigner(cfg)
 	}
 }
 
@@ -81,23 +85,8 @@ func clockFlag(flags *pflag.FlagSet, verb string) func() time.Time {
 	}
 }
 
-var flagTerms = strings.NewReplacer(
-	"SignerConfig.Profile", "--profile-url", "VerifierConfig.Origins[0]", "--origin",
-	"VerifierConfig.StrippedPrefix", "--stripped-prefix", "StrippedPrefix", "--stripped-prefix",
-	"the verifier sets Network.AllowLoopback", "pass --allow-loopback", "Network.AllowLoopback", "--allow-loopback",
-	"see profile.Network", "see --allow-loopback and --allow-prefix",
-)
-
-// inFlagTerms names the flags where the library's error names its options.
-func inFlagTerms(err error) error {
-	if err == nil {
-		return nil
-	}
-	return errors.New(flagTerms.Replace(err.Error()))
-}
-
-func signRequest(signer *signature.Signer, m *saved) error {
-	r, err := m.request()
+func signRequest(signer *signature.Signer, m *capture.Message) error {
+	r, err := asRequest(m)
 	if err != nil {
 		return err
 	}
@@ -111,15 +100,15 @@ func signRequest(signer *signature.Signer, m *saved) error {
 	if err := signer.SignRequest(r); err != nil {
 		return err
 	}
-	m.header = r.Header
-	m.header.Set("Host", r.Host)
+	m.Header = r.Header
+	m.Header.Set("Host", r.Host)
 	return nil
 }
 
-func signResponse(signer *signature.Signer, m *saved) error {
+func signResponse(signer *signature.Signer, m *capture.Message) error {
 	responses, err := signature.NewResponseSigner(signature.ResponseSignerConfig{Signer: signer})
 	if err != nil {
 		return err
 	}
-	return responses.SignResponse(&http.Request{Method: http.MethodGet}, m.status, m.header, m.body)
+	return responses.SignResponse(&http.Request{Method: http.MethodGet}, m.Status, m.Header, m.Body)
 }

@@ -1,0 +1,181 @@
+package capture
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// The syntax of the .http files of VS Code's REST Client and of JetBrains' IDEs.
+var (
+	editorLine    = regexp.MustCompile(`^(?:#|//|@[\w.-]+ *=|(?:[A-Z]+ +)?(?:https?://|\{\{)|[A-Z]+ +/\S*$)`)
+	editorRequest = regexp.MustCompile(`^(?:([A-Z]+) +)?((?:https?://|/|\{\{|[\w.-]+[.:]\w).*?)(?: +HTTP/[\d.]+)?$`)
+	separator     = regexp.MustCompile(`(?m)^###.*\n?`)
+	comment       = regexp.MustCompile(`^\s*(?:#|//)`)
+	definition    = regexp.MustCompile(`(?m)^@([\w.-]+) *= *(.*?)[ \t\r]*$`)
+	reference     = regexp.MustCompile(`\{\{ *([\w$.-][^{}\n]*?) *\}\}`)
+	continuation  = regexp.MustCompile(`^(?:\s*[?&]|\s+/)`)
+	inclusion     = regexp.MustCompile(`(?m)^<(?:@\w*)? +\S`)
+	preScript     = regexp.MustCompile(`(?s)^< \{%.*?%\}`)
+	postScript    = regexp.MustCompile(`(?m)^(?:> +(?:\{%|\S+\.js\s*$)|>>!? +\S|<> +\S)`)
+	blankLine     = regexp.MustCompile(`\n[ \t\r]*\n`)
+	headSyntax    = regexp.MustCompile(`(?m)^\s*(?:#|//|[?&])|\{\{`)
+)
+
+// isEditorFile tells a .http file from a raw request, when both start alike. raw
+// is what the file holds if it is raw.
+func isEditorFile(data []byte, raw []*Message) bool {
+	first, _ := cutLine(opening(data))
+	if !requestLine.Match(first) {
+		return false
+	}
+	if len(raw) > 0 {
+		m := raw[0]
+		if len(raw) == 1 && (m.fits(m.Body) || len(m.Body) > 0 && m.Header["Content-Length"] != nil) {
+			return false
+		}
+		if len(raw) == 1 && m.hasDigest() && !strings.HasPrefix(m.Target, "/") { // a server gets only the path
+			return true
+		}
+	}
+	head, body := data, []byte(nil)
+	if at := blankLine.FindIndex(data); at != nil {
+		head, body = data[:at[0]], data[at[1]:]
+	}
+	return separator.Match(data) || headSyntax.Match(head) || inclusion.Match(body) || postScript.Match(body)
+}
+
+func readEditorFile(data []byte) ([]*Message, error) {
+	vars := &variables{values: map[string]string{}, budget: MaxSize}
+	for _, match := range definition.FindAllSubmatch(data, maxMessages) {
+		vars.values[string(match[1])] = string(match[2])
+	}
+	blocks := separator.Split(string(data), maxMessages+1)
+	if len(blocks) > maxMessages {
+		return nil, errTooMany
+	}
+	var messages []*Message
+	for _, block := range blocks {
+		found, err := readBlock(skipPreamble([]byte(block)), vars)
+		if messages = append(messages, found...); err != nil {
+			return nil, err
+		}
+		if len(messages) > maxMessages {
+			return nil, errTooMany
+		}
+	}
+	if vars.budget < 0 {
+		return nil, fmt.Errorf("its variables expand to more than %d bytes, or refer to themselves", MaxSize)
+	}
+	return messages, nil
+}
+
+// skipPreamble drops the comments, definitions and scripts above a request.
+func skipPreamble(text []byte) []byte {
+	for {
+		text = bytes.TrimLeft(text, blanks)
+		if script := preScript.Find(text); script != nil {
+			text = text[len(script):]
+			continue
+		}
+		line, rest := cutLine(text)
+		if !comment.Match(line) && !definition.Match(line) {
+			return text
+		}
+		text = rest
+	}
+}
+
+// readBlock reads what stands between two separators.
+func readBlock(text []byte, vars *variables) ([]*Message, error) {
+	first, rest := cutLine(text)
+	switch {
+	case len(text) == 0:
+		return nil, nil
+	case commandLine.Match(first):
+		return readCommands(text)
+	case statusLine.Match(first) || pseudoHeader.Match(first):
+		return readRaw(text)
+	}
+	first = slices.Clip(first)
+	var fields []byte
+	line, rest := cutLine(rest)
+	for ; len(line) > 0; line, rest = cutLine(rest) {
+		switch {
+		case comment.Match(line):
+		case fields == nil && continuation.Match(line): // of a long URL
+			first = append(first, bytes.TrimSpace(line)...)
+		default:
+			fields = append(append(fields, bytes.TrimSpace(line)...), '\n')
+		}
+	}
+	m, err := newEditorRequest(first, fields, rest, vars)
+	return []*Message{m}, err
+}
+
+func newEditorRequest(first, fields, body []byte, vars *variables) (*Message, error) {
+	match := editorRequest.FindSubmatch(first)
+	if match == nil {
+		return nil, errors.New(`a request in a .http file must start with a line like "POST https://shop.example/path"`)
+	}
+	m := &Message{Method: cmp.Or(string(match[1]), http.MethodGet)}
+	var err error
+	if m.Header, _, err = parseFields(vars.expand(fields, 0)); err != nil {
+		return nil, err
+	}
+	url := string(vars.expand(match[2], 0))
+	m.setURL(strings.ReplaceAll(url, " ", "%20"))
+	m.refuseUnknown(url, reference, "a {{variable}} that the file does not define")
+
+	if at := postScript.FindIndex(body); at != nil {
+		body = body[:at[0]]
+	}
+	body = vars.expand(body, 0)
+	trimmed := bytes.Trim(body, blanks) // as both editors send it
+	switch {
+	case m.choose(trimmed, body, slices.Concat(trimmed, []byte("\n")), dropLastComments(trimmed)):
+	case inclusion.Match(body):
+		m.Lost = `it is in another file, named after "<", which is never opened`
+	case reference.Match(body):
+		m.Lost = fmt.Sprintf("it has the variable %.60s, which the file does not define", reference.Find(body))
+	case len(trimmed) == 0:
+		m.lose("the request has no body in this .http file")
+	default:
+		m.Doubt = "an editor may have changed the line ends or the spacing in this .http file"
+	}
+	return m, nil
+}
+
+func dropLastComments(body []byte) []byte {
+	for {
+		start := bytes.LastIndexByte(body, '\n') + 1
+		if !comment.Match(body[start:]) {
+			return body
+		}
+		body = bytes.TrimRight(body[:start], blanks)
+	}
+}
+
+type variables struct {
+	values map[string]string
+	budget int // in bytes; negative once it is spent
+}
+
+// expand leaves the references that it cannot resolve as they are.
+func (v *variables) expand(text []byte, depth int) []byte {
+	return reference.ReplaceAllFunc(text, func(ref []byte) []byte {
+		value, defined := v.values[string(bytes.Trim(ref, "{ }"))]
+		if depth > 16 {
+			v.budget = -1
+		}
+		if v.budget -= len(value); !defined || v.budget < 0 {
+			return ref
+		}
+		return v.expand([]byte(value), depth+1)
+	})
+}

@@ -1,0 +1,101 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/jsonobj"
+	"github.com/ucpsig/ucpsig/jwk"
+)
+
+// keyList returns the JWKs of a key set, a profile or an array, or nil for any other file.
+func keyList(data []byte) (list []json.RawMessage) {
+	array := decodeText(data)
+	if top, err := jsonobj.Parse(array); err == nil {
+		if array = top.At("keys"); array == nil {
+			array = top.At("signing_keys")
+		}
+	}
+	if len(array) > httpx.ProfileLimit || json.Unmarshal(array, &list) != nil {
+		return nil
+	}
+	return list
+}
+
+func publicHalf(data []byte) (jwk.PublicKey, error) {
+	key, err := jwk.ParsePublic(data)
+	if errors.Is(err, jwk.ErrPrivate) {
+		var private *jwk.PrivateKey
+		private, err = jwk.ParsePrivate(data)
+		key = private.Public()
+	}
+	return key, err
+}
+
+// readPublicKeys returns the public half of each signing key in a file.
+func (c *cli) readPublicKeys(path string) ([]jwk.PublicKey, error) {
+	data, err := c.readBytes(path)
+	if err != nil {
+		return nil, err
+	}
+	list := keyList(data)
+	if len(list) == 0 {
+		key, err := publicHalf(data)
+		return []jwk.PublicKey{key}, keyError(path, data, err)
+	}
+	var keys []jwk.PublicKey
+	for i, element := range list {
+		switch key, err := publicHalf(element); {
+		case err == nil:
+			keys = append(keys, key)
+		case errors.Is(err, jwk.ErrUnsupported) || errors.Is(err, jwk.ErrNotForSigning):
+			c.notef("%s: key %d of the key set is left out: %v", path, i+1, err)
+		default:
+			return nil, fmt.Errorf("%s: key %d of the key set: %w", path, i+1, err)
+		}
+	}
+	if len(keys) == 0 {
+		return nil, fmt.Errorf("%s: the key set has no key for signatures", path)
+	}
+	return keys, nil
+}
+
+// readPrivateKey gives the key the ID kid, if that is set. Of several keys in a
+// key set, kid picks one.
+func (c *cli) readPrivateKey(path, kid string) (*jwk.PrivateKey, error) {
+	data, err := c.readBytes(path)
+	if err != nil {
+		return nil, err
+	}
+	var ids []string
+	for _, element := range keyList(data) {
+		if key, err := jwk.ParsePrivate(element); err == nil {
+			if ids = append(ids, key.ID()); key.ID() == kid {
+				return key, nil
+			}
+		}
+	}
+	if len(ids) > 1 {
+		return nil, fmt.Errorf("%s: the key set has %d private keys; pick one of %.60q with --kid", path, len(ids), ids)
+	}
+	key, err := jwk.ParsePrivate(data)
+	if err == nil && kid != "" {
+		key, err = key.WithID(kid)
+	}
+	return key, keyError(path, data, err)
+}
+
+// keyError says how to convert a file whose key is inside something else.
+func keyError(path string, data []byte, err error) error {
+	if err == nil {
+		return nil
+	}
+	if len(data) <= maxWrapped {
+		if form, found := findForm(path, data, errors.Is(err, jwk.ErrFormat)); found {
+			return form
+		}
+	}
+	return fmt.Errorf("%s: %w", path, err)
+}
