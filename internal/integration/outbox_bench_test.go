@@ -1,0 +1,160 @@
+package integration
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/riverdriver"
+	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
+	"github.com/riverqueue/river/riverdriver/riversqlite"
+
+	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/webhook"
+	"github.com/ucpsig/ucpsig/webhook/outbox"
+)
+
+const outboxWorkers = 32 // the outbox's default
+
+func benchEvent(order int) webhook.Event {
+	return webhook.NewEvent(fmt.Appendf(nil, `{"id":"%d","note":%q}`, order, strings.Repeat("x", 1000)))
+}
+
+// An outboxBench is an empty outbox, and a receiver that accepts everything.
+type outboxBench struct {
+	*outbox.Outbox
+	db       *sql.DB
+	url      string
+	accepted atomic.Int64
+}
+
+func newOutboxBench(b *testing.B, driver, source string) *outboxBench {
+	o := &outboxBench{db: openDB(b, driver, source)}
+	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		o.accepted.Add(1)
+	}))
+	b.Cleanup(server.Close)
+	o.Outbox, o.url = Must(outbox.New(b.Context(), outbox.Config{DB: o.db, Sender: loopbackSender(b)})), server.URL
+	return o
+}
+
+// fill calls insert n times in one transaction.
+func (o *outboxBench) fill(b *testing.B, n int, insert func(tx *sql.Tx, i int) error) {
+	tx, began := Must(o.db.Begin()), time.Now()
+	for i := range n {
+		NoError(b, insert(tx, i))
+	}
+	NoError(b, tx.Commit())
+	b.ResetTimer()
+	b.ReportMetric(float64(n)/time.Since(began).Seconds(), "inserts/s")
+}
+
+func (o *outboxBench) run(b *testing.B) {
+	stopped := make(chan error)
+	go func() { stopped <- o.Run(b.Context()) }()
+	b.Cleanup(func() { NoError(b, <-stopped) })
+}
+
+func reportEventRate(b *testing.B) { b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "events/s") }
+
+type bareJob struct {
+	URL   string
+	Event webhook.Event
+}
+
+func (bareJob) Kind() string { return "bare" }
+
+// BenchmarkOutbox works off b.N events of 1 kB, five to an order. Give it a count, as in -benchtime 10000x.
+func BenchmarkOutbox(b *testing.B) {
+	b.Run("Attempt", func(b *testing.B) {
+		url, sender, event := newOutboxBench(b, "sqlite", ":memory:").url, loopbackSender(b), benchEvent(1)
+		var made atomic.Int64
+		var workers sync.WaitGroup
+		b.ResetTimer()
+		for range outboxWorkers {
+			workers.Go(func() {
+				for made.Add(1) <= int64(b.N) {
+					Equal(b, "error", sender.Attempt(b.Context(), url, event), nil)
+				}
+			})
+		}
+		workers.Wait()
+		reportEventRate(b)
+	})
+	for _, database := range outboxDatabases {
+		// Jobs that have the same arguments and do nothing, with River's fetches as quick as it allows.
+		b.Run(database.name+"/River", func(b *testing.B) {
+			o, workers := newOutboxBench(b, database.driver, database.create(b)), river.NewWorkers()
+			river.AddWorker(workers, river.WorkFunc(func(context.Context, *river.Job[bareJob]) error { return nil }))
+			driver := map[string]riverdriver.Driver[*sql.Tx]{"sqlite": riversqlite.New(o.db), "pgx": riverdatabasesql.New(o.db)}[database.driver]
+			client := Must(river.NewClient(driver, &river.Config{
+				Workers: workers, Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: outboxWorkers}},
+				FetchCooldown: river.FetchCooldownMin, Logger: slog.New(slog.DiscardHandler),
+			}))
+			completed, _ := client.SubscribeConfig(&river.SubscribeConfig{ChanSize: b.N, Kinds: []river.EventKind{river.EventKindJobCompleted}})
+			o.fill(b, b.N, func(tx *sql.Tx, i int) error {
+				_, err := client.InsertTx(b.Context(), tx, bareJob{o.url, benchEvent(i / 5)}, nil)
+				return err
+			})
+			NoError(b, client.Start(b.Context()))
+			b.Cleanup(func() { <-client.Stopped() })
+			for range b.N {
+				<-completed
+			}
+			reportEventRate(b)
+		})
+		b.Run(database.name+"/outbox", func(b *testing.B) {
+			o := newOutboxBench(b, database.driver, database.create(b))
+			o.fill(b, b.N, func(tx *sql.Tx, i int) error { return o.Enqueue(b.Context(), tx, o.url, benchEvent(i/5)) })
+			o.run(b)
+			for o.accepted.Load() < int64(b.N) || Must(o.Backlog(b.Context())).Events > 0 {
+				time.Sleep(time.Millisecond)
+			}
+			reportEventRate(b)
+		})
+	}
+}
+
+// BenchmarkOutboxBacklog delivers b.N events, one at a time, while orders of one event each wait for a receiver that is down.
+func BenchmarkOutboxBacklog(b *testing.B) {
+	dead := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }))
+	defer dead.Close()
+	for _, database := range outboxDatabases {
+		for _, backlog := range []int{0, 10_000, 100_000} {
+			b.Run(fmt.Sprint(database.name, "/", backlog), func(b *testing.B) {
+				o := newOutboxBench(b, database.driver, database.create(b))
+				o.fill(b, backlog, func(tx *sql.Tx, i int) error { return o.Enqueue(b.Context(), tx, dead.URL, benchEvent(i)) })
+				o.run(b)
+				var (
+					memory  runtime.MemStats
+					peak    uint64
+					slowest time.Duration
+				)
+				for sent := int64(1); b.Loop(); sent++ {
+					began := time.Now()
+					NoError(b, o.Enqueue(b.Context(), nil, o.url, benchEvent(1)))
+					for o.accepted.Load() < sent {
+						time.Sleep(time.Millisecond)
+					}
+					slowest = max(slowest, time.Since(began))
+					runtime.ReadMemStats(&memory)
+					peak = max(peak, memory.HeapAlloc)
+				}
+				b.ReportMetric(float64(peak)/(1<<20), "peak-heap-MiB")
+				b.ReportMetric(float64(slowest.Milliseconds()), "slowest-ms")
+			})
+		}
+	}
+}
