@@ -6,9 +6,13 @@
 // with [IssueMandate] and sends it in the request that completes the checkout.
 // The business checks it with [VerifyMandate] before it charges.
 //
+// Over HTTP, a [Merchant] does the business's part as middleware, and
+// [NewTransport] checks each checkout before the platform's code sees it.
+//
 // Only ES256 and ES384 keys can be used. A checkout or a mandate may have 4 MiB,
 // and each JSON text in it 128 levels and 400,000 values. A mandate may have 256
-// disclosures. A failure is a [*signature.Error] with one of the codes below.
+// disclosures, and a response 256 checkouts. A failure is a [*signature.Error]
+// with one of the codes below.
 package ap2
 
 import (
@@ -33,6 +37,7 @@ const (
 	maxDepth       = 128
 	maxValues      = 400_000 // the canonicalizer holds over 100 bytes for each
 	maxDisclosures = 256
+	maxCheckouts   = 256 // in one response
 	maxHeaderBytes = 16 << 10
 )
 

@@ -12,18 +12,27 @@ import (
 	"github.com/gowebpki/jcs"
 )
 
+var (
+	errTooLarge   = fmt.Errorf("is larger than %d bytes", maxBytes)
+	errTooComplex = fmt.Errorf("has more than %d levels or %d values", maxDepth, maxValues)
+	errNumber     = errors.New("has a number that signing would change, such as an integer past 2^53-1; send it as a string")
+)
+
 // canonical returns the RFC 8785 form of data, unless that would lose something.
 // Its errors complete a sentence that starts with what data is, and never quote it.
 func canonical(data []byte) ([]byte, error) {
-	if err := checkLimits(data); err != nil {
-		return nil, err
+	var out []byte
+	err := checkLimits(data)
+	if err == nil {
+		out, err = jcs.Transform(data)
 	}
-	out, err := jcs.Transform(data)
 	switch {
-	case err == nil:
-		return out, nil
+	case err == nil, errors.Is(err, errTooLarge), errors.Is(err, errTooComplex):
+		return out, err
 	case !json.Valid(data):
 		return nil, errors.New("is not valid JSON")
+	case errors.Is(err, errNumber):
+		return nil, err
 	case strings.HasPrefix(err.Error(), "Duplicate key"):
 		return nil, errors.New("repeats a name within one object")
 	default:
@@ -35,7 +44,7 @@ func canonical(data []byte) ([]byte, error) {
 // memory on. It leaves the syntax to jcs.
 func checkLimits(data []byte) error {
 	if len(data) > maxBytes {
-		return fmt.Errorf("is larger than %d bytes", maxBytes)
+		return errTooLarge
 	}
 	depth, values := 0, 1
 	for i := 0; i < len(data); i++ {
@@ -52,12 +61,12 @@ func checkLimits(data []byte) error {
 		case c >= '0' && c <= '9': // the sign does not matter
 			end := len(data) - len(bytes.TrimLeft(data[i:], "0123456789.eE+-"))
 			if !survives(data[i:end]) {
-				return errors.New("has a number that signing would change, such as an integer past 2^53-1; send it as a string")
+				return errNumber
 			}
 			i = end - 1
 		}
 		if depth > maxDepth || values > maxValues {
-			return fmt.Errorf("has more than %d levels or %d values", maxDepth, maxValues)
+			return errTooComplex
 		}
 	}
 	return nil

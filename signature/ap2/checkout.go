@@ -21,6 +21,14 @@ import (
 // It refuses JSON that the signature could not pin to one meaning: a name
 // repeated in an object, invalid Unicode, or an integer past 2^53-1.
 func SignCheckout(ctx context.Context, key *jwk.PrivateKey, checkoutJSON []byte) ([]byte, error) {
+	signed, failure := signCheckout(ctx, key, checkoutJSON)
+	if failure != nil {
+		return nil, failure
+	}
+	return signed, nil
+}
+
+func signCheckout(ctx context.Context, key *jwk.PrivateKey, checkoutJSON []byte) ([]byte, *signature.Error) {
 	c, err := readCheckout(checkoutJSON)
 	if err != nil {
 		return nil, cannotSign(CodeAuthorizationInvalid, "the checkout "+err.Error(), nil)

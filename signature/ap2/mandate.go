@@ -139,7 +139,7 @@ func open(token string, platform *profile.Document) (o opened, err error) {
 	}
 	inside := o.mandate["checkout_jwt"]
 	o.checkoutJWT, _ = inside.(string)
-	if inside != nil && o.mandate["checkout_hash"] != hash(o.checkoutJWT) {
+	if inside != nil && (inside != o.checkoutJWT || o.mandate["checkout_hash"] != hash(o.checkoutJWT)) {
 		return o, errors.New("its checkout_hash is not of its checkout_jwt")
 	}
 	return o, nil
