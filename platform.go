@@ -1,0 +1,206 @@
+package ucpsig
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strings"
+
+	"github.com/ucpsig/ucpsig/idempotency"
+	"github.com/ucpsig/ucpsig/jwk"
+	"github.com/ucpsig/ucpsig/profile"
+	"github.com/ucpsig/ucpsig/signature"
+	"github.com/ucpsig/ucpsig/signature/ap2"
+	"github.com/ucpsig/ucpsig/webhook"
+)
+
+// PlatformConfig configures a [Platform]. ProfileURL, Profile and Keys are required.
+type PlatformConfig struct {
+	// ProfileURL is where you serve [Platform.ProfileHandler]. It is your identity.
+	ProfileURL string
+
+	// Profile is your profile's JSON. Its keys are replaced by Keys.
+	Profile []byte
+
+	// Keys are all published, and the first one signs.
+	Keys []*jwk.PrivateKey
+
+	// OlderProfiles let you call businesses that are a release behind. Give each a URL
+	// in the "supported_versions" of Profile; ProfileHandler serves it at that URL's
+	// path. To such a business, that URL is your identity.
+	OlderProfiles [][]byte
+
+	// Store remembers webhook events, to drop duplicates. Default: one in memory, which
+	// replicas do not share.
+	Store idempotency.Store
+
+	// WebBotAuthKey is an Ed25519 key. Setting it adds a Web Bot Auth signature to each
+	// request, in the form that Cloudflare accepts, and makes [Platform.DirectoryHandler]
+	// publish the key.
+	WebBotAuthKey *jwk.PrivateKey
+
+	// Retry limits how long a call is retried. Default: 45 seconds, and 20 for one attempt.
+	Retry signature.RetryConfig
+
+	// SignHeaders names further headers for signatures to cover, such as Authorization.
+	SignHeaders []string
+
+	// RequireEventHeaders and AllowUncoveredAgent are as in [webhook.ReceiverConfig].
+	RequireEventHeaders, AllowUncoveredAgent bool
+
+	// Observe is told the final outcome of each webhook and each call, once. It must not block.
+	Observe func(r *http.Request, outcome Outcome)
+
+	// Logger is told of refused webhooks and of failures of the Store and of fetches.
+	Logger *slog.Logger
+
+	// Network says where businesses' profiles and endpoints may be. By default that is
+	// https on public addresses. On a laptop, set its AllowLoopback.
+	Network profile.Network
+
+	// Profiles finds businesses' profiles. Default: a *profile.Resolver under Network.
+	Profiles profile.Source
+
+	Budget *signature.Budget // limits the webhook bodies that are held in memory; default 256 MiB
+}
+
+// A Platform calls businesses and receives their webhooks. Make one and share it. It
+// is safe for concurrent use, and needs no closing.
+type Platform struct {
+	cfg       PlatformConfig
+	party     *party
+	transport http.RoundTripper
+	verifier  *signature.Verifier
+	directory *signature.Directory
+}
+
+// NewPlatform returns a Platform, or an error that says what to mend in cfg.
+func NewPlatform(cfg PlatformConfig) (*Platform, error) {
+	url, err := profile.NormalizeURL(cfg.ProfileURL)
+	if err != nil {
+		return nil, fmt.Errorf(`PlatformConfig.ProfileURL: %w, as in "https://agent.example/.well-known/ucp"`, err)
+	}
+	p := new(Platform)
+	if cfg.WebBotAuthKey != nil {
+		if err := checkBotKeys(cfg.WebBotAuthKey); err != nil {
+			return nil, fmt.Errorf("PlatformConfig.WebBotAuthKey: %w", err)
+		}
+		if p.directory, err = signature.NewDirectory(signature.DirectoryConfig{Origin: url, Keys: []*jwk.PrivateKey{cfg.WebBotAuthKey}, Logger: cfg.Logger}); err != nil {
+			return nil, fmt.Errorf("PlatformConfig.WebBotAuthKey: %w", err)
+		}
+	}
+	signer := signature.SignerConfig{Profile: url, Headers: cfg.SignHeaders, WebBotAuthKey: cfg.WebBotAuthKey}
+	if p.party, err = newParty(partyConfig{profile.Platform, signer, cfg.Profile, cfg.OlderProfiles, cfg.Keys, cfg.Profiles, cfg.Network, cfg.Logger}); err != nil {
+		return nil, fmt.Errorf("PlatformConfig.%w", err)
+	}
+	if p.transport, err = cfg.Network.Transport(); err != nil {
+		return nil, fmt.Errorf("PlatformConfig.%w", err)
+	}
+	if _, err := signature.RetryTransport(p.transport, cfg.Retry); err != nil {
+		return nil, fmt.Errorf("PlatformConfig.Retry: %w", err)
+	}
+	if cfg.Store == nil {
+		cfg.Store = idempotency.NewMemoryStore(idempotency.MemoryConfig{})
+	}
+	if cfg.Budget == nil {
+		cfg.Budget = signature.NewBudget(0)
+	}
+	p.verifier, err = signature.NewVerifier(signature.VerifierConfig{OriginFor: p.webhookOrigin(), Profiles: p.party.profiles, Budget: cfg.Budget, Observe: noteSender})
+	if err != nil {
+		return nil, err
+	}
+	cfg.Keys, cfg.WebBotAuthKey = nil, nil // or they would stay in memory after a rotation
+	p.cfg = cfg
+	return p, nil
+}
+
+// webhookOrigin lets Host choose among the origins that our own profiles name. Behind
+// a proxy that rewrites Host, it is that of the main profile's webhook URL.
+func (p *Platform) webhookOrigin() func(*http.Request) (string, error) {
+	urls := []string{p.party.url}
+	for _, h := range p.party.older {
+		urls = append(urls, h.Document().WebhookURL())
+	}
+	byHost, last := map[string]string{}, ""
+	for _, url := range append(urls, p.party.document().WebhookURL()) {
+		if origin, err := originOf(url); err == nil {
+			_, host, _ := strings.Cut(origin, "://")
+			byHost[host], last = origin, origin
+		}
+	}
+	return func(r *http.Request) (string, error) { return cmp.Or(byHost[strings.ToLower(r.Host)], last), nil }
+}
+
+// ProfileHandler serves the platform's profile with its keys. Mount it at the path of
+// ProfileURL, and at the path of each of OlderProfiles.
+func (p *Platform) ProfileHandler() http.Handler { return p.party }
+
+// SetKeys replaces the published keys, and makes the first one sign, also in clients
+// that are in use. It works as [Merchant.SetKeys] does.
+func (p *Platform) SetKeys(keys ...*jwk.PrivateKey) error { return p.party.setKeys(keys) }
+
+// IssueMandate returns the value for ap2.checkout_mandate in the request that completes
+// a checkout. It is your word that the buyer agreed to checkoutJSON, as b sent it. A
+// retry of the completion must send the same mandate. For more, see [ap2.IssueMandate].
+func (p *Platform) IssueMandate(ctx context.Context, b *Business, checkoutJSON []byte) (string, error) {
+	return ap2.IssueMandate(ctx, p.party.key.Load(), ap2.Consent{Checkout: checkoutJSON, BusinessURL: b.ProfileURL})
+}
+
+// DirectoryHandler serves the Web Bot Auth key directory, or 404 without a WebBotAuthKey.
+// Mount it at [signature.DirectoryPath], on the origin of ProfileURL.
+func (p *Platform) DirectoryHandler() http.Handler {
+	if p.directory == nil {
+		return http.NotFoundHandler()
+	}
+	return p.directory
+}
+
+// SetWebBotAuthKeys is [Platform.SetKeys] for the keys in the directory.
+func (p *Platform) SetWebBotAuthKeys(keys ...*jwk.PrivateKey) error {
+	if p.directory == nil {
+		return errors.New("there is no key to replace; set PlatformConfig.WebBotAuthKey")
+	}
+	p.party.rotating.Lock()
+	defer p.party.rotating.Unlock()
+	err := checkBotKeys(keys...)
+	if err == nil {
+		err = p.directory.SetKeys(keys...)
+	}
+	for _, signer := range p.party.signers {
+		if err == nil {
+			err = signer.SetWebBotAuthKey(keys[0])
+		}
+	}
+	return err
+}
+
+func checkBotKeys(keys ...*jwk.PrivateKey) error {
+	if len(keys) == 0 || keys[0].Public().Algorithm() != jwk.Ed25519 {
+		return errors.New("CDNs accept only an Ed25519 key; make one with jwk.Generate(jwk.Ed25519)")
+	}
+	return nil
+}
+
+// Webhooks returns the handler for your profile's webhook URL. It checks each event's
+// signature, asks owner whose order it is, drops duplicates, and runs record, which gets
+// the event from [webhook.EventFrom]. If record writes nothing, the answer is 202.
+//
+// owner returns the profile URL of the business that the order was placed with, from
+// your own records, or [webhook.ErrUnknownOrder]. It should only read: when many unknown
+// businesses call at once, it is also asked before the signature is checked, so that
+// your own are not kept waiting behind strangers.
+func (p *Platform) Webhooks(owner func(ctx context.Context, c webhook.Claim) (profileURL string, err error), record http.Handler) http.Handler {
+	receiver, err := webhook.NewReceiver(webhook.ReceiverConfig{
+		Verifier: p.verifier, Owner: owner, OwnerProfiles: p.party.chosen, Store: p.cfg.Store, Budget: p.cfg.Budget,
+		RequireEventHeaders: p.cfg.RequireEventHeaders, AllowUncoveredAgent: p.cfg.AllowUncoveredAgent, Reject: rejectREST, Logger: p.cfg.Logger,
+	})
+	if err != nil || record == nil { // senders retry a 503, so no event is lost while this is mended
+		return observed(p.cfg.Observe, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			rejectREST(w, r, signature.NewError(signature.CodeUnavailable, "Platform.Webhooks was given no owner function or no handler", err))
+		}))
+	}
+	return observed(p.cfg.Observe, receiver.Middleware(record))
+}
