@@ -98,9 +98,9 @@ func (d *Document) Version() string { return d.orEmpty().version }
 // Keys returns the top-level "keys" or, only if that is absent or null, "signing_keys".
 func (d *Document) Keys() jwk.Set { return d.orEmpty().keys }
 
-// WebhookURL returns where the party wants order events, or "". A stranger
-// wrote it and its query may be secret: give it to a webhook.Sender, which
-// checks it, and keep it out of logs.
+// WebhookURL returns where the party wants order events, or "". The profile's
+// owner chose the URL, so give it to a webhook.Sender, which checks it. Keep it
+// out of logs, because its query may hold an API key.
 func (d *Document) WebhookURL() string { return d.orEmpty().webhookURL }
 
 // SupportedVersions returns a copy of "ucp.supported_versions", which maps each

@@ -18,7 +18,7 @@ func Example() {
 		log.Fatal(err)
 	}
 	published, err := profile.NewHandler(profile.HandlerConfig{
-		Document: []byte(`{"ucp": {"version": "2026-08-25"}}`),
+		Document: []byte(`{"ucp": {"version": "2026-08-25", "services": {}, "payment_handlers": {}}}`),
 		Keys:     []jwk.PublicKey{key.Public()},
 	})
 	if err != nil {
@@ -44,7 +44,7 @@ func Example() {
 
 func ExampleStatic() {
 	pinned := profile.Static(map[string][]byte{
-		"https://partner.example/.well-known/ucp": []byte(`{"ucp": {"version": "2026-08-25"}, "keys": []}`),
+		"https://partner.example/.well-known/ucp": []byte(`{"ucp": {"version": "2026-08-25", "services": {}, "payment_handlers": {}}, "keys": []}`),
 	})
 	_, err := pinned.Profile(context.Background(), "https://other.example/.well-known/ucp", "")
 	fmt.Println(err)

@@ -26,8 +26,8 @@ type HandlerConfig struct {
 	Document []byte
 
 	// Keys are the signing keys to publish. At least one is required. They
-	// replace those in Document, so that a key cannot outlive its removal here.
-	// Its public keys of other types and uses, such as RSA or "enc", are kept.
+	// replace any signing keys in Document, so removing a key here revokes it.
+	// Document's public keys of other types and uses, such as RSA or "enc", are kept.
 	Keys []jwk.PublicKey
 
 	// MirrorSigningKeys also publishes the keys as "signing_keys", for verifiers

@@ -9,12 +9,13 @@ import (
 	"github.com/ucpsig/ucpsig/internal/netguard"
 )
 
-// Network says where a URL that a stranger chose may lead. Give the same value
-// to a [Resolver] and a webhook.Sender. The zero value allows https to public
-// addresses only, and ignores proxies in the environment.
+// Network limits where a URL that another party chose may lead, so that it cannot
+// reach your internal services. Give the same value to a [Resolver] and a
+// webhook.Sender. The zero value allows https to public addresses only. Proxies
+// named in the environment are always ignored.
 type Network struct {
 	// AllowLoopback allows this machine, also over plain http. It is for local
-	// development: in production it lets strangers reach your local services.
+	// development: in production it lets any caller reach your local services.
 	AllowLoopback bool
 
 	// AllowPrefixes allows https to special-use ranges, such as a staging network.
@@ -33,10 +34,11 @@ type Network struct {
 	InsecureProxyChecksHost bool
 }
 
-// CheckAddr returns an error if addr may not be dialled: a special-use address
-// (RFC 6890), also inside an IPv4-mapped or NAT64 one, that is not allowed above.
+// CheckAddr returns an error if addr may not be dialled. That is the case for a
+// private or other special-use address (RFC 6890) that n does not allow, also when
+// it is wrapped in an IPv4-mapped or NAT64 address.
 func (n Network) CheckAddr(addr netip.Addr) error { return netguard.Guard(n).CheckAddr(addr) }
 
 // Transport returns a transport under these rules, for other URLs that you take
-// from a profile. Timeouts, redirects and body sizes are for its caller to limit.
+// from a profile. Its caller must limit time, redirects and body sizes.
 func (n Network) Transport() (http.RoundTripper, error) { return netguard.Guard(n).Transport(true) }

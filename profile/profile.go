@@ -1,9 +1,13 @@
-// Package profile publishes and finds UCP profiles, which hold the keys that
-// signatures are verified with. A signer's identity is its profile URL.
+// Package profile publishes, finds, checks and negotiates UCP profiles.
 //
-// To publish yours, mount a [Handler] at [WellKnownPath]. A verifier finds other
-// parties' through a [Source]: by default a [Resolver], which fetches and caches
-// them safely, or [Static] for tests and pinned partners.
+// A profile is the JSON document in which a business (a merchant) or a platform
+// (an agent) lists its UCP release, its capabilities and its public keys. The URL
+// of that document is the party's identity when it signs.
+//
+// To publish yours, check it with [Validate] and mount a [Handler] at
+// [WellKnownPath]. Other parties' profiles come from a [Source]: by default a
+// [Resolver], which fetches and caches them safely, or [Static] for tests and
+// pinned partners. [Negotiate] works out what two profiles have in common.
 package profile
 
 import (
@@ -15,12 +19,12 @@ import (
 
 // A Source finds profiles. It must be safe for concurrent use.
 type Source interface {
-	// Profile returns the document at url. keyID is the key that the caller is
-	// about to look for, or "": a cache may take its absence as a reason to
-	// refresh, but returns the document either way.
+	// Profile returns the document at url. keyID names the key that the caller
+	// is about to look for, or is "". If a cached document lacks that key, the
+	// Source may fetch it again, but it returns the document even without the key.
 	//
-	// An error should wrap one of this package's Err values, and otherwise counts
-	// as ErrUnreachable. Only an *Error's Message is shown to the sender.
+	// An error should wrap one of this package's Err values. Any other counts as
+	// ErrUnreachable. Only an *Error's Message is shown to the request's sender.
 	Profile(ctx context.Context, url, keyID string) (*Document, error)
 }
 
@@ -33,10 +37,11 @@ var (
 	ErrBusy        = errors.New("too many profile fetches") // our own limit, not the host's fault
 )
 
-// An Error says why there is no profile.
+// An Error says why a profile could not be found or used.
 type Error struct {
 	Kind error // one of this package's Err values
-	// Message is fit for a stranger: it has no addresses, dial errors or fetched content.
+	// Message is safe to send to whoever named the URL. It has no addresses, dial
+	// errors or fetched content.
 	Message    string
 	RetryAfter time.Duration // set with ErrBusy
 	Err        error         // the detail for the operator, if any
@@ -50,7 +55,7 @@ func (e *Error) Error() string {
 	return e.Message + ": " + e.Err.Error()
 }
 
-// Is matches the Kind.
+// Is reports whether target is the error's Kind, for errors.Is.
 func (e *Error) Is(target error) bool { return target == e.Kind }
 
 // Unwrap returns the detail.

@@ -23,9 +23,13 @@ const (
 
 // A Resolver is a [Source] that fetches profiles over https and caches them.
 //
-// Whoever sends a request chooses the URL, so it follows no redirect, dials no
-// special-use address, and gives strangers a fixed share of memory and traffic.
-// It is safe for concurrent use, and needs no closing: lookups drive refreshes.
+// Whoever sends a request chooses its profile URL, so the Resolver follows no
+// redirect and dials no private or other special-use address. URLs that you have
+// not approved share a fixed amount of memory and traffic, of which no one host,
+// domain or address can take all.
+//
+// It is safe for concurrent use. It needs no closing, because it fetches only in
+// answer to a lookup.
 type Resolver struct {
 	cfg       ResolverConfig
 	transport http.RoundTripper
@@ -72,7 +76,8 @@ func (r *Resolver) Profile(ctx context.Context, url, keyID string) (*Document, e
 
 // Approved returns a view of r for URLs that your own program chose, such as a
 // business that it calls. It shares r's cache, and treats every URL as [Approved]
-// unless the Trust function refuses it. Never give it a URL from a request.
+// unless the Trust function refuses it, so it never returns [ErrBusy]. Do not give
+// it a URL from a request, unless your own records vouch for that URL.
 func (r *Resolver) Approved() Source { return approvedView{r} }
 
 type approvedView struct{ resolver *Resolver }
@@ -119,7 +124,7 @@ func (r *Resolver) resolve(ctx context.Context, url, keyID string, chosen bool) 
 	}
 }
 
-// Forget drops a profile at once, as when its owner reports a stolen key. The
+// Forget drops a profile from the cache at once, as when its owner reports a stolen key. The
 // next lookup fetches it, and has no stale copy to fall back on.
 func (r *Resolver) Forget(url string) {
 	url, _ = NormalizeURL(url) // an invalid URL was never cached
@@ -149,8 +154,8 @@ func (r *Resolver) plan(url, keyID string, approved bool) (known lookup, pending
 		stale    = e.doc != nil && e.err != nil && age < e.usable
 		mayFetch = e.flight == nil && !now.Before(e.retryAt)
 	)
-	// During an outage a busy signer is not held up by each retry. For one that
-	// has been quiet the failure is old news, so we find out first.
+	// During an outage, a signer in steady use gets the stale copy while a retry runs.
+	// One that has been quiet waits for the retry, since its host may be back.
 	if (fresh || stale && (busy || !mayFetch)) && e.doc.has(keyID) {
 		if mayFetch && age >= e.ttl-e.ttl/5 {
 			r.start(e)

@@ -15,46 +15,51 @@ type Trust int
 
 // The levels of trust. Any other value counts as Refused.
 const (
-	Stranger Trust = iota // fetched within the budget that all strangers share
-	Approved              // outside the budget, and never evicted by strangers
-	Refused               // ErrNotTrusted, before any fetch
+	Stranger Trust = iota // any URL that you have not approved; all of them share one fetch budget
+	Approved              // fetched outside that budget, and never pushed out of the cache by strangers
+	Refused               // answered with ErrNotTrusted, and never fetched
 )
 
 // ResolverConfig configures a [Resolver]. The zero value is safe for a public endpoint.
 type ResolverConfig struct {
+	// Network says which addresses may be dialled. By default only public ones may.
 	Network Network
 
-	// Trust sorts a normalized profile URL. It is called on every lookup, so keep
-	// it fast. Approve whole URLs and not hosts, on which a stranger could invent
-	// any number of paths. By default everyone is a Stranger.
+	// Trust decides how a normalized profile URL is treated. It is called on every
+	// lookup, so keep it fast. Approve whole URLs and not hosts, because anyone can
+	// name any number of paths on a host. By default every URL is a Stranger.
 	Trust func(ctx context.Context, url string) Trust
 
-	Timeout  time.Duration // of a whole fetch; default 5 s
-	MaxBytes int64         // of a profile, unpacked; default 256 KiB, and at least 128 KiB
-	MaxKeys  int           // in a profile; default 64
+	Timeout  time.Duration // limits a whole fetch, and the wait for its turn; default 5 s
+	MaxBytes int64         // limits a profile after decompression; default 256 KiB, and at least 128 KiB
+	MaxKeys  int           // limits the keys in a profile; default 64
 
-	// A profile is cached for its max-age, but within MinTTL and MaxTTL. The
-	// defaults are 1 minute, which is also UCP's minimum, and 5 minutes.
+	// A profile is cached for its max-age less its Age, but for at least MinTTL and
+	// at most MaxTTL. The defaults are 1 minute, which is UCP's minimum, and 5 minutes.
 	MinTTL, MaxTTL time.Duration
 
 	// MaxStale is how long after its last good fetch a profile is still used while
-	// its host is down. Default 15 minutes. One below MinTTL turns that off.
+	// its host is down. Default 15 minutes. A value below MinTTL turns that off, and
+	// so does a Cache-Control header that forbids it, such as must-revalidate.
 	MaxStale time.Duration
 
-	CacheBytes         int64 // for strangers; default 16 MiB
-	ApprovedCacheBytes int64 // for approved profiles; default 64 MiB
+	CacheBytes         int64 // the cache for strangers; default 16 MiB
+	ApprovedCacheBytes int64 // the cache for approved profiles; default 64 MiB
 
-	// The budget for strangers. Past it, lookups that need a fetch get ErrBusy.
+	// These limit the fetches for all strangers together. One host, registrable
+	// domain or address may use what is spare, but has to leave a reserve for the
+	// others. Past the limits, a lookup that needs a fetch gets ErrBusy.
 	FetchesPerSecond     float64 // default 20
 	FetchBurst           int     // default 200
 	MaxConcurrentFetches int     // default 32
 
-	// MaxRegulars is how many strangers in steady use are shielded from a flood.
-	// Their refreshes are outside the budget, and have MaxConcurrentFetches and
-	// half of CacheBytes to themselves. Default 256.
+	// MaxRegulars is how many strangers in steady use are protected from a flood of
+	// new URLs. They have half of CacheBytes to themselves, and their refreshes are
+	// outside the budget, with a separate MaxConcurrentFetches. Default 256.
 	MaxRegulars int
 
-	// Logger is told of failed fetches, including those that the cache hides.
+	// Logger is told of failed fetches, including those that a cached copy covers
+	// for. By default nothing is logged.
 	Logger *slog.Logger
 }
 

@@ -19,8 +19,8 @@ import (
 	"github.com/ucpsig/ucpsig/signature"
 )
 
-// A Party is an agent or a business with a new ES256 key. Its methods fail the
-// test on an error, so call them from the test's goroutine.
+// A Party is a platform (an agent) or a business (a merchant) with a new ES256 key.
+// Its methods fail the test on an error, so call them from the test's goroutine.
 type Party struct {
 	Profile string // its profile URL
 	Key     *jwk.PrivateKey
