@@ -27,7 +27,11 @@ func redisStore(rdb redis.Scripter) idempotency.Store {
 	})}))
 }
 
-func redisClient(url string) *redis.Client { return redis.NewClient(Must(redis.ParseURL(url))) }
+func redisClient(url string) *redis.Client {
+	options := Must(redis.ParseURL(url))
+	options.ContextTimeoutEnabled = true
+	return redis.NewClient(options)
+}
 
 func sqlStore(db *sql.DB, dialect sqlstore.Dialect) *sqlstore.Store {
 	return Must(sqlstore.New(context.Background(), sqlstore.Config{DB: db, Dialect: dialect}))
