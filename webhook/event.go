@@ -1,11 +1,15 @@
-// Package webhook sends and receives UCP order webhooks.
+// Package webhook sends and receives UCP order webhooks: the signed snapshots of an
+// order that a merchant posts to the platform that placed it.
 //
-// A merchant makes an event with [NewEvent] and delivers it with a [Sender]. A
-// platform mounts a [Receiver], which checks the signature and who owns the
-// order, drops duplicates, and gives its handler the event through [EventFrom].
-// Delivery is at least once, and in any order.
+// A merchant makes an event with [NewEvent]. Most merchants then give it to package
+// outbox, which keeps it in their database and delivers it through a [Sender].
 //
-// The UCP Playground's run webhooks use a shared secret; see [PlaygroundReceiver].
+// A platform mounts a [Receiver], which checks the signature and who owns the order,
+// drops duplicates, and gives its handler the event through [EventFrom]. Events arrive
+// at least once, and not every sender keeps them in order.
+//
+// Shopify and the UCP Playground sign their webhooks with a shared secret instead; see
+// [ShopifyReceiver] and [PlaygroundReceiver].
 package webhook
 
 import (
@@ -21,23 +25,28 @@ import (
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 )
 
-// An Event is one snapshot of an order. To queue one, store it as JSON: the
-// encoding is versioned, and keeps Body byte for byte.
+// An Event is one snapshot of an order. Its JSON encoding is for storing it in a
+// queue: the encoding is versioned, and keeps Body byte for byte.
 type Event struct {
-	// ID stays the same on every retry. When received, it is the covered
-	// Webhook-Id, or else the body's "event_id", or else empty.
+	// ID stays the same on every retry. In a received event it is the Webhook-Id
+	// header if the signature covers that, or else the body's "event_id", or else empty.
 	ID string
 
-	// Time is when it happened. When received, it is the covered
-	// Webhook-Timestamp, or else zero. Use it to drop an older snapshot.
+	// Time is when the order changed. In a received event it is the Webhook-Timestamp
+	// header if the signature covers that, or else zero. Use it to drop a snapshot that
+	// is older than the one you have.
 	Time time.Time
 
-	OrderID string
+	OrderID string // the ID that Body names
 	Body    []byte // the whole order, as JSON
 
-	// These two are for the sender, and are not sent.
-	Queued time.Time // when delivery began, which paces retries; default Time
-	Tenant string    // yours, for SenderConfig.SignerFor
+	// Queued is when delivery began. The longer ago that is, the longer the wait between
+	// retries. If it is zero, Time is used. It is not sent.
+	Queued time.Time
+
+	// Tenant says which of your shops the event is from, for SenderConfig.SignerFor and
+	// HeadersFor. It is not sent.
+	Tenant string
 }
 
 // NewEvent returns an event for an order's JSON, happening now. Its ID is the
@@ -74,7 +83,7 @@ type storedEvent struct {
 	Tenant  string    `json:"tenant,omitempty"`
 }
 
-// MarshalJSON encodes the event for storage. It is not what is sent.
+// MarshalJSON encodes the event for storage. What a Sender posts is Body alone.
 func (e Event) MarshalJSON() ([]byte, error) {
 	return json.Marshal(storedEvent{eventFormat, e.ID, e.Time, e.OrderID, e.Body, e.Queued, e.Tenant})
 }
@@ -97,8 +106,8 @@ func (e *Event) UnmarshalJSON(data []byte) error {
 
 type eventKey struct{}
 
-// EventFrom returns the event that a [Receiver] accepted. Its signer is in
-// signature.IdentityFrom.
+// EventFrom returns the event that a [Receiver] or a [ShopifyReceiver] accepted. Behind
+// a Receiver, signature.IdentityFrom returns the business that signed it.
 func EventFrom(ctx context.Context) (Event, bool) {
 	e, ok := ctx.Value(eventKey{}).(Event)
 	return e, ok

@@ -1,32 +1,32 @@
 package webhook
 
 import (
-	"crypto/hmac"
-	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"log/slog"
 	"net/http"
-	"slices"
 	"strings"
 
-	"github.com/ucpsig/ucpsig/internal/config"
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/signature"
 )
 
-const headerPlayground = "X-Playground-Signature"
+var playground = dialect{"X-Playground-Signature", "sha256= and 64 hex digits", func(value string) ([]byte, error) {
+	if digits, ok := strings.CutPrefix(value, "sha256="); ok {
+		return hex.DecodeString(digits)
+	}
+	return nil, nil
+}}
 
-// VerifyPlayground checks the X-Playground-Signature of a UCP Playground run
-// webhook, in constant time. Give the old and the new secret during a change; an
-// empty one matches nothing. An error is a *signature.Error.
+// VerifyPlayground checks the X-Playground-Signature header of a webhook that reports
+// a UCP Playground run, in constant time. While you change the secret, give both the
+// old and the new one. An empty secret matches nothing. An error is a *signature.Error.
 //
-// Only the body is signed: not X-Playground-Event, and no time, so a captured
-// webhook can be replayed.
+// Only the body is signed. X-Playground-Event is not, and neither is a time, so
+// anyone who has captured a webhook can send it again.
 func VerifyPlayground(header string, body []byte, secrets ...string) error {
-	claimed, err := parsePlayground(header)
+	claimed, err := playground.parse(header)
 	if err == nil {
-		err = checkPlayground(claimed, body, secrets)
+		err = playground.check(claimed, body, secrets)
 	}
 	if err != nil {
 		return err
@@ -34,78 +34,32 @@ func VerifyPlayground(header string, body []byte, secrets ...string) error {
 	return nil
 }
 
-func parsePlayground(header string) ([]byte, *signature.Error) {
-	if header == "" {
-		return nil, signature.NewError(signature.CodeSignatureMissing, "the request has no "+headerPlayground, nil)
-	}
-	if digits, ok := strings.CutPrefix(header, "sha256="); ok && len(digits) == 2*sha256.Size {
-		if sum, err := hex.DecodeString(digits); err == nil {
-			return sum, nil
-		}
-	}
-	return nil, signature.NewError(signature.CodeSignatureInvalid, headerPlayground+" must be sha256= and 64 hex digits", nil)
-}
-
-func checkPlayground(claimed, data []byte, secrets []string) *signature.Error {
-	matched := false
-	for _, secret := range secrets { // all of them, so that timing does not tell which
-		mac := hmac.New(sha256.New, []byte(secret))
-		mac.Write(data)
-		if hmac.Equal(mac.Sum(nil), claimed) && secret != "" {
-			matched = true
-		}
-	}
-	if !matched {
-		return signature.NewError(signature.CodeSignatureInvalid, headerPlayground+" does not match the body under any secret", nil)
-	}
-	return nil
-}
-
-// PlaygroundReceiverConfig configures a [PlaygroundReceiver].
+// PlaygroundReceiverConfig configures a [PlaygroundReceiver]. Secrets is required.
 type PlaygroundReceiverConfig struct {
-	Secrets      []string             // at least one; two during a change
-	MaxBodyBytes int64                // default 4 MiB
-	Reject       signature.RejectFunc // default: UCP's REST error body
+	Secrets      []string             // the shared secret, or the old and the new one during a change
+	MaxBodyBytes int64                // limits one body; the default is 4 MiB
+	Reject       signature.RejectFunc // writes a refusal; the default is UCP's REST error body
 	Logger       *slog.Logger         // is told of refusals
+	Budget       *signature.Budget    // limits all bodies together; by default the receiver has its own
 }
 
-// A PlaygroundReceiver is [VerifyPlayground] as middleware.
-type PlaygroundReceiver struct {
-	check  func(r *http.Request) *signature.Error // a closure, so that printing shows no secret
-	reject signature.RejectFunc
-}
+// A PlaygroundReceiver is [VerifyPlayground] as middleware. It is safe for concurrent use.
+type PlaygroundReceiver struct{ gate gate }
 
-// NewPlaygroundReceiver returns a PlaygroundReceiver.
+// NewPlaygroundReceiver returns a PlaygroundReceiver, or an error that says what is wrong with cfg.
 func NewPlaygroundReceiver(cfg PlaygroundReceiverConfig) (*PlaygroundReceiver, error) {
-	secrets := slices.Clone(cfg.Secrets)
-	if len(secrets) == 0 || slices.Contains(secrets, "") {
-		return nil, errors.New("PlaygroundReceiverConfig.Secrets needs at least one secret, and none may be empty")
-	}
-	if err := config.Default("PlaygroundReceiverConfig.MaxBodyBytes", &cfg.MaxBodyBytes, httpx.BodyLimit); err != nil {
+	gate, err := playground.gate(cfg.Secrets, cfg.MaxBodyBytes, cfg.Budget, httpx.Rejecter(cfg.Reject, cfg.Logger))
+	if err != nil {
 		return nil, err
 	}
-	check := func(r *http.Request) *signature.Error {
-		claimed, err := parsePlayground(r.Header.Get(headerPlayground))
-		if err != nil {
-			return err
-		}
-		data, readErr := httpx.ReadBody(&r.Body, r.ContentLength, cfg.MaxBodyBytes)
-		if readErr != nil {
-			return httpx.BodyRefusal(signature.NewError, readErr, cfg.MaxBodyBytes)
-		}
-		return checkPlayground(claimed, data, secrets)
-	}
-	return &PlaygroundReceiver{check, httpx.Rejecter(cfg.Reject, cfg.Logger)}, nil
+	return &PlaygroundReceiver{gate}, nil
 }
 
-// Middleware runs next only for a request whose signature matches, with its body
-// still readable.
+// Middleware runs next only for a request whose signature matches. The request's body
+// can still be read.
 func (p *PlaygroundReceiver) Middleware(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := p.check(r); err != nil {
-			p.reject(w, r, err)
-			return
-		}
+	return p.gate(func(w http.ResponseWriter, r *http.Request, _ []byte) *signature.Error {
 		next.ServeHTTP(w, r)
+		return nil
 	})
 }

@@ -285,7 +285,7 @@ func TestRepeatedSecretsAreRemoved(t *testing.T) {
 	}))
 	for name, echo := range echoes {
 		server := newEndpoint(t, func(_ int, w http.ResponseWriter, r *http.Request) {
-			if r.URL.Path == "/malformed" {
+			if Text(r.Body); r.URL.Path == "/malformed" {
 				conn, _, _ := http.NewResponseController(w).Hijack()
 				_, _ = io.WriteString(conn, strings.ReplaceAll(echo(r), " ", "")+"\r\n\r\n")
 				_ = conn.Close()

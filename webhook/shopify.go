@@ -1,0 +1,80 @@
+package webhook
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/ucpsig/ucpsig/idempotency"
+	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/once"
+	"github.com/ucpsig/ucpsig/signature"
+)
+
+var shopify = dialect{"X-Shopify-Hmac-SHA256", "32 bytes in padded base64", base64.StdEncoding.Strict().DecodeString}
+
+// ShopifyReceiverConfig configures a [ShopifyReceiver]. Secrets is required.
+type ShopifyReceiverConfig struct {
+	// Secrets holds your app's client secret. When you rotate it, give the old one as
+	// well, since Shopify can go on using that for an hour.
+	Secrets []string
+
+	// Store remembers deliveries, so that duplicates are dropped. By default they are
+	// remembered in memory, which replicas do not share.
+	Store idempotency.Store
+
+	Retention    time.Duration        // how long Store remembers a delivery; the default is 48 hours
+	MaxBodyBytes int64                // limits one body; the default is 4 MiB
+	Budget       *signature.Budget    // limits all bodies together; by default the receiver has its own
+	Reject       signature.RejectFunc // writes a refusal; the default is UCP's REST error body
+	Logger       *slog.Logger         // is told of refusals, and of failures of Store
+}
+
+// A ShopifyReceiver accepts the order webhooks that Shopify signs with an HMAC. It is
+// safe for concurrent use.
+//
+// The HMAC covers only the body. It does not show which shop the order is from, when the
+// delivery was made, or that any header is true. Whoever has captured a delivery can send
+// it again under a new X-Shopify-Webhook-Id, so compare each order with your own records.
+type ShopifyReceiver struct {
+	gate       gate
+	duplicates *dedup
+}
+
+// NewShopifyReceiver returns a ShopifyReceiver, or an error that says what is wrong with cfg.
+func NewShopifyReceiver(cfg ShopifyReceiverConfig) (*ShopifyReceiver, error) {
+	gate, err := shopify.gate(cfg.Secrets, cfg.MaxBodyBytes, cfg.Budget, httpx.Rejecter(cfg.Reject, cfg.Logger))
+	if err != nil {
+		return nil, err
+	}
+	duplicates, err := newDedup(cfg.Store, cfg.Retention, cfg.Logger)
+	if err != nil {
+		return nil, err
+	}
+	return &ShopifyReceiver{gate, duplicates}, nil
+}
+
+// Middleware runs next for each new delivery whose HMAC matches. next can read the
+// request's body, or get it from [EventFrom] with the IDs that the body names. If next
+// writes nothing, the answer is 202.
+//
+// A duplicate has the same X-Shopify-Webhook-Id and the same body as a delivery that next
+// answered with 2xx. It gets 202 and next does not run, or 503 while the first is still
+// being handled. A delivery without that header is never a duplicate, since an order can
+// return to an earlier state.
+func (s *ShopifyReceiver) Middleware(next http.Handler) http.Handler {
+	return s.gate(func(w http.ResponseWriter, r *http.Request, body []byte) *signature.Error {
+		var key string
+		if id := r.Header.Get("X-Shopify-Webhook-Id"); id != "" && !once.IsUnset(id) {
+			sum := sha256.Sum256(body) // so that a forged ID cannot suppress another event
+			key = once.Hash("shopify", id, string(sum[:]))
+		}
+		claim, eventID, _ := readOrder(body) // Shopify's other topics name no order
+		ctx := context.WithValue(r.Context(), eventKey{}, Event{ID: eventID, OrderID: claim.OrderID, Body: bytes.Clone(body)})
+		return s.duplicates.serve(w, r.WithContext(ctx), next, key, "shopify")
+	})
+}
