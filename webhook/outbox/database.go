@@ -34,22 +34,28 @@ const schemaSQL = `
 // lockSpace is the first half of our advisory locks' keys. It spells "ucpo".
 const lockSpace = "1969451119"
 
+// The tables are often empty and then suddenly large, and a plan that PostgreSQL made for
+// them while they were empty reads a backlog once for each row. So each transaction
+// asks for fresh plans on indexes, and {in(} keeps a subquery from becoming a join.
+const indexPlans = `set_config('plan_cache_mode', 'force_custom_plan', true), set_config('enable_seqscan', 'off', true),
+	set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)`
+
 // The statements of this package are written once, with {words} where the two
 // databases differ. Times in river_job are on the database's clock.
 var (
 	postgresWords = words(
 		"{id}", "BIGINT", "{now}", "now()", "{skip}", "FOR UPDATE SKIP LOCKED",
 		"{stale}", "now() - interval '20 seconds'", "{yesterday}", "now() - interval '1 day'",
-		"{in $1}", "= ANY (string_to_array($1, ',')::bigint[])", "{args}", "args::text",
+		"{in $1}", "= ANY (string_to_array($1, ',')::bigint[])", "{in(}", "= ANY (ARRAY(", "{)}", "))", "{args}", "args::text",
 		// The timeout frees the lock of a replica that froze or lost its network.
-		"{lock}", `SELECT pg_advisory_xact_lock(`+lockSpace+`, -1), set_config('idle_in_transaction_session_timeout', '10s', true)`,
+		"{lock}", `SELECT pg_advisory_xact_lock(`+lockSpace+`, -1), set_config('idle_in_transaction_session_timeout', '10s', true), `+indexPlans,
 		"{settled}", `order_key % `+strconv.Itoa(buckets)+` NOT IN (SELECT objid::bigint FROM pg_locks WHERE locktype = 'advisory'
 			AND classid = `+lockSpace+` AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))`,
 	)
 	sqliteWords = words(
 		"{id}", "INTEGER", "{now}", "datetime('now', 'subsec')", "{skip}", "",
 		"{stale}", "datetime('now', '-20 seconds')", "{yesterday}", "datetime('now', '-1 day')",
-		"{in $1}", "IN (SELECT value FROM json_each('[' || ?1 || ']'))", "{args}", "json(args)",
+		"{in $1}", "IN (SELECT value FROM json_each('[' || ?1 || ']'))", "{in(}", "IN (", "{)}", ")", "{args}", "json(args)",
 		"{lock}", "DELETE FROM ucpsig_outbox WHERE 0", // any write takes SQLite's one lock
 		"{settled}", "TRUE", "$", "?",
 	)
@@ -132,6 +138,19 @@ func (db *database) inTx(ctx context.Context, f func(*sql.Tx) error) error {
 func (db *database) inTurn(ctx context.Context, f func(*sql.Tx) error) error {
 	return db.inTx(ctx, func(tx *sql.Tx) error {
 		if err := db.exec(ctx, tx, "{lock}"); err != nil {
+			return err
+		}
+		return f(tx)
+	})
+}
+
+// read runs f for queries that need no turn.
+func (db *database) read(ctx context.Context, f func(querier) error) error {
+	if !db.postgres {
+		return f(db)
+	}
+	return db.inTx(ctx, func(tx *sql.Tx) error {
+		if err := db.exec(ctx, tx, "SELECT "+indexPlans); err != nil {
 			return err
 		}
 		return f(tx)

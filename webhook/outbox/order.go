@@ -3,6 +3,7 @@ package outbox
 import (
 	"context"
 	"database/sql"
+	"errors"
 )
 
 // River's free edition has no sequences, so this file adds them. Every job begins as
@@ -20,28 +21,30 @@ const (
 	announceSQL = `SELECT pg_advisory_xact_lock_shared(` + lockSpace + `, $1::integer)`
 	lineUpSQL   = `INSERT INTO ucpsig_outbox (job, queue, order_key, queued_at) VALUES ($1, $2, $3, $4)`
 
-	checkSQL = `UPDATE ucpsig_outbox SET checked = 1 WHERE job IN
-		(SELECT job FROM ucpsig_outbox WHERE checked = 0 AND queue = $1 AND {settled} ORDER BY job LIMIT $2) RETURNING job`
+	checkSQL = `UPDATE ucpsig_outbox SET checked = 1 WHERE job {in(}
+		SELECT job FROM ucpsig_outbox WHERE checked = 0 AND queue = $1 AND {settled} ORDER BY job LIMIT $2 {)} RETURNING job`
 
-	// A statement of its own, so that it sees every transaction that checkSQL saw end.
-	// The cast keeps SQLite from searching by state.
+	// A statement of its own, so that it sees every transaction that checkSQL saw end. The
+	// cast and the inequalities here and below leave the planner one index to choose.
 	releaseSQL = `UPDATE river_job SET state = 'available', scheduled_at = CASE WHEN scheduled_at > {now} THEN scheduled_at ELSE {now} END
-		WHERE CAST(state AS TEXT) = 'pending' AND id IN (SELECT job FROM ucpsig_outbox this WHERE job {in $1}
-			AND job = (SELECT min(job) FROM ucpsig_outbox WHERE order_key = this.order_key))`
+		WHERE CAST(state AS TEXT) = 'pending' AND id {in(} SELECT job FROM ucpsig_outbox this WHERE job {in $1}
+			AND job = (SELECT job FROM ucpsig_outbox WHERE order_key >= this.order_key ORDER BY order_key, job LIMIT 1) {)}`
 
-	nextSQL = `UPDATE ucpsig_outbox SET checked = 0 WHERE job IN
-		(SELECT (SELECT min(job) FROM ucpsig_outbox WHERE order_key = this.order_key AND job > this.job) FROM ucpsig_outbox this WHERE job {in $1})`
+	nextSQL = `UPDATE ucpsig_outbox SET checked = 0 WHERE job {in(} SELECT (
+			SELECT CASE WHEN order_key = this.order_key THEN job END FROM ucpsig_outbox
+			WHERE (order_key, job) > (this.order_key, this.job) ORDER BY order_key, job LIMIT 1)
+		FROM ucpsig_outbox this WHERE job {in $1} {)}`
 
 	// These two step from one queue's name to the next in an index, so their cost grows
 	// with the number of receivers and not with the backlog.
 	uncheckedSQL = `WITH RECURSIVE queues (name) AS (
-			SELECT min(queue) FROM ucpsig_outbox WHERE checked = 0
-			UNION ALL SELECT (SELECT min(queue) FROM ucpsig_outbox WHERE checked = 0 AND queue > name) FROM queues WHERE name IS NOT NULL)
-		SELECT name FROM queues WHERE name IS NOT NULL`
+			SELECT CAST('' AS TEXT) UNION ALL
+			SELECT (SELECT queue FROM ucpsig_outbox WHERE checked = 0 AND queue > name ORDER BY queue LIMIT 1) FROM queues WHERE name IS NOT NULL)
+		SELECT name FROM queues WHERE name <> ''`
 	dueSQL = `WITH RECURSIVE queues (name) AS (
-			SELECT min(queue) FROM river_job WHERE state = 'available' AND {ours}
-			UNION ALL SELECT (SELECT min(queue) FROM river_job WHERE state = 'available' AND queue > name AND queue < '` + queuePrefix + `z')
-				FROM queues WHERE name IS NOT NULL)
+			SELECT CAST('` + queuePrefix + `' AS TEXT) UNION ALL
+			SELECT (SELECT queue FROM river_job WHERE state = 'available' AND queue > name AND queue < '` + queuePrefix + `z' ORDER BY queue LIMIT 1)
+			FROM queues WHERE name IS NOT NULL)
 		SELECT name, (SELECT count(*) FROM (SELECT 1 FROM river_job
 			WHERE state = 'available' AND queue = name AND priority = 1 AND scheduled_at <= {now} ORDER BY scheduled_at LIMIT $1) AS due)
 		FROM queues WHERE name IS NOT NULL`
@@ -76,13 +79,14 @@ func (db *database) survey(ctx context.Context, limit int) (due map[string]int, 
 		queue string
 		count int
 	)
-	err = db.each(ctx, db, []any{&queue, &count}, func() {
-		if count > 0 {
-			due[queue] = count
-		}
-	}, dueSQL, limit)
-	if err == nil {
-		err = db.each(ctx, db, []any{&queue}, func() { unchecked[queue] = true }, uncheckedSQL)
-	}
-	return due, unchecked, err
+	return due, unchecked, db.read(ctx, func(q querier) error {
+		return errors.Join(
+			db.each(ctx, q, []any{&queue}, func() { unchecked[queue] = true }, uncheckedSQL),
+			db.each(ctx, q, []any{&queue, &count}, func() {
+				if count > 0 {
+					due[queue] = count
+				}
+			}, dueSQL, limit),
+		)
+	})
 }

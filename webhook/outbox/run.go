@@ -15,11 +15,9 @@ import (
 )
 
 const (
-	pollEvery   = 200 * time.Millisecond
-	passGap     = 5 * time.Millisecond // between passes, so that each has a batch to work on
-	upkeepEvery = 2 * time.Second
-	sweepEvery  = 30 * time.Second
-	stopWithin  = 2 * time.Second
+	pollEvery  = 200 * time.Millisecond
+	passGap    = 5 * time.Millisecond // between passes, so that each has a batch to work on
+	stopWithin = 2 * time.Second
 
 	// Jobs are released only while few are due, or a retry would wait behind the whole backlog.
 	duePerWorker = 8
@@ -41,7 +39,12 @@ const (
 // it has returned. If a process is killed, its attempts are made again about 20 seconds
 // later.
 func (o *Outbox) Run(ctx context.Context) error {
-	r := &runner{Outbox: o, bell: make(bell, maxReceivers), swept: time.Now(), receivers: map[string]*receiver{}}
+	r := &runner{Outbox: o, bell: make(bell, maxReceivers), receivers: map[string]*receiver{}}
+	r.chores = []*chore{
+		{every: 30 * time.Second, do: o.db.adopt},
+		{every: 2 * time.Second, do: func(ctx context.Context) error { return o.db.upkeep(ctx, r.running()) }},
+		{every: 10 * time.Minute, do: o.db.sweep},
+	}
 	workers := river.NewWorkers()
 	river.AddWorker(workers, river.WorkFunc(r.work))
 	var err error
@@ -53,7 +56,7 @@ func (o *Outbox) Run(ctx context.Context) error {
 		JobTimeout: -1, SoftStopTimeout: stopWithin, // the Sender limits an attempt
 	})
 	if err == nil {
-		err = o.db.sweep(ctx)
+		err = r.doChores(ctx)
 	}
 	if err == nil {
 		err = r.client.Start(ctx)
@@ -77,11 +80,17 @@ type runner struct {
 	*Outbox
 	client *river.Client[*sql.Tx]
 	bell   bell
-
-	keptUp, swept time.Time
+	chores []*chore
 
 	mu        sync.Mutex
 	receivers map[string]*receiver // by queue
+}
+
+// A chore is done when Run starts, and then at intervals.
+type chore struct {
+	every time.Duration
+	do    func(context.Context) error
+	last  time.Time
 }
 
 // A receiver is a queue that River is working.
@@ -116,15 +125,19 @@ func wait(ctx context.Context, wake <-chan struct{}, limit time.Duration) {
 	}
 }
 
-func (r *runner) step(ctx context.Context) (chores error) {
+func (r *runner) doChores(ctx context.Context) (err error) {
+	for _, c := range r.chores {
+		if time.Since(c.last) > c.every {
+			err, c.last = errors.Join(err, c.do(ctx)), time.Now()
+		}
+	}
+	return err
+}
+
+func (r *runner) step(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, stuckAfter)
 	defer cancel()
-	if time.Since(r.keptUp) > upkeepEvery {
-		r.keptUp, chores = time.Now(), r.db.upkeep(ctx, r.running())
-	}
-	if time.Since(r.swept) > sweepEvery {
-		r.swept, chores = time.Now(), errors.Join(chores, r.db.sweep(ctx))
-	}
+	chores := r.doChores(ctx)
 	due, err := r.pass(ctx)
 	if err == nil {
 		err = r.serve(ctx, due)

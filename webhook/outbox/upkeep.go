@@ -12,20 +12,20 @@ import (
 const (
 	// A job counts as running only while its process keeps saying so. That lets a crash
 	// be noticed within seconds, however long an attempt may take.
-	heartbeatSQL = `UPDATE river_job SET attempted_at = {now} WHERE id IN
-		(SELECT id FROM river_job WHERE id {in $1} AND CAST(state AS TEXT) = 'running' {skip})`
+	heartbeatSQL = `UPDATE river_job SET attempted_at = {now} WHERE id {in(}
+		SELECT id FROM river_job WHERE id {in $1} AND CAST(state AS TEXT) = 'running' {skip} {)}`
 
 	// An available job still waits for its scheduled_at. A discarded one was given up by
 	// River, and only the outbox's own rules may end an event.
 	stalled    = `state IN ('running', 'scheduled', 'retryable', 'discarded') AND {ours} AND (state <> 'running' OR attempted_at < {stale})`
-	unfinished = `EXISTS (SELECT 1 FROM ucpsig_outbox WHERE job = river_job.id)`
-	reviveSQL  = `UPDATE river_job SET state = 'available', attempt = 0, errors = NULL, finalized_at = NULL WHERE id IN
-		(SELECT id FROM river_job WHERE ` + stalled + ` AND ` + unfinished + ` {skip})`
-	cleanSQL = `DELETE FROM river_job WHERE id IN (SELECT id FROM river_job WHERE state IN ('completed', 'cancelled') AND {ours}
-		UNION ALL SELECT id FROM river_job WHERE ` + stalled + ` AND NOT ` + unfinished + `) RETURNING id`
+	unfinished = `(SELECT 1 FROM ucpsig_outbox WHERE job = river_job.id) IS NOT NULL`
+	reviveSQL  = `UPDATE river_job SET state = 'available', attempt = 0, errors = NULL, finalized_at = NULL WHERE id {in(}
+		SELECT id FROM river_job WHERE ` + stalled + ` AND ` + unfinished + ` {skip} {)}`
+	cleanSQL = `DELETE FROM river_job WHERE id {in(} SELECT id FROM river_job WHERE state IN ('completed', 'cancelled') AND {ours}
+		UNION ALL SELECT id FROM river_job WHERE ` + stalled + ` AND NOT ` + unfinished + ` {)} RETURNING id`
 
 	// A job that somebody else deleted must not hold up its order.
-	orphansSQL = `SELECT job FROM ucpsig_outbox WHERE checked = 1 AND NOT EXISTS (SELECT 1 FROM river_job WHERE id = job)`
+	orphansSQL = `SELECT job FROM ucpsig_outbox WHERE checked = 1 AND (SELECT 1 FROM river_job WHERE id = job) IS NULL`
 
 	adoptableSQL = `SELECT id, {args} FROM river_job WHERE kind = 'order_webhook' AND finalized_at IS NULL
 		AND CAST(args -> 'event' ->> 'format' AS TEXT) = '1' AND args ->> 'url' IS NOT NULL AND id > $1 ORDER BY id LIMIT 100 {skip}`
@@ -50,16 +50,13 @@ func (db *database) upkeep(ctx context.Context, running ids) error {
 	})
 }
 
-// sweep does the chores that are seldom needed and cost more to look for.
+// sweep finishes jobs that are gone, and forgets queues that are long unused.
 func (db *database) sweep(ctx context.Context) error {
-	if err := db.adopt(ctx); err != nil {
-		return err
-	}
-	orphans, err := db.ids(ctx, db, orphansSQL)
-	if err != nil {
-		return err
-	}
 	return db.inTurn(ctx, func(tx *sql.Tx) error {
+		orphans, err := db.ids(ctx, tx, orphansSQL)
+		if err != nil {
+			return err
+		}
 		if err := db.finish(ctx, tx, orphans); err != nil {
 			return err
 		}
