@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/google/uuid"
@@ -61,31 +62,34 @@ type store struct {
 }
 
 func adapt[C ~Claim, S ~int, R ~record[S]](s Store[C, S, R], timeout time.Duration) store {
-	detach := func(ctx context.Context) (context.Context, context.CancelFunc) {
-		return context.WithTimeout(context.WithoutCancel(ctx), timeout)
+	call := func(ctx context.Context, f func(context.Context) error) (err error) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
+		defer cancel()
+		defer func() {
+			if p := recover(); p != nil { // on a timer it would end the process, and every outcome that is held
+				err = fmt.Errorf("the Store panicked: %v", p)
+			}
+		}()
+		return f(ctx)
 	}
 	return store{
 		claim: func(ctx context.Context, c Claim) (Record, error) {
-			ctx, cancel := detach(ctx)
-			defer cancel()
-			found, err := s.Claim(ctx, C(c))
+			var found R
+			err := call(ctx, func(ctx context.Context) (err error) {
+				found, err = s.Claim(ctx, C(c))
+				return err
+			})
 			r := record[S](found)
 			return Record{State(r.State), r.Response, r.TookOver}, err
 		},
 		renew: func(ctx context.Context, c Claim) error {
-			ctx, cancel := detach(ctx)
-			defer cancel()
-			return s.Renew(ctx, C(c))
+			return call(ctx, func(ctx context.Context) error { return s.Renew(ctx, C(c)) })
 		},
 		complete: func(ctx context.Context, c Claim, response []byte) error {
-			ctx, cancel := detach(ctx)
-			defer cancel()
-			return s.Complete(ctx, C(c), response)
+			return call(ctx, func(ctx context.Context) error { return s.Complete(ctx, C(c), response) })
 		},
 		release: func(ctx context.Context, c Claim) error {
-			ctx, cancel := detach(ctx)
-			defer cancel()
-			return s.Release(ctx, C(c))
+			return call(ctx, func(ctx context.Context) error { return s.Release(ctx, C(c)) })
 		},
 	}
 }
