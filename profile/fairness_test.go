@@ -211,6 +211,15 @@ func TestApprovedLookupsAreNeverBusy(t *testing.T) {
 	Equal(t, "refused", atOnce(t, r.Approved(), 1000, shop), 0)
 }
 
+func TestMissingHostIsAnInvalidURL(t *testing.T) {
+	loopbackDNS(t)
+	_, err := localResolver(profile.ResolverConfig{}).Profile(t.Context(), "https://none-"+strings.Repeat("a", 50)+strings.Repeat(".abcdefghi", 15)+".localhost", "")
+	is(t, err, profile.ErrInvalidURL)
+	if detail := ErrorAs[*profile.Error](t, err).Err.Error(); len(detail) > 202 {
+		t.Errorf("the cached error keeps %d bytes of detail", len(detail))
+	}
+}
+
 // BenchmarkNewcomers runs each kind of flood against a default Resolver for 12 s.
 // Meanwhile nine newcomers a second try once each, from the hosts closest to it.
 func BenchmarkNewcomers(b *testing.B) {

@@ -105,6 +105,25 @@ func TestStalledGroupIsRefusedAtOnce(t *testing.T) {
 	})
 }
 
+func TestFetchWithSeveralAddresses(t *testing.T) {
+	l := defaultLimiter()
+	crowded, spare := netip.MustParseAddrPort("192.0.2.1:443"), netip.MustParseAddrPort("192.0.2.2:443")
+	var holders []*ticket
+	for i := range 22 {
+		holders = append(holders, l.admit(fmt.Sprintf("https://a%d.example", i)))
+		Equal(t, "has a slot", holders[i].acquire() && holders[i].mayDial(crowded) == nil, true)
+	}
+	ran := l.admit("https://b.example").run(func(mayDial func(netip.AddrPort) error) bool {
+		NoError(t, mayDial(spare))
+		ErrorContains(t, mayDial(crowded), "share")
+		ErrorContains(t, mayDial(crowded), "no more")
+		return true
+	})
+	Equal(t, "a fetch that succeeded elsewhere counts", ran, true)
+	NoError(t, holders[0].release())
+	Equal(t, "slots held after one release", l.held[siteGroups(l.seed, addressSite(crowded.Addr()), "443")[0]].slots, 21)
+}
+
 func TestLimiterBookkeepingIsBounded(t *testing.T) {
 	l := defaultLimiter()
 	var late func(netip.AddrPort) error

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"net/url"
 	"strings"
 	"testing"
 	"time"
@@ -62,6 +63,15 @@ func TestNormalizeURL(t *testing.T) {
 	}
 }
 
+func TestParseAgentNamesTheFault(t *testing.T) {
+	for want, lines := range map[string][]string{
+		"absent": nil, "double quotes": {"profile=token"}, "UCP-Agent is longer": {`profile="https://a.example", x="` + strings.Repeat("x", 64<<10) + `"`},
+	} {
+		_, err := profile.ParseAgent(http.Header{"Ucp-Agent": lines})
+		ErrorContains(t, err, want)
+	}
+}
+
 func TestParseDocument(t *testing.T) {
 	key := string(Must(json.Marshal(newKey("k").Public())))
 	for rest, found := range map[string]bool{
@@ -110,7 +120,8 @@ func TestHandlerFollowsTheHostingRules(t *testing.T) {
 }
 
 func TestHandlerReplacesAndMirrorsKeys(t *testing.T) {
-	old := fmt.Sprintf(`[%s,%s,{"kid":"rsa","kty":"RSA"}]`, Must(json.Marshal(newKey("old").Public())), Must(newKey("leaked").ExportJWK()))
+	old := fmt.Sprintf(`[%s,%s,{"kid":"rsa","kty":"RSA"},%s]`, Must(json.Marshal(newKey("old").Public())), Must(newKey("leaked").ExportJWK()),
+		strings.Replace(string(Must(json.Marshal(newKey("enc").Public()))), `"sig"`, `"enc"`, 1))
 	for _, test := range []struct {
 		version        string
 		mirror, legacy bool
@@ -123,7 +134,7 @@ func TestHandlerReplacesAndMirrorsKeys(t *testing.T) {
 		NoError(t, json.Unmarshal(h.Document().Raw(), &served))
 		var ids []struct{ KID string }
 		NoError(t, json.Unmarshal(served["keys"], &ids))
-		Equal(t, "keys", fmt.Sprint(ids), "[{new} {rsa}]")
+		Equal(t, "keys", fmt.Sprint(ids), "[{new} {rsa} {enc}]")
 		Equal(t, "signing_keys is there", served["signing_keys"] != nil, test.legacy)
 		Equal(t, "signing_keys mirrors keys", string(served["signing_keys"]) == string(served["keys"]), test.legacy)
 	}
@@ -141,7 +152,8 @@ func TestBadConfigsSayHowToMendThem(t *testing.T) {
 	for want, cfg := range map[string]profile.ResolverConfig{
 		"Timeout is negative": {Timeout: -1}, "128 KiB": {MaxBytes: 1}, "a minute": {MinTTL: time.Second}, "at least MinTTL": {MaxTTL: time.Second},
 		"4 times": {CacheBytes: 1}, "needs Network.Proxy": {Network: profile.Network{InsecureProxyChecksHost: true}},
-		"invalid prefix": {Network: profile.Network{AllowPrefixes: make([]netip.Prefix, 1)}},
+		"Proxy must be a URL": {Network: profile.Network{Proxy: &url.URL{Scheme: "socks5", Host: "localhost:1"}}},
+		"invalid prefix":      {Network: profile.Network{AllowPrefixes: make([]netip.Prefix, 1)}},
 	} {
 		_, err := profile.NewResolver(cfg)
 		ErrorContains(t, err, want)
@@ -149,9 +161,12 @@ func TestBadConfigsSayHowToMendThem(t *testing.T) {
 }
 
 func TestStatic(t *testing.T) {
-	source := profile.Static(map[string][]byte{"https://A.example:443/p": []byte(minimal), "https://b.example/p": nil, "http://localhost/p": []byte(minimal)})
+	source := profile.Static(map[string][]byte{
+		"https://A.example:443/p": []byte(minimal), "https://b.example/p": nil, "http://localhost/p": []byte(minimal),
+		"https://d.example/p": []byte(minimal), "https://D.example/p": []byte(minimal + " "),
+	})
 	for url, want := range map[string]error{
-		"https://a.example/p#x": nil, "https://b.example/p": profile.ErrMalformed,
+		"https://a.example/p#x": nil, "https://b.example/p": profile.ErrMalformed, "https://d.example/p": profile.ErrMalformed,
 		"https://c.example/p": profile.ErrNotTrusted, "http://localhost/p": profile.ErrInvalidURL,
 	} {
 		_, err := source.Profile(t.Context(), url, "")

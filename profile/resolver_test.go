@@ -310,3 +310,34 @@ func TestConcurrentFetchesAreBounded(t *testing.T) {
 	open()
 	Eventually(t, "the queue is served", func() bool { return h.fetches.Load() == 11 })
 }
+
+func TestRefusedURLIsNeverFetched(t *testing.T) {
+	h := newHost(t)
+	r := newResolver(h.Server, profile.ResolverConfig{Trust: trustByPath})
+	for _, source := range []profile.Source{r, r.Approved()} {
+		_, err := source.Profile(t.Context(), h.URL+"/refused", "")
+		is(t, err, profile.ErrNotTrusted)
+	}
+	Equal(t, "fetches", h.fetches.Load(), 0)
+}
+
+// A sender must hear "try again" and not "no such key" while its new key cannot be fetched.
+func TestUnknownKeyDuringAnOutageIsUnreachable(t *testing.T) {
+	inBubble(t, profile.ResolverConfig{}, func(t *testing.T, h *host, r *profile.Resolver) {
+		NoError(t, find(r, h.URL, "a"))
+		h.status.Store(http.StatusBadGateway)
+		is(t, find(r, h.URL, "b"), profile.ErrUnreachable)
+		time.Sleep(10 * time.Second) // past the backoff, but within the minute
+		is(t, find(r, h.URL, "b"), profile.ErrUnreachable)
+		NoError(t, find(r, h.URL, "a"))
+		Equal(t, "fetches", h.fetches.Load(), 2)
+	})
+}
+
+func TestFirstFetchIsNotRepeatedForAnUnknownKey(t *testing.T) {
+	inBubble(t, profile.ResolverConfig{FetchBurst: 1}, func(t *testing.T, h *host, r *profile.Resolver) {
+		is(t, find(r, h.URL, "b"), jwk.ErrNotFound)
+		is(t, find(r, h.URL+"/past-the-budget", "a"), profile.ErrBusy)
+		Equal(t, "fetches", h.fetches.Load(), 1)
+	})
+}

@@ -1,4 +1,5 @@
-// Package netguard makes HTTP requests to URLs that strangers chose.
+// Package netguard makes HTTP requests to URLs that other parties chose, without
+// letting them reach private or other special-use addresses.
 package netguard
 
 import (
@@ -103,16 +104,20 @@ func (g Guard) transport(keepAlive bool, gate checkFunc) *transport {
 		secure.DialContext = g.tunnel(check)
 	}
 	secure.DialContext = whileWanted(secure.DialContext)
-	// A name such as x.localhost may resolve to anything, so plain http has a
-	// check of its own.
 	plain := secure.Clone()
-	plain.DialContext = whileWanted(direct(func(target netip.AddrPort) error {
+	plain.DialContext = whileWanted(direct(loopbackOnly(check)))
+	return &transport{secure, plain, g.AllowLoopback}
+}
+
+// loopbackOnly is the check for plain http. A name such as x.localhost may
+// resolve to anything, so the URL's host is not enough.
+func loopbackOnly(check checkFunc) checkFunc {
+	return func(target netip.AddrPort) error {
 		if !target.Addr().IsLoopback() {
 			return errPlain
 		}
 		return check(target)
-	}))
-	return &transport{secure, plain, g.AllowLoopback}
+	}
 }
 
 var errPlain = fmt.Errorf("%w: plain http needs a loopback address and Network.AllowLoopback", ErrRefused)
