@@ -93,7 +93,7 @@ func keyError(path string, data []byte, err error) error {
 		return nil
 	}
 	if len(data) <= maxWrapped {
-		if form, found := findForm(path, data, errors.Is(err, jwk.ErrFormat)); found {
+		if form := findForm(path, data, errors.Is(err, jwk.ErrFormat)); form != nil {
 			return form
 		}
 	}

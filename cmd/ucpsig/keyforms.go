@@ -43,12 +43,28 @@ var containers = []struct {
 		matches(`^\s*ssh-ed25519 AAAA`), "an OpenSSH public key line, which cannot sign",
 		`{ echo MCowBQYDK2VwAyEA | base64 -d; grep -Eo 'AAAAC3[A-Za-z0-9+/]{62}' < %[1]s | base64 -d | tail -c 32; } > %[2]s`,
 	},
-	{
+	{ // unencrypted Ed25519, whose seed lies at a fixed offset
 		matches(`BEGIN OPENSSH PRIVATE KEY-----\s+b3BlbnNzaC1rZXktdjEAAAAABG5vbmUAAAAEbm9uZQAAAAAAAAABAAAAMwAAAAtzc2gtZW`), "an OpenSSH private key",
 		`{ echo MC4CAQAwBQYDK2VwBCIEIA== | base64 -d; grep -v OPENSSH < %[1]s | tr -d ' \r' | base64 -d | tail -c +162 | head -c 32; } > %[2]s`,
 	},
 	{matches(`(?m)^-----BEGIN OPENSSH PRIVATE KEY-----`), "an OpenSSH private key", `tr -d '\r' < %[1]s > %[2]s && ssh-keygen -p -N '' -m PKCS8 -f %[2]s`},
 	{matches(`^\s*---- BEGIN SSH2 PUBLIC KEY`), "an SSH2 public key (RFC 4716), which must first become an OpenSSH line", "ssh-keygen -i -f %[1]s > %[2]s"},
+}
+
+// unusable are the forms that no one command turns into a key.
+var unusable = []struct {
+	mark   func(data []byte) bool
+	advice string
+}{
+	{isBlank, "the file is empty"},
+	{matches(`^\s*ssh-(rsa|dss) AAAA`), "this is an OpenSSH line with an RSA or DSA key, which UCP does not use; make a key with ucpsig keygen"},
+	{matches(`^PuTTY-User-Key-File`), "this is a PuTTY key; export it from PuTTYgen as an OpenSSH key, and try that file"},
+	{matches(`-----BEGIN PGP `), "this is a PGP key; make a key with ucpsig keygen"},
+	{matches(`-----BEGIN (NEW )?CERTIFICATE REQUEST`), "this is a certificate request; give the key file that it was made from"},
+	{
+		matches(`^\s*((0x)?[[:xdigit:]]{64,}|[\w+/-]{43}=?|[\w+/-]{86}(==)?)\s*$`),
+		"this is a bare value in hex or base64, which does not say what kind of key it is; export the key again as PEM or as a JWK",
+	},
 }
 
 func matches(pattern string) func([]byte) bool { return regexp.MustCompile(pattern).Match }
@@ -67,13 +83,13 @@ func isOldPKCS12(data []byte) bool { return isPKCS12(data) && hasOID(data, "\x0c
 
 func isEncryptedDER(data []byte) bool { return hasOID(data[:min(len(data), 20)], "\x05\x0d") } // PBES2
 
-// findForm names the form of a key that did not load. With unknown, the library
-// recognised nothing in the file.
-func findForm(path string, data []byte, unknown bool) (conversion, bool) {
+// findForm names the form of a key that did not load, or returns nil. With
+// unknown, the library recognised nothing in the file.
+func findForm(path string, data []byte, unknown bool) error {
 	in, out := shellNames(path)
-	convert := func(form, command string) (conversion, bool) {
+	convert := func(form, command string) error {
 		// The new file is for its owner alone, and replaces no other.
-		return conversion{path, form, "(umask 077; set -C; " + command + ")"}, true
+		return conversion{path, form, "(umask 077; set -C; " + command + ")"}
 	}
 	for _, c := range containers {
 		if c.mark(data) {
@@ -81,7 +97,7 @@ func findForm(path string, data []byte, unknown bool) (conversion, bool) {
 		}
 	}
 	if !unknown {
-		return conversion{}, false
+		return nil
 	}
 	source := "cat " + in
 	if bytes.HasPrefix(data, []byte("\xff\xfe")) || bytes.HasPrefix(data, []byte("\xfe\xff")) {
@@ -96,7 +112,12 @@ func findForm(path string, data []byte, unknown bool) (conversion, bool) {
 	if _, err := x509.ParseCertificate(data); err == nil || bytes.Contains(data, []byte("-----BEGIN CERTIFICATE-----")) {
 		return convert("a public key in a certificate", fmt.Sprintf("openssl x509 -pubkey -noout -in %s > %s", in, out))
 	}
-	return conversion{}, false
+	for _, u := range unusable {
+		if u.mark(data) {
+			return fmt.Errorf("%s: %s", path, u.advice)
+		}
+	}
+	return nil
 }
 
 // shellNames quotes a file's name and that of a new file beside it, so that

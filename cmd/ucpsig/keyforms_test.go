@@ -93,7 +93,12 @@ func TestKeysInsideText(t *testing.T) {
 	}
 	tool(t, b64(text), "keys", "-").fails(t, 2, "cat FILE |")
 	tool(t, "A="+b64(strings.Repeat("no key ", 20)), "keys", "-").fails(t, 2, "neither a JWK")
-	tool(t, text+text, "keys", "-").fails(t, 2, "found 2 keys")
+	for content, form := range map[string]string{
+		text + text: "found 2 keys", "\n": "empty", strings.Repeat("a1", 32): "hex", b64(strings.Repeat("s", 32)): "bare value", "ssh-rsa AAAAB3": "RSA",
+		"PuTTY-User-Key-File-3: ssh-ed25519": "PuTTY", "-----BEGIN PGP PRIVATE KEY BLOCK-----": "PGP", "-----BEGIN CERTIFICATE REQUEST-----": "request",
+	} {
+		tool(t, content, "keys", "-").fails(t, 2, form)
+	}
 }
 
 func TestKeysFromOpenSSL(t *testing.T) {

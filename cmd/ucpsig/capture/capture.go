@@ -36,6 +36,7 @@ const (
 
 var (
 	errTooMany = fmt.Errorf("it holds more than %d messages; save fewer", maxMessages)
+	errCR      = errors.New("its lines end in CR alone; save it with LF or CRLF")
 	errNone    = errors.New("it holds no HTTP request or response")
 
 	// ErrJSON is the error for a JSON file that is no HAR, and so may be a body alone.
@@ -100,6 +101,10 @@ func Read(data []byte) ([]*Message, error) {
 func read(data []byte) ([]*Message, error) {
 	first, _ := cutLine(opening(data))
 	switch {
+	case len(data) == 0:
+		return nil, errors.New("it is empty")
+	case bytes.ContainsRune(first, '\r') && !bytes.ContainsRune(data, '\n') && !json.Valid(data):
+		return nil, errCR
 	case startsMessage(data):
 		messages, err := readRaw(data)
 		if isEditorFile(data, messages) {

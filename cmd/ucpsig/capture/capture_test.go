@@ -179,13 +179,14 @@ var files = map[string]string{
 	chunked + "0\r\n\r\nmore":                      "unusable: ...follows the last chunk",
 
 	// curl -v, as copied from a terminal.
-	sized + "BODY* Connection #0 to host h left intact\n": "GET h/a <>; 200 <BODY>",
-	sized + "* A note of another curl\nBODYme@host:~$ ":   "GET h/a <>; 200 <BODY>",
-	sized + "{}BODY": "GET h/a <>; 200 <BODY>",
+	sized + "BODY* Connection #0 to host h left intact\n":              "GET h/a <>; 200 <BODY>",
+	sized + "* A note of another curl\nBODYme@host:~$ ":                "GET h/a <>; 200 <BODY>",
+	sized + "{ [31 bytes data]  \nBODY  \n":                            "GET h/a <>; 200 <BODY>",
+	sized + "{}BODY":                                                   "GET h/a <>; 200 <BODY>",
 	asked + "<\n* Connection #0 to host h left intact\nBODY%\nme@host": "GET h/a <>; 200 <BODY>",
-	asked + "<\n{}\n":                                               "GET h/a <>; 200 <{}>",
-	asked + "< content-length: 2\n<\n{}\n\n":                        "GET h/a <>; 200 <{}>",
-	asked + "< content-length: 2\n< content-encoding: gzip\n<\n{ }": "GET h/a <>; 200 lost: ...already decoded",
+	asked + "<\n{}\n":                                                  "GET h/a <>; 200 <{}>",
+	asked + "< content-length: 2\n<\n{}\n\n":                           "GET h/a <>; 200 <{}>",
+	asked + "< content-length: 2\n< content-encoding: gzip\n<\n{ }":    "GET h/a <>; 200 lost: ...already decoded",
 	sized + "{}":                  "GET h/a <>; 200 lost: ...Content-Length is 31, but 2",
 	sized + "{ [30 bytes data]\n": "GET h/a <>; 200 lost: ...only the headers",
 	"> HEAD /a HTTP/1.1\n>\n< HTTP/1.1 200 OK\n< Content-Length: 2\n<\n$ ls": "HEAD /a <>; 200 <>",
@@ -239,7 +240,10 @@ var files = map[string]string{
 	"GET https://h\nbroken":                                                     "error: ...not a header line",
 
 	// Formats that are only named.
-	"":                                      "error: the first line must be",
+	"":                                      "error: it is empty",
+	"some words":                            "error: the first line must be",
+	"# a\rGET https://h\r":                  "error: ...CR alone",
+	"HTTP/1.1 200 OK\rA: b\n":               "error: ...CR alone",
 	`fetch("https://h", {})`:                "error: ...JavaScript",
 	"$s = 1\nInvoke-WebRequest -Uri x":      "error: ...PowerShell",
 	"[  0.011] send HEADERS frame <length=": "error: ...nghttp",

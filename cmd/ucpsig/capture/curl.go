@@ -49,13 +49,15 @@ func parseOptions(args []string) (options []option) {
 			options = append(options, option{"", arg})
 		default:
 			for i := 1; i < len(arg); i++ { // as in -sSXPOST
-				o := option{name: cmp.Or(shortOptions[arg[i]], "-")}
+				o := option{name: shortOptions[arg[i]]}
 				if strings.IndexByte(shortWithValue, arg[i]) >= 0 {
 					if o.value, i = arg[i+1:], len(arg); o.value == "" {
 						o.value = next()
 					}
 				}
-				options = append(options, o)
+				if o.name != "" {
+					options = append(options, o)
+				}
 			}
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	"strings"
 )
 
+const maxExpansion = 1 << 20
+
 // The syntax of the .http files of VS Code's REST Client and of JetBrains' IDEs.
 var (
 	editorLine    = regexp.MustCompile(`^(?:#|//|@[\w.-]+ *=|(?:[A-Z]+ +)?(?:https?://|\{\{)|[A-Z]+ +/\S*$)`)
@@ -51,7 +53,7 @@ func isEditorFile(data []byte, raw []*Message) bool {
 }
 
 func readEditorFile(data []byte) ([]*Message, error) {
-	vars := &variables{values: map[string]string{}, budget: MaxSize}
+	vars := &variables{values: map[string]string{}, budget: maxExpansion}
 	for _, match := range definition.FindAllSubmatch(data, maxMessages) {
 		vars.values[string(match[1])] = string(match[2])
 	}
@@ -68,9 +70,6 @@ func readEditorFile(data []byte) ([]*Message, error) {
 		if len(messages) > maxMessages {
 			return nil, errTooMany
 		}
-	}
-	if vars.budget < 0 {
-		return nil, fmt.Errorf("its variables expand to more than %d bytes, or refer to themselves", MaxSize)
 	}
 	return messages, nil
 }
@@ -124,18 +123,20 @@ func newEditorRequest(first, fields, body []byte, vars *variables) (*Message, er
 		return nil, errors.New(`a request in a .http file must start with a line like "POST https://shop.example/path"`)
 	}
 	m := &Message{Method: cmp.Or(string(match[1]), http.MethodGet)}
-	var err error
-	if m.Header, _, err = parseFields(vars.expand(fields, 0)); err != nil {
-		return nil, err
-	}
-	url := string(vars.expand(match[2], 0))
-	m.setURL(strings.ReplaceAll(url, " ", "%20"))
-	m.refuseUnknown(url, reference, "a {{variable}} that the file does not define")
-
 	if at := postScript.FindIndex(body); at != nil {
 		body = body[:at[0]]
 	}
-	body = vars.expand(body, 0)
+	url, fields, body := string(vars.expand(match[2], 0)), vars.expand(fields, 0), vars.expand(body, 0)
+	if vars.budget < 0 {
+		return nil, fmt.Errorf("its variables expand to more than %d bytes, or refer to themselves", maxExpansion)
+	}
+	var err error
+	if m.Header, _, err = parseFields(fields); err != nil {
+		return nil, err
+	}
+	m.setURL(strings.ReplaceAll(url, " ", "%20"))
+	m.refuseUnknown(url, reference, "a {{variable}} that the file does not define")
+
 	trimmed := bytes.Trim(body, blanks) // as both editors send it
 	switch {
 	case m.choose(trimmed, body, slices.Concat(trimmed, []byte("\n")), dropLastComments(trimmed)):

@@ -30,7 +30,7 @@ func parseHead(data []byte) (*Message, []byte, error) {
 	first, rest := cutLine(data)
 	first = first[:min(len(first), maxHead)]
 	if bytes.ContainsRune(first, '\r') {
-		return nil, nil, errors.New("its lines end in CR alone; save it with LF or CRLF")
+		return nil, nil, errCR
 	}
 	if pseudoHeader.Match(first) {
 		return parseListing(data)

@@ -22,9 +22,9 @@ var (
 	meterTitle    = regexp.MustCompile(`^% Total +% Received`)
 	meter         = regexp.MustCompile(`(?:` + meterState + `|` + barState + `)+(?:\r?\n)?`)
 	verboseLine   = regexp.MustCompile(`(?m)(?:^[ \t]*|[\d%] *)` + stamp + `(?:> [A-Z]+ \S+ HTTP/\d|< HTTP/[\d.]+ \d{3})`)
-	verboseHead   = regexp.MustCompile(stamp + `(?:> [A-Z]+ \S+ HTTP/\d[\d.]*|< HTTP/[\d.]+ \d{3}[^\r\n]*)[ \r]*\n`)
+	verboseHead   = regexp.MustCompile(stamp + `(?:> [A-Z]+ \S+ HTTP/\d[\d.]*|< HTTP/[\d.]+ \d{3}[^\r\n]*)[ \t\r]*\n`)
 	headLine      = regexp.MustCompile(`^[ \t]*` + stamp + `[<>](?: |$)`)
-	knownNoise    = regexp.MustCompile(stamp + `(?:[{}] \[\d+ bytes data\]|[{}] \[data not shown\]|` + knownNote + `[^\n]*)\r?(?:\n|$)`)
+	knownNoise    = regexp.MustCompile(stamp + `(?:[{}] \[\d+ bytes data\]|[{}] \[data not shown\]|` + knownNote + `[^\n]*)[ \t\r]*(?:\n|$)`)
 	anyNote       = regexp.MustCompile(`(?m)^` + stamp + `\*(?: [^\n]*)?\r?(?:\n|$)`)
 	repeatedHeads = regexp.MustCompile(`^(?:HTTP/[\d.]+ \d{3}[^\n]*\n(?:[^\r\n]+\r?\n)*\r?\n)+`)
 )
@@ -87,7 +87,7 @@ func (m *Message) setVerboseBody(output []byte) {
 		m.lose("this output of curl -v has only the headers, as when the body went to another file")
 		return
 	}
-	trimmed := bytes.Trim(body, "\r\n")
+	trimmed := bytes.Trim(body, blanks)
 	readings := [][]byte{trimmed, body, quiet, bytes.TrimLeft(body, "\r\n"), slices.Concat(trimmed, []byte("\n"))}
 	n, err := strconv.Atoi(m.Header.Get("Content-Length"))
 	counted := err == nil && n >= 0
