@@ -1,8 +1,13 @@
-// Package jwk holds the keys that sign and verify UCP messages.
+// Package jwk holds the keys that sign and verify UCP messages. It is named after
+// the JSON Web Key (JWK), the form in which a party publishes its public keys.
 //
-// Get a [PrivateKey] from [ParsePrivate], [Generate] or [FromSigner], and
-// publish its [PrivateKey.Public] half in a profile. The key decides the
-// algorithm, and ECDSA signatures are raw r||s, never DER.
+// Get a [PrivateKey] from [ParsePrivate], [Generate] or [FromSigner], and give it
+// to a merchant, a platform or a signer. Its [PrivateKey.Public] half goes in your
+// profile, the JSON document that others fetch to verify your messages.
+//
+// Each key works with exactly one algorithm, so a message cannot choose how it is
+// verified. An ECDSA signature is its two numbers, r and then s, as raw bytes of a
+// fixed length, and never ASN.1 DER.
 package jwk
 
 import (
@@ -13,7 +18,8 @@ import (
 	"errors"
 )
 
-// An Algorithm is a kind of key, named by its JWK "alg".
+// An Algorithm is a kind of key and the way that it signs. Its value is the "alg"
+// member of the key's JWK.
 type Algorithm string
 
 // The algorithms that UCP uses. Every verifier supports ES256.
@@ -23,13 +29,19 @@ const (
 	Ed25519 Algorithm = "EdDSA"
 )
 
-// Errors about keys wrap one of these where it applies. They never quote a key.
+// An error about a key wraps one of these where it applies. No error quotes a key.
 var (
-	ErrNotFound      = errors.New("no key has this kid")
-	ErrUnsupported   = errors.New("unsupported key type")
+	// ErrNotFound means that a [Set] has no key with the ID that was asked for.
+	ErrNotFound = errors.New("no key has this kid")
+	// ErrUnsupported means that the key is of a type that UCP does not use, such as RSA.
+	ErrUnsupported = errors.New("unsupported key type")
+	// ErrNotForSigning means that the key's "use" or "key_ops" rules out signatures.
 	ErrNotForSigning = errors.New("the key is not meant for signatures")
-	ErrPrivate       = errors.New("the key has private members")
-	ErrFormat        = errors.New("unknown key format")
+	// ErrPrivate means that a private key was found where a public one belongs.
+	ErrPrivate = errors.New("the key has private members")
+	// ErrFormat means that the data is not PEM, DER or a JWK. A key may still be
+	// inside it, as in base64 or a PKCS#12 file.
+	ErrFormat = errors.New("unknown key format")
 )
 
 const supported = "use EC P-256, EC P-384 or Ed25519"
@@ -60,8 +72,8 @@ func findSuite(match func(*suite) bool) *suite {
 
 func (a Algorithm) suite() *suite { return findSuite(func(s *suite) bool { return s.alg == a }) }
 
-// HTTPName returns the name that RFC 9421 uses, such as "ecdsa-p256-sha256",
-// or "" for an unknown algorithm.
+// HTTPName returns the algorithm's name in HTTP Message Signatures (RFC 9421), such
+// as "ecdsa-p256-sha256". It returns "" for an unknown algorithm.
 func (a Algorithm) HTTPName() string {
 	if s := a.suite(); s != nil {
 		return s.httpName

@@ -18,8 +18,8 @@ import (
 
 // A PrivateKey signs messages. It is immutable and safe for concurrent use.
 //
-// Printing, logging or JSON-encoding it shows only its algorithm and ID. The
-// secret leaves through [PrivateKey.ExportPEM] and [PrivateKey.ExportJWK] alone.
+// Printing, logging or JSON-encoding it shows only its algorithm and ID. Only
+// [PrivateKey.ExportPEM] and [PrivateKey.ExportJWK] return the secret.
 type PrivateKey struct {
 	public PublicKey
 	// A closure, because fmt and debug printers follow pointers in unexported
@@ -27,7 +27,7 @@ type PrivateKey struct {
 	signer func() crypto.Signer
 }
 
-// Generate makes a new key, with its thumbprint as ID.
+// Generate makes a new key. Its ID is its thumbprint; see [PublicKey.Thumbprint].
 func Generate(alg Algorithm) (*PrivateKey, error) {
 	var (
 		key crypto.Signer
@@ -70,8 +70,8 @@ func FromSigner(signer crypto.Signer) (*PrivateKey, error) {
 	return &PrivateKey{public: public, signer: func() crypto.Signer { return signer }}, nil
 }
 
-// WithID returns the same key under another "kid", such as one that is already
-// published. The ID travels in a header, so it must be printable ASCII.
+// WithID returns the same key under another ID, such as the "kid" under which it
+// is already published. The ID is sent in a header, so it must be printable ASCII.
 func (k *PrivateKey) WithID(id string) (*PrivateKey, error) {
 	if _, ok := sfv.Quote(id); !ok || id == "" {
 		return nil, errors.New("a kid must be printable ASCII, and not empty")
@@ -81,7 +81,7 @@ func (k *PrivateKey) WithID(id string) (*PrivateKey, error) {
 	return &renamed, nil
 }
 
-// Public returns the half to publish.
+// Public returns the key's public half, which is the part to publish.
 func (k *PrivateKey) Public() PublicKey {
 	if k == nil {
 		return PublicKey{}
@@ -89,7 +89,8 @@ func (k *PrivateKey) Public() PublicKey {
 	return k.public
 }
 
-// ID returns the "kid": the one the key was given, or else its thumbprint.
+// ID returns the name by which signatures refer to the key, which a JWK calls
+// "kid". It is the one that the key was given, or else its thumbprint.
 func (k *PrivateKey) ID() string { return k.Public().id }
 
 func (k *PrivateKey) exportable() error {
@@ -103,7 +104,8 @@ func (k *PrivateKey) exportable() error {
 }
 
 // ExportPEM returns the secret key as unencrypted PKCS#8. PEM has no place for
-// an ID, so the key loads with its thumbprint; [PrivateKey.ExportJWK] keeps it.
+// an ID, so the key will load under its thumbprint. To keep another ID, use
+// [PrivateKey.ExportJWK]. Both fail for a key that an external signer holds.
 func (k *PrivateKey) ExportPEM() ([]byte, error) {
 	if err := k.exportable(); err != nil {
 		return nil, err

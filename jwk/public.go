@@ -22,8 +22,8 @@ var (
 	errBadSignature = errors.New("the signature does not match the message and the key")
 )
 
-// A PublicKey verifies signatures, and encodes as a JWK with "kid", "use" and
-// "alg". It is immutable. The zero value verifies nothing.
+// A PublicKey verifies signatures. In JSON it is a JWK with "kid", "use" and "alg".
+// It is immutable. The zero value holds no key, and refuses every signature.
 type PublicKey struct {
 	id, thumbprint string
 	suite          *suite
@@ -63,10 +63,12 @@ func newPublic(key crypto.PublicKey) (PublicKey, error) {
 	return PublicKey{id: thumbprint, thumbprint: thumbprint, suite: s, key: key}, nil
 }
 
-// ID returns the "kid": the one the key was loaded with, or else its thumbprint.
+// ID returns the name by which signatures refer to the key. It is the "kid" that
+// the key was loaded with, or else its thumbprint.
 func (k PublicKey) ID() string { return k.id }
 
-// Thumbprint returns the RFC 7638 SHA-256 thumbprint, in unpadded base64url.
+// Thumbprint returns a hash that identifies the key whatever its ID is. It is the
+// SHA-256 thumbprint of RFC 7638, in unpadded base64url.
 func (k PublicKey) Thumbprint() string { return k.thumbprint }
 
 // Algorithm returns the one algorithm that the key is used with.
@@ -80,8 +82,9 @@ func (k PublicKey) Algorithm() Algorithm {
 // Crypto returns the *ecdsa.PublicKey or ed25519.PublicKey. Do not change it.
 func (k PublicKey) Crypto() crypto.PublicKey { return k.key }
 
-// Verify returns nil if sig is the key's signature of message. High-S ECDSA
-// signatures are valid, so a signature's bytes do not identify a message.
+// Verify returns nil if sig is the key's signature of message. Anyone can turn a
+// valid ECDSA signature into a second valid one, so do not use a signature's bytes
+// to tell whether you have seen a message before.
 func (k PublicKey) Verify(message, sig []byte) error {
 	if k.suite == nil {
 		return errNoKey
@@ -118,7 +121,7 @@ func (k PublicKey) MarshalJSON() ([]byte, error) {
 	return k.encode(wrapped)
 }
 
-// UnmarshalJSON decodes a JWK as [ParsePublic] does.
+// UnmarshalJSON decodes one public JWK. It fails with [ErrPrivate] for a private one.
 func (k *PublicKey) UnmarshalJSON(data []byte) error {
 	key, err := parsePublicJWK(data)
 	if err == nil {

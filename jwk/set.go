@@ -14,16 +14,17 @@ import (
 // A Set is a published list of public keys. The zero value is empty.
 type Set struct{ entries []Entry }
 
-// An Entry is one element of a [Set]: a usable key, or why it is skipped.
+// An Entry is one element of a [Set]. It holds a usable key, or else the reason
+// why the element cannot be used.
 type Entry struct {
 	ID  string    // empty if a skipped key has no "kid"
 	Key PublicKey // zero if Err is set
 	Err error
 }
 
-// ParseSet reads a JSON array of JWKs, such as a profile's "keys". Each is read
-// alone, so a bad or unknown key never spoils the others. It stops with an
-// error at the first element past maxKeys.
+// ParseSet reads a JSON array of JWKs, such as a profile's "keys". Each key is read
+// by itself, so the others still work if one is broken or of an unknown type. An
+// array of more than maxKeys elements is an error, and is not read to its end.
 func ParseSet(array []byte, maxKeys int) (Set, error) {
 	errArray := errors.New("the keys are not a JSON array")
 	dec := json.NewDecoder(bytes.NewReader(array))
@@ -59,8 +60,8 @@ func parseEntry(element []byte) Entry {
 // Entries returns every element in order, usable or not.
 func (s Set) Entries() []Entry { return slices.Clone(s.entries) }
 
-// Find returns the first usable key with this ID. Failing that, it returns why
-// such a key was skipped, or [ErrNotFound].
+// Find returns the first usable key with this ID. If the only keys with that ID
+// are unusable, the error says why. If there are none, it is [ErrNotFound].
 func (s Set) Find(id string) (PublicKey, error) {
 	var skipped error
 	for _, e := range s.entries {

@@ -21,7 +21,8 @@ type ContextSigner interface {
 	SignContext(ctx context.Context, rand io.Reader, digest []byte, opts crypto.SignerOpts) ([]byte, error)
 }
 
-// Sign returns the signature of message in the form that RFC 9421 sends.
+// Sign returns the signature of message, in the form that HTTP Message Signatures
+// (RFC 9421) send.
 //
 // A key in memory signs at once and ignores ctx. With an external signer, Sign
 // returns ctx's error as soon as ctx ends, even if the signer is still working.

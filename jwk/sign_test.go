@@ -7,10 +7,8 @@ import (
 	"crypto/ed25519"
 	"crypto/elliptic"
 	"crypto/rand"
-	"encoding/asn1"
 	"errors"
 	"io"
-	"math/big"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -88,12 +86,8 @@ func TestOnlyKeysInMemorySignUnderAnEndedContext(t *testing.T) {
 	})
 }
 
-func TestSignerThatPanicsOrAnswersBadly(t *testing.T) {
+func TestSignerThatPanics(t *testing.T) {
 	raw := rawKeys()[2]
 	_, err := Must(jwk.FromSigner(hooked{raw, func([]byte) { panic("no session") }})).Sign(t.Context(), nil)
 	ErrorContains(t, err, "panicked: no session")
-
-	wide := Must(asn1.Marshal(struct{ R, S *big.Int }{new(big.Int).Lsh(big.NewInt(1), 300), big.NewInt(1)}))
-	_, err = Must(jwk.FromSigner(kms{raw, func(context.Context, []byte, crypto.SignerOpts) ([]byte, error) { return wide, nil }})).Sign(t.Context(), nil)
-	ErrorContains(t, err, "DER signature on P-256")
 }

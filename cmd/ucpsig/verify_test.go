@@ -2,12 +2,16 @@ package main
 
 import (
 	"fmt"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/ucpsig/ucpsig/cmd/ucpsig/capture"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/signature"
+	"github.com/ucpsig/ucpsig/signature/signaturetest"
 )
 
 type verdict struct {
@@ -149,4 +153,38 @@ func FuzzSavedMessage(f *testing.F) {
 			t.Errorf("%q\n%s%s", signed.stdout, r.stdout, r.stderr)
 		}
 	})
+}
+
+func TestErrorsNameFlagsAndLeaveTheUsersTextAlone(t *testing.T) {
+	p := newParty(t, "--kid", "StrippedPrefix")
+	signed := p.sign(t, "GET /a HTTP/1.1\nHost: shop.example\n")
+	newParty(t).verify(t, signed).fails(t, 1, `none with kid \"StrippedPrefix\"`)
+	p.verify(t, signed, "--stripped-prefix", "ucp").fails(t, 2, "--stripped-prefix must be a path")
+	p.verify(t, signed, "--origin", "https://shop.example/ucp").fails(t, 2, "--origin must be only")
+	tool(t, signed, "sign", "--key", p.key, "--profile-url", "agent.example", "-").fails(t, 2, "--profile-url: ")
+	tool(t, signed, "sign", "--key", p.key, "--profile-url", agentURL, "--web-bot-auth", "-").fails(t, 2, "with --web-bot-auth")
+	for _, url := range []string{"http://localhost:1/p", "https://localhost:1/p"} {
+		tool(t, p.sign(t, signed, "--profile-url", url), "verify", "-").fails(t, 1, "pass --allow-loopback")
+	}
+}
+
+func TestBoundResponseTakesItsRequestFromTheCapture(t *testing.T) {
+	const request = "GET /orders/1 HTTP/1.1\nHost: shop.example\n\n"
+	shop := signaturetest.NewParty(t, "https://shop.example/.well-known/ucp")
+	verifier := Must(signature.NewVerifier(signature.VerifierConfig{Origins: []string{"https://shop.example"}}))
+	response := &capture.Message{Status: 200, Header: http.Header{}, Body: []byte("{}")}
+	signer := Must(signature.NewResponseSigner(signature.ResponseSignerConfig{Signer: shop.Signer, BindRequest: true, Verifier: verifier}))
+	NoError(t, signer.SignResponse(Request(request), response.Status, response.Header, response.Body))
+	p := party{profile: file(t, string(shop.Document))}
+	p.verify(t, request+string(wire(response))).ok(t)
+	p.verify(t, strings.Replace(request, "/1 ", "/2 ", 1)+string(wire(response))).fails(t, 1, "signature_invalid")
+}
+
+func TestALostBodyIsNeverTakenForNone(t *testing.T) {
+	p := newParty(t)
+	bodiless := p.sign(t, "POST /a HTTP/1.1\nHost: shop.example\n")
+	lost := strings.Replace(bodiless, "\r\n", "\r\nContent-Length: 2\r\n", 1)
+	p.verify(t, lost).fails(t, 1, "must also cover content-digest")
+	tool(t, lost, "sign", "--key", p.key, "--profile-url", agentURL, "-").fails(t, 2, "--body FILE")
+	p.verify(t, p.sign(t, lost, "--body", file(t, "{}"))).ok(t)
 }

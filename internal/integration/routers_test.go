@@ -16,22 +16,27 @@ import (
 	"github.com/go-chi/chi/v5"
 	"github.com/labstack/echo/v4"
 
+	"github.com/ucpsig/ucpsig"
 	"github.com/ucpsig/ucpsig/idempotency"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/jwk"
+	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/signaturetest"
 )
 
-// A storefront is the three middlewares, and the checks that they must pass
-// however they are mounted.
+// A storefront is a shop's middleware, and the checks that it must pass however
+// it is mounted.
 type storefront struct {
 	agent, shop *signaturetest.Party
 	protect     func(http.Handler) http.Handler
+	silent      string // the status when a handler writes nothing
 	runs        atomic.Int32
 }
 
+// newStorefront composes the three middlewares by hand.
 func newStorefront(t *testing.T, origin, prefix string) *storefront {
-	s := &storefront{agent: signaturetest.NewParty(t, agentURL), shop: signaturetest.NewParty(t, shopURL)}
+	s := &storefront{agent: signaturetest.NewParty(t, agentURL), shop: signaturetest.NewParty(t, shopURL), silent: "200"}
 	verifier := Must(signature.NewVerifier(signature.VerifierConfig{Origins: []string{origin}, StrippedPrefix: prefix, Profiles: signaturetest.Profiles(s.agent)}))
 	responses := Must(signature.NewResponseSigner(signature.ResponseSignerConfig{Signer: s.shop.Signer, BindRequest: true, Verifier: verifier}))
 	once := Must(idempotency.New(idempotency.Config{Store: idempotency.NewMemoryStore(idempotency.MemoryConfig{})}))
@@ -40,6 +45,18 @@ func newStorefront(t *testing.T, origin, prefix string) *storefront {
 	}
 	return s
 }
+
+// newMerchantStorefront uses the front door.
+func newMerchantStorefront(t *testing.T, origin, prefix string) *storefront {
+	s := &storefront{agent: signaturetest.NewParty(t, agentURL), shop: signaturetest.NewParty(t, shopURL), silent: "500"}
+	s.protect = Must(ucpsig.NewMerchant(ucpsig.MerchantConfig{
+		Origin: origin, StrippedPrefix: prefix, Profile: s.shop.Document, Keys: []*jwk.PrivateKey{s.shop.Key}, Profiles: signaturetest.Profiles(s.agent),
+		Store: idempotency.NewMemoryStore(idempotency.MemoryConfig{}), SignAllResponses: true, BindResponses: true, Network: profile.Network{AllowLoopback: true},
+	})).REST
+	return s
+}
+
+var storefronts = map[string]func(t *testing.T, origin, prefix string) *storefront{"front door": newMerchantStorefront, "by hand": newStorefront}
 
 func (s *storefront) receipt(r *http.Request, checkout string) string {
 	id, _ := signature.IdentityFrom(r.Context())
@@ -72,6 +89,7 @@ func TestRouters(t *testing.T) {
 			router := chi.NewRouter()
 			router.Route("/ucp", func(router chi.Router) {
 				router.Use(s.protect)
+				router.Post("/silent", func(http.ResponseWriter, *http.Request) {})
 				router.Post("/declined", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusPaymentRequired) })
 				router.Post("/checkouts/{id}", func(w http.ResponseWriter, r *http.Request) {
 					w.WriteHeader(http.StatusCreated)
@@ -93,37 +111,44 @@ func TestRouters(t *testing.T) {
 			ucp.POST("/checkouts/:id", func(c echo.Context) error {
 				return c.String(http.StatusCreated, s.receipt(c.Request(), c.Param("id")))
 			})
+			ucp.POST("/silent", func(echo.Context) error { return nil })
 			ucp.POST("/declined", func(echo.Context) error { return echo.ErrPaymentRequired })
 			return e
 		},
 		"gin": func(s *storefront) http.Handler {
 			ucp := gin.New()
 			ucp.POST("/ucp/checkouts/:id", func(c *gin.Context) { c.String(http.StatusCreated, "%s", s.receipt(c.Request, c.Param("id"))) })
+			ucp.POST("/ucp/silent", func(*gin.Context) {})
+			s.silent = "200" // gin writes that itself
 			ucp.POST("/ucp/declined", func(c *gin.Context) { c.Status(http.StatusPaymentRequired) })
 			router := gin.New()
 			router.Any("/ucp/*rest", gin.WrapH(s.protect(ucp)))
 			return router
 		},
 	} {
-		t.Run(name, func(t *testing.T) {
-			server := httptest.NewUnstartedServer(nil)
-			s := newStorefront(t, "http://"+server.Listener.Addr().String(), "")
-			server.Config.Handler = mount(s)
-			server.Start()
-			defer server.Close()
-			s.check(t, http.DefaultTransport, server.URL+"/ucp/checkouts/7?a=%2f", "7")
-			for range 2 {
-				r := Must(http.NewRequestWithContext(signature.WithIdempotencyKey(t.Context(), "k"), "POST", server.URL+"/ucp/declined", nil))
-				Equal(t, "a refusal and its replay", answerOf(s.agent.Signer.Transport(nil).RoundTrip(r))[:3], "402")
-			}
-		})
+		for kind, open := range storefronts {
+			t.Run(name+" "+kind, func(t *testing.T) {
+				server := httptest.NewUnstartedServer(nil)
+				s := open(t, "http://"+server.Listener.Addr().String(), "")
+				server.Config.Handler = mount(s)
+				server.Start()
+				defer server.Close()
+				s.check(t, http.DefaultTransport, server.URL+"/ucp/checkouts/7?a=%2f", "7")
+				for path, status := range map[string]string{"/ucp/declined": "402", "/ucp/silent": s.silent} {
+					for range 2 {
+						r := Must(http.NewRequestWithContext(signature.WithIdempotencyKey(t.Context(), path), "POST", server.URL+path, nil))
+						Equal(t, path+" and its replay", answerOf(s.agent.Signer.Transport(nil).RoundTrip(r))[:3], status)
+					}
+				}
+			})
+		}
 	}
 }
 
 // TestBehindNginx takes its location block from docs/proxies.md.
 func TestBehindNginx(t *testing.T) {
 	nginx, dir, address := program(t, "nginx"), t.TempDir(), FreeAddress()
-	s := newStorefront(t, "https://"+address, "/ucp/v1")
+	s := newMerchantStorefront(t, "https://"+address, "/ucp/v1")
 	backend := httptest.NewServer(s.protect(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusCreated)
 		_, _ = fmt.Fprint(w, s.receipt(r, r.Host+r.RequestURI))

@@ -80,6 +80,8 @@ func TestQueriesThatWereRebuilt(t *testing.T) {
 		{diagnose.QueryReencoded, "t=10:00%2B01&ids=1%2C2&m=a@b", "t=10%3A00%2B01&ids=1%2C2&m=a%40b"},
 		{diagnose.QueryReencoded, "q=blue%20mug&bad=%zz", "q=blue+mug&bad=%zz"},
 		{diagnose.QueryReencoded, "f[a]=%C3%A9&all", "f%5Ba%5D=%C3%A9&all="},
+		{diagnose.QueryReencoded, "q=a+b", "q=a%20b"},
+		{"", "a=:&" + strings.Repeat("b", 9000), "a=%3A&" + strings.Repeat("b", 9000)}, // too long to try
 		{diagnose.QueryReordered, "z=1&a=2&m=3", "a=2&m=3&z=1"},
 		{diagnose.QueryReordered, "since=10:00&limit=5&q=a%20b", "limit=5&q=a+b&since=10%3A00"},
 		{diagnose.QueryReordered, "a&h&b&c&d&e&f&g&i", "a&b&c&d&e&f&g&h&i"},
