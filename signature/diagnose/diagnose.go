@@ -1,6 +1,6 @@
 // Package diagnose says why a signature failed. It runs your verifier and, after
 // a failure, tries the mistakes that signers and proxies really make. It names a
-// mistake only if undoing it makes the signature or the digest fit.
+// change to the message only if undoing it makes the signature or the digest fit.
 //
 // It never accepts a message, for the verdict is always the verifier's own. The
 // trials can cost about 2,000 signature checks, and a [Report] holds the query

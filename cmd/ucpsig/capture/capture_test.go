@@ -255,6 +255,7 @@ var files = map[string]string{
 	"GET {{base}}/a HTTP/1.1\n":                                                       "unusable: ... has a {{variable}}",
 	"@a = {{a}}\nGET https://h/{{a}}":                                                 "error: ...refer to themselves",
 	"POST https://h\nContent-Digest: " + digest.Make([]byte("{{a}}")) + "\n\n{{a}}\n": "POST h/ <{{a}}>",
+	"POST /a HTTP/1.1\nHost: {{host}}\nContent-Digest: SUM\n\nBODY":                   "unusable: ...its Host header",
 	"# notes\nsome words":                                                             "error: ...must start with a line like",
 	"GET https://h\nbroken":                                                           "error: ...not a header line",
 

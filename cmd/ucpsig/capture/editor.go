@@ -36,12 +36,13 @@ func isEditorFile(data []byte, raw []*Message) bool {
 	if !requestLine.Match(first) {
 		return false
 	}
-	if len(raw) > 0 {
-		m := raw[0]
-		if len(raw) == 1 && (m.fits(m.Body) || len(m.Body) > 0 && m.Header["Content-Length"] != nil) {
+	if len(raw) == 1 {
+		switch m := raw[0]; {
+		case reference.MatchString(m.Header.Get("Host") + m.Target):
+			return true
+		case m.fits(m.Body) || len(m.Body) > 0 && m.Header["Content-Length"] != nil:
 			return false
-		}
-		if len(raw) == 1 && m.hasDigest() && !strings.HasPrefix(m.Target, "/") { // a server gets only the path
+		case m.hasDigest() && !strings.HasPrefix(m.Target, "/"): // a server gets only the path
 			return true
 		}
 	}
