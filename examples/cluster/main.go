@@ -1,6 +1,6 @@
 // Command cluster is a merchant as it would run in production: replicas that
-// share PostgreSQL, a unique constraint on the scoped idempotency key, and
-// webhooks queued in the same transaction as their order.
+// share PostgreSQL, a unique constraint on the scoped idempotency key, webhooks
+// queued in the same transaction as their order, and metrics.
 //
 //	go run . -db postgres://localhost/shop -allow-loopback
 //
@@ -16,6 +16,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -36,7 +37,7 @@ func main() {
 	flag.DurationVar(&s.lease, "lease", 30*time.Second, "how long a crashed replica blocks the keys that it held")
 	replicas := flag.Int("replicas", 3, "how many replicas to start; with 0, be one")
 	flag.Parse()
-	s.origin = cmp.Or(s.origin, "http://"+s.listen)
+	s.origin = strings.TrimSuffix(cmp.Or(s.origin, "http://"+s.listen), "/")
 	if s.database = cmp.Or(s.database, os.Getenv("DATABASE_URL")); s.database == "" {
 		log.Fatal("give -db postgres://..., or set DATABASE_URL")
 	}

@@ -3,49 +3,34 @@ package main
 import (
 	"context"
 	"crypto/rand"
+	"database/sql"
 	"encoding/json"
+	"errors"
 	"log/slog"
 	"net/http"
 
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/riverqueue/river"
-	"github.com/riverqueue/river/riverdriver/riverpgxv5"
-	"github.com/riverqueue/river/rivermigrate"
-
+	"github.com/ucpsig/ucpsig"
 	"github.com/ucpsig/ucpsig/idempotency"
 	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/webhook"
+	"github.com/ucpsig/ucpsig/webhook/outbox"
 )
 
 // The constraint on scoped_key covers what the middleware cannot: a replica that
-// dies after its commit, but before its response is stored.
-const schema = `CREATE TABLE IF NOT EXISTS orders (
+// dies after its commit, but before its response is stored. The lock is there because
+// replicas start together.
+const schema = `SELECT pg_advisory_xact_lock(1);
+CREATE TABLE IF NOT EXISTS orders (
 	id         TEXT PRIMARY KEY,
 	scoped_key TEXT NOT NULL UNIQUE,
 	platform   TEXT NOT NULL,
 	document   BYTEA NOT NULL)`
 
-// migrate takes a lock, since replicas start together.
-func migrate(ctx context.Context, db *pgxpool.Pool) error {
-	migrator, err := rivermigrate.New(riverpgxv5.New(db), &rivermigrate.Config{Logger: slog.New(slog.DiscardHandler)})
-	if err != nil {
-		return err
-	}
-	return pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock(1); "+schema); err != nil {
-			return err
-		}
-		_, err := migrator.Migrate(ctx, rivermigrate.DirectionUp, nil)
-		return err
-	})
-}
-
 // orders completes checkouts. A real shop would also check that the checkout is
 // open and belongs to the caller.
 type orders struct {
-	db    *pgxpool.Pool
-	queue *river.Client[pgx.Tx]
+	db  *sql.DB
+	box *outbox.Outbox
 }
 
 func (o *orders) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -62,23 +47,32 @@ func (o *orders) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // place stores the order and queues its webhook, both or neither.
 func (o *orders) place(ctx context.Context, checkoutID string) ([]byte, error) {
-	platform, _ := signature.IdentityFrom(ctx)
+	caller, _ := ucpsig.CallerFrom(ctx)
 	key, _ := idempotency.KeyFrom(ctx)
 	id := "order_" + rand.Text()
 	document, err := json.Marshal(map[string]string{"id": id, "checkout_id": checkoutID})
 	if err != nil {
 		return nil, err
 	}
-	err = pgx.BeginFunc(ctx, o.db, func(tx pgx.Tx) error {
-		inserted, err := tx.Exec(ctx, `INSERT INTO orders VALUES ($1, $2, $3, $4) ON CONFLICT (scoped_key) DO NOTHING`, id, key, platform.Profile, document)
-		switch url := platform.Document.WebhookURL(); {
-		case err != nil:
-		case inserted.RowsAffected() == 0:
-			err = tx.QueryRow(ctx, `SELECT document FROM orders WHERE scoped_key = $1`, key).Scan(&document)
-		case url != "":
-			_, err = o.queue.InsertTx(ctx, tx, delivery{url, webhook.NewEvent(document)}, nil)
+	tx, err := o.db.BeginTx(ctx, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = tx.Rollback() }()
+	err = tx.QueryRowContext(ctx, `INSERT INTO orders VALUES ($1, $2, $3, $4) ON CONFLICT (scoped_key) DO NOTHING RETURNING id`,
+		id, key, caller.Identity.Profile, document).Scan(&id)
+	switch url := caller.Platform.WebhookURL(); {
+	case errors.Is(err, sql.ErrNoRows): // an earlier run placed it
+		err = tx.QueryRowContext(ctx, `SELECT document FROM orders WHERE scoped_key = $1`, key).Scan(&document)
+	case err == nil && url != "":
+		err = o.box.Enqueue(ctx, tx, url, webhook.NewEvent(document))
+		if _, refused := errors.AsType[*webhook.DeliveryError](err); refused { // the platform's bad URL must not cost the sale
+			slog.WarnContext(ctx, "the order gets no webhook", "order", id, "error", err)
+			err = nil
 		}
-		return err
-	})
-	return document, err
+	}
+	if err != nil {
+		return nil, err
+	}
+	return document, tx.Commit()
 }

@@ -10,11 +10,15 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
+	"github.com/riverqueue/river/rivermigrate"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 	"github.com/ucpsig/ucpsig/jwk"
@@ -34,6 +38,7 @@ func buildCluster(t *testing.T) (dir, binary string) {
 // A platform places orders and takes their webhooks, badly.
 type platform struct {
 	client   *http.Client
+	hooks    string // its webhook URL
 	failures atomic.Int32
 
 	mu        sync.Mutex
@@ -54,6 +59,7 @@ func newPlatform(t *testing.T, shop string, profiles profile.Source, network htt
 	})))
 	responses := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: shop, Profiles: profiles, RequireBinding: true}))
 	p := &platform{
+		hooks:  server.URL + "/hooks",
 		dice:   rand.New(rand.NewPCG(9421, 9530)),
 		placed: map[string]bool{}, delivered: map[string]bool{}, tries: map[string]int{},
 	}
@@ -190,4 +196,43 @@ func TestClusterStartsWithOneCommand(t *testing.T) {
 	}
 	Eventually(t, "the webhook arrives", func() bool { _, delivered := p.counts(); return delivered == 1 })
 	Equal(t, "orders", count(openDB(t, "pgx", database.url), "SELECT count(*) FROM orders"), 1)
+}
+
+func TestClusterDeliversReleasedJobsAndExportsMetrics(t *testing.T) {
+	database, address, shop := startPostgres(t), FreeAddress(), signaturetest.NewParty(t, shopURL)
+	dir, binary := buildCluster(t)
+	NoError(t, os.WriteFile(filepath.Join(dir, "merchant.pem"), Must(shop.Key.ExportPEM()), 0o600))
+	p := newPlatform(t, shopURL, signaturetest.Profiles(shop), RoundTripFunc(func(r *http.Request) (*http.Response, error) {
+		routed := r.Clone(r.Context())
+		routed.URL.Scheme, routed.URL.Host = "http", address
+		return http.DefaultTransport.RoundTrip(routed)
+	}), 0)
+
+	// The database as the release left it: River's tables, and a job that a killed replica was working.
+	db := openDB(t, "pgx", database.url)
+	Must(Must(rivermigrate.New(riverdatabasesql.New(db), nil)).Migrate(t.Context(), rivermigrate.DirectionUp, &rivermigrate.MigrateOpts{TargetVersion: 8}))
+	saved := strings.Replace(Page("webhook/outbox/testdata/cluster-job.json"), "https://agent.example/hooks", p.hooks, 1)
+	Must(db.Exec(`INSERT INTO river_job (kind, args, state, attempt, attempted_at) VALUES ('order_webhook', $1, 'running', 1, now())`, saved))
+	p.placed["order_BMQR2G7BDULJU7MMZRESMTLJNS"] = true
+
+	cmd := Command(dir, nil, binary, "-replicas=0", "-db", database.url, "-listen", address, "-origin", shopOrigin, "-allow-loopback")
+	stop := StartUntil(t, cmd, os.Interrupt)
+	Listening(t, address)
+	Equal(t, "completed and replayed", p.complete(shopOrigin, 1) && p.complete(shopOrigin, 1), true)
+	Contains(t, answerOf(http.Post("http://"+address+"/ucp/checkout-sessions/2/complete", "application/json", strings.NewReader("{}"))), "401")
+	Eventually(t, "the saved and the new event arrive", func() bool { _, delivered := p.counts(); return delivered == 2 })
+	for _, line := range []string{
+		`ucp_request_duration_seconds_count{code="",replayed="false",status="200",verified="true"} 1`,
+		`ucp_request_duration_seconds_count{code="",replayed="true",status="200",verified="true"} 1`,
+		`ucp_request_duration_seconds_count{code="signature_missing",replayed="false",status="401",verified="false"} 1`,
+		`ucp_webhook_attempt_duration_seconds_count{status="202"} 2`,
+		`ucp_outbox_waiting{} 0`, `ucp_outbox_failed{} 0`, `ucp_outbox_oldest_seconds{} 0`,
+	} {
+		Eventually(t, "the metrics have "+line, func() bool {
+			page := Text(Must(http.Get("http://" + address + "/metrics")).Body)
+			return strings.Contains(regexp.MustCompile(`otel_scope_\w+="[^"]*",?`).ReplaceAllString(page, ""), line+"\n")
+		})
+	}
+	stop()
+	Equal(t, "the exit code after an interrupt", cmd.ProcessState.ExitCode(), 0)
 }
