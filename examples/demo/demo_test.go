@@ -10,7 +10,7 @@ import (
 func TestDemoTellsItsStory(t *testing.T) {
 	var out strings.Builder
 	NoError(t, narrate(&out))
-	for _, part := range []string{"Signature-Input", "digest_mismatch", "signature_invalid", "order_not_owned"} {
+	for _, part := range []string{"Signature-Input", "mandate_scope_mismatch", "charged once", "digest_mismatch", "signature_invalid", "order_not_owned"} {
 		Contains(t, out.String(), part)
 	}
 }

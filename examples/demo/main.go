@@ -1,6 +1,7 @@
 // Command demo runs a platform and a merchant on loopback TLS, and narrates a
-// signed checkout, its order webhook, and three forgeries that are refused. It
-// exits non-zero if any step ends otherwise.
+// purchase with an AP2 mandate, a changed total that is refused, a lost answer that
+// is recovered, the order's webhook, and three forgeries. It exits non-zero if any
+// step ends otherwise.
 //
 // With -serve it runs only the merchant, over plain http, to try the ucpsig tool against.
 package main

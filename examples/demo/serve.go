@@ -10,7 +10,7 @@ import (
 
 func serve(address, agentProfile string) error {
 	// The verifier refuses an http origin that is not on loopback.
-	shop, err := newMerchant("http://"+address, profile.Network{AllowLoopback: true})
+	shop, err := newMerchant("http://"+address, "", profile.Network{AllowLoopback: true})
 	if err != nil {
 		return err
 	}

@@ -1,0 +1,57 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"sync"
+
+	"github.com/ucpsig/ucpsig"
+	"github.com/ucpsig/ucpsig/jwk"
+	"github.com/ucpsig/ucpsig/profile"
+	"github.com/ucpsig/ucpsig/webhook"
+)
+
+const platformProfile = `{"ucp": {"version": "2026-08-25", "services": {}, "payment_handlers": {}, "capabilities": {
+  "dev.ucp.shopping.checkout": [{"version": "2026-08-25", "spec": "https://ucp.dev/2026-08-25/specification/shopping/checkout",
+    "schema": "https://ucp.dev/2026-08-25/schemas/shopping/checkout.json"}],
+  "dev.ucp.common.payment.ap2_mandate": [{"version": "2026-08-25", "spec": "https://ucp.dev/2026-08-25/specification/ap2-mandates",
+    "schema": "https://ucp.dev/2026-08-25/schemas/common/payment_ap2_mandate.json"}],
+  "dev.ucp.shopping.order": [{"version": "2026-08-25", "spec": "https://ucp.dev/2026-08-25/specification/shopping/order",
+    "schema": "https://ucp.dev/2026-08-25/schemas/shopping/order.json", "config": {"webhook_url": "%s/webhooks/ucp/orders"}}]}}}`
+
+type platform struct {
+	*ucpsig.Platform
+	mux    *http.ServeMux
+	owners sync.Map // order ID to the profile URL of its business
+	events chan webhook.Event
+}
+
+func newPlatform(origin string, network profile.Network) (*platform, error) {
+	key, err := jwk.Generate(jwk.ES256)
+	if err != nil {
+		return nil, err
+	}
+	p := &platform{mux: http.NewServeMux(), events: make(chan webhook.Event, 8)}
+	p.Platform, err = ucpsig.NewPlatform(ucpsig.PlatformConfig{
+		ProfileURL: origin + profile.WellKnownPath, Profile: fmt.Appendf(nil, platformProfile, origin), Keys: []*jwk.PrivateKey{key}, Network: network,
+	})
+	if err != nil {
+		return nil, err
+	}
+	p.mux.Handle("GET /.well-known/ucp", p.ProfileHandler())
+	p.mux.Handle("POST /webhooks/ucp/orders", p.Webhooks(p.ownerOf, http.HandlerFunc(p.record)))
+	return p, nil
+}
+
+func (p *platform) ownerOf(_ context.Context, c webhook.Claim) (string, error) {
+	if owner, ok := p.owners.Load(c.OrderID); ok {
+		return owner.(string), nil
+	}
+	return "", webhook.ErrUnknownOrder
+}
+
+func (p *platform) record(_ http.ResponseWriter, r *http.Request) {
+	event, _ := webhook.EventFrom(r.Context())
+	p.events <- event
+}
