@@ -320,6 +320,7 @@ func TestTheBudgetRefusesOnlyBeforeTheHandler(t *testing.T) {
 	s = newShop(idempotency.Config{Budget: signature.NewBudget(4000)}, func(w http.ResponseWriter, r *http.Request) {
 		if _, _ = io.WriteString(w, strings.Repeat("x", 5000)); r.URL.Path == "/pay" {
 			Equal(t, "its sender meanwhile", s.answer(call{path: "/2", key: "2"}), "503 unavailable")
+			Equal(t, "and with no body", s.answer(call{path: "/2", key: "2", edit: func(r *http.Request) { r.Body = http.NoBody }}), "503 unavailable")
 			Equal(t, "another sender", s.do(call{path: "/2", id: &other}).Code, 200)
 		}
 	})

@@ -86,3 +86,8 @@ func TestOwnersPassABusyResolverButStillHaveToSign(t *testing.T) {
 	Equal(t, "no order", p.answer(shop.NewRequest("POST", hookURL, `{}`)), "503 unavailable")
 	Equal(t, "questions", len(asked), 4)
 }
+
+func TestAReceiverNeedsAVerifier(t *testing.T) {
+	_, err := webhook.NewReceiver(webhook.ReceiverConfig{})
+	ErrorContains(t, err, "Verifier is required")
+}
