@@ -64,6 +64,9 @@ func New(ctx context.Context, cfg Config) (*Store, error) {
 	}
 	// Looking first lets a role without CREATE use a table that was made for it.
 	if _, err := s.db.exec(ctx, s.sql.probe); err != nil {
+		if ctx.Err() != nil {
+			return nil, fmt.Errorf("looking for table %s: %w", table, err)
+		}
 		if err := s.db.do(ctx, func() error { return s.create(ctx) }); err != nil {
 			return nil, fmt.Errorf("creating table %s: %w", table, err)
 		}

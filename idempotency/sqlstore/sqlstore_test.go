@@ -3,6 +3,7 @@ package sqlstore_test
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -261,7 +262,10 @@ func TestTrafficPurgesFasterThanItAdds(t *testing.T) {
 		for i := range 256 {
 			claims = append(claims, f.finds(claim(i), idempotency.Claimed))
 		}
-		f.during(writing, 0, claims...)
+		f.during(writing, 0, claims[:192]...)
+		for _, lone := range claims[192:] {
+			lone()
+		}
 		left := f.count("scoped_key LIKE 'old%'")
 		if left < 400 || left > 1000-256 {
 			t.Errorf("256 claims left %d of 1000 expired rows; want a few more than 256 gone", left)
@@ -269,4 +273,30 @@ func TestTrafficPurgesFasterThanItAdds(t *testing.T) {
 		Equal(t, "purged", Must(f.Purge(t.Context())), int64(left))
 		Equal(t, "live rows", f.count("true"), 256)
 	})
+}
+
+// A sqlState is an error from PostgreSQL, and a server that gives only that.
+type sqlState string
+
+func (s sqlState) Error() string                                { return "SQLSTATE " + string(s) }
+func (s sqlState) SQLState() string                             { return string(s) }
+func (s sqlState) Connect(context.Context) (driver.Conn, error) { return nil, s }
+func (s sqlState) Driver() driver.Driver                        { return nil }
+
+// internal/integration gets these errors from real servers.
+func TestPostgresErrors(t *testing.T) {
+	for state, want := range map[sqlState]string{
+		"40001": "deadline exceeded: SQLSTATE 40001", "40P01": "deadline exceeded: SQLSTATE 40P01",
+		"42P05": "default_query_exec_mode=exec", "26000": "default_query_exec_mode=exec",
+		"42501": "ucpsig_idempotency: SQLSTATE 42501",
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			db := sql.OpenDB(state)
+			defer func() { _ = db.Close() }()
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			defer cancel()
+			_, err := sqlstore.New(ctx, sqlstore.Config{DB: db, Dialect: sqlstore.PostgreSQL})
+			ErrorContains(t, err, want)
+		})
+	}
 }
