@@ -16,14 +16,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/ucpsig/ucpsig"
 	"github.com/ucpsig/ucpsig/idempotency"
 	"github.com/ucpsig/ucpsig/idempotency/sqlstore"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
-	"github.com/ucpsig/ucpsig/signature"
+	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/signature/signaturetest"
 )
 
-const completePath = "/ucp/checkout-sessions/1/complete"
+const saleVersion, completePath = "2026-08-25", "/ucp/checkout-sessions/1/complete"
 
 var kibibyte = []byte(`{"note":"` + strings.Repeat("x", 1024-len(`{"note":""}`)) + `"}`)
 
@@ -45,7 +46,11 @@ type saleRow struct {
 	signs     bool
 }
 
-func newSale(b *testing.B) *sale { return &sale{b: b, agent: signaturetest.NewParty(b, agentURL)} }
+func newSale(b *testing.B) *sale {
+	agent := signaturetest.NewParty(b, agentURL)
+	agent.SetDocument(string(AgentProfile(saleVersion, "https://agent.example", Checkout)))
+	return &sale{b: b, agent: agent}
+}
 
 func (s *sale) serve(name string, signs bool, h http.Handler) {
 	server := httptest.NewServer(h)
@@ -54,8 +59,11 @@ func (s *sale) serve(name string, signs bool, h http.Handler) {
 }
 
 func (s *sale) shop(name string, store idempotency.Store) {
-	signer := Must(signature.NewResponseSigner(signature.ResponseSignerConfig{Signer: signaturetest.NewParty(s.b, shopURL).Signer}))
-	s.serve(name, true, signer.Middleware(s.agent.Verifier(shopOrigin).Middleware(Must(idempotency.New(idempotency.Config{Store: store})).Middleware(http.HandlerFunc(answerKibibyte)))))
+	shop := Must(ucpsig.NewMerchant(ucpsig.MerchantConfig{
+		Origin: shopOrigin, Profile: ShopProfile(saleVersion, shopOrigin, Checkout), Keys: []*jwk.PrivateKey{Must(jwk.Generate(jwk.ES256))},
+		Store: store, Profiles: signaturetest.Profiles(s.agent),
+	}))
+	s.serve(name, true, shop.REST(http.HandlerFunc(answerKibibyte)))
 }
 
 // compare sends the same new requests to each row in turn, for several rounds, so that
