@@ -49,7 +49,7 @@ func CheckSHA512(field string, body []byte) error {
 }
 
 func format(algorithm string, sum []byte) string {
-	return algorithm + "=:" + base64.StdEncoding.EncodeToString(sum) + ":"
+	return algorithm + "=:" + string(base64.StdEncoding.AppendEncode(make([]byte, 0, 88), sum)) + ":"
 }
 
 func check(field, algorithm string, sum []byte) error {

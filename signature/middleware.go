@@ -40,8 +40,11 @@ type Outcome struct {
 func (v *Verifier) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		id, x := v.verify(r)
+		if x.account == nil {
+			x.account = v.checker.budget.Open("") // for what a hook reads of an unsigned body
+		}
 		defer x.account.Close()
-		outcome := v.admit(w, r, id, x.Err)
+		outcome := v.admit(w, r, id, x)
 		if v.cfg.InsecureReportOnly && (outcome.Err == nil || !errors.Is(outcome.Err, httpx.ErrOverBudget)) { // that drops the body
 			outcome.Allowed = true
 		}
@@ -54,12 +57,16 @@ func (v *Verifier) Middleware(next http.Handler) http.Handler {
 	})
 }
 
-func (v *Verifier) admit(w http.ResponseWriter, r *http.Request, id Identity, unverified *Error) Outcome {
-	signed := unverified == nil
-	if !signed && !errors.Is(unverified, errUnsigned) {
-		return Outcome{Err: unverified}
+func (v *Verifier) admit(w http.ResponseWriter, r *http.Request, id Identity, x *exam) Outcome {
+	signed, limit := x.Err == nil, v.checker.limits.MaxBodyBytes
+	if !signed && !errors.Is(x.Err, errUnsigned) {
+		return Outcome{Err: x.Err}
 	}
+	takeBack := x.account.Lend(r, limit)
 	credentials, err := v.credentials(r, signed)
+	if readErr := takeBack(); readErr != nil {
+		err = bodyError(readErr, limit)
+	}
 	if err == nil && credentials.Profile != "" {
 		id, err = v.vouch(r, id, credentials.Profile)
 	}
@@ -69,10 +76,10 @@ func (v *Verifier) admit(w http.ResponseWriter, r *http.Request, id Identity, un
 	id.Subject = credentials.Subject
 	outcome := Outcome{Identity: id, Allowed: true}
 	if id.Profile == "" {
-		outcome.Err, outcome.Allowed = unverified, v.cfg.AllowAnonymous
+		outcome.Err, outcome.Allowed = x.Err, v.cfg.AllowAnonymous
 	}
 	// No digest made us read this body, but the limit holds all the same.
-	if limit := v.checker.limits.MaxBodyBytes; !signed && outcome.Allowed && !v.cfg.InsecureReportOnly && r.Body != nil && r.Body != http.NoBody {
+	if !signed && outcome.Allowed && !v.cfg.InsecureReportOnly && r.Body != nil && r.Body != http.NoBody {
 		if r.ContentLength > limit {
 			return Outcome{Err: bodyError(httpx.ErrTooLarge, limit)}
 		}
@@ -83,7 +90,6 @@ func (v *Verifier) admit(w http.ResponseWriter, r *http.Request, id Identity, un
 
 // credentials asks whichever of the two hooks is set.
 func (v *Verifier) credentials(r *http.Request, signed bool) (c Credentials, _ *Error) {
-	defer httpx.Preserve(r)()
 	var err error
 	if v.cfg.Credentials != nil {
 		c, err = v.cfg.Credentials(r)
@@ -138,6 +144,7 @@ func (v *Verifier) observe(r *http.Request, outcome Outcome, x *exam) {
 		if outcome.ClaimedProfile = httpx.WithoutQuery(claimed); x.Signature != nil {
 			outcome.ClaimedKeyID = fmt.Sprintf("%.200s", x.Signature.Input.Params().KeyID)
 		}
+		defer httpx.Preserve(r)()
 		v.cfg.Observe(r, outcome)
 	}
 	if v.cfg.Logger == nil {

@@ -124,8 +124,9 @@ func guessType(h http.Header, data []byte) string {
 // response that is not JSON and has no Content-Length.
 func (rs *ResponseSigner) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		restore := httpx.Preserve(r)
 		signer, err := rs.cfg.SignerFor(r)
-		if err != nil {
+		if restore(); err != nil {
 			rs.fail(w, r, NewError(CodeUnavailable, "the response could not be signed, so the request was not run", err))
 			return
 		}

@@ -2,9 +2,13 @@ package signature_test
 
 import (
 	"bufio"
+	"bytes"
 	"compress/gzip"
+	"context"
+	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -210,4 +214,126 @@ func TestUnpackedResponsesAreLimited(t *testing.T) {
 	n, err := io.Copy(io.Discard, Must(x.client(signature.ResponseVerifierConfig{}).Get(x.server.URL)).Body)
 	Equal(t, "bytes", n, 4<<20)
 	ErrorContains(t, err, "too large")
+}
+
+// signedReply returns what a response signer makes of handler's answer to r.
+func signedReply(cfg signature.ResponseSignerConfig, r *http.Request, handler http.HandlerFunc) *http.Response {
+	w := httptest.NewRecorder()
+	Must(signature.NewResponseSigner(cfg)).Middleware(handler).ServeHTTP(w, r)
+	return w.Result()
+}
+
+func gzipped(text string) []byte {
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	Must(io.WriteString(w, text))
+	Must(0, w.Close())
+	return packed.Bytes()
+}
+
+func TestResponsesThatAProxyChanged(t *testing.T) {
+	business := signaturetest.NewParty(t, shopURL)
+	v := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{
+		Business: shopURL, Profiles: signaturetest.Profiles(business), AllowUnsigned: true, Limits: signature.Limits{MaxBodyBytes: 100},
+	}))
+	for i, test := range []struct {
+		header []string // names and values; an empty value removes the header
+		body   []byte
+		want   string
+	}{
+		{nil, []byte("paid"), "paid by " + shopURL},
+		{[]string{"Signature", "", "Signature-Input", ""}, []byte("free"), "free by "},
+		{nil, []byte("free"), "digest_mismatch"},
+		{[]string{"Content-Type", "text/html"}, []byte("paid"), "signature_invalid"},
+		{[]string{"Content-Type", "text/event-stream"}, []byte("paid"), "event stream"},
+		{[]string{"Signature", ""}, []byte("paid"), "signature_missing"},
+		{[]string{"Signature-Input", ""}, []byte("paid"), "signature_missing"},
+		{[]string{"Content-Encoding", "gzip"}, gzipped("paid"), "paid by " + shopURL},
+		{[]string{"Content-Encoding", "gzip"}, gzipped("free"), "digest_mismatch"},
+		{[]string{"Content-Encoding", "gzip"}, gzipped(strings.Repeat("x", 9000)), "digest_mismatch"},
+		{[]string{"Content-Encoding", "gzip"}, []byte("not gzip at all"), "digest_mismatch"},
+	} {
+		transport := v.Transport(RoundTripFunc(func(r *http.Request) (*http.Response, error) {
+			resp := signedReply(signature.ResponseSignerConfig{Signer: business.Signer}, r, func(w http.ResponseWriter, _ *http.Request) { Must(io.WriteString(w, "paid")) })
+			for j := 0; j < len(test.header); j += 2 {
+				if resp.Header.Set(test.header[j], test.header[j+1]); test.header[j+1] == "" {
+					resp.Header.Del(test.header[j])
+				}
+			}
+			resp.Body = io.NopCloser(bytes.NewReader(test.body))
+			return resp, nil
+		}))
+		for _, accept := range []string{"", "identity", "gzip"} {
+			r := Must(http.NewRequest("GET", shop, nil))
+			r.Header.Set("Accept-Encoding", accept)
+			resp, err := transport.RoundTrip(r)
+			if !strings.Contains(test.want, " by ") {
+				ErrorContains(t, err, test.want)
+				continue
+			}
+			NoError(t, err)
+			id, _ := signature.IdentityFrom(resp.Request.Context())
+			Equal(t, fmt.Sprint("case ", i), Text(resp.Body)+" by "+id.Profile+resp.Header.Get("Content-Encoding"), test.want)
+			_, err = transport.RoundTrip(r.WithContext(signature.WithSignatureRequired(t.Context())))
+			Equal(t, "passes when a signature is required", err == nil, id.Profile != "")
+		}
+	}
+}
+
+func TestNoTransform(t *testing.T) {
+	business := signaturetest.NewParty(t, shopURL)
+	for _, test := range []struct {
+		on        bool
+		own, want string
+	}{{false, "private", "private"}, {true, "", "no-transform"}, {true, "private", "private, no-transform"}, {true, "no-transform", "no-transform"}} {
+		resp := signedReply(signature.ResponseSignerConfig{Signer: business.Signer, NoTransform: test.on}, httptest.NewRequest("GET", "/", nil),
+			func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Cache-Control", test.own) })
+		Equal(t, "Cache-Control", strings.Join(resp.Header["Cache-Control"], "|"), test.want)
+	}
+}
+
+func TestAHandlerThatGaveUpIsNoSignedSuccess(t *testing.T) {
+	var logged bytes.Buffer
+	cfg := signature.ResponseSignerConfig{Signer: signaturetest.NewParty(t, shopURL).Signer, Logger: slog.New(slog.NewTextHandler(&logged, nil))}
+	ctx, cancel := context.WithCancel(t.Context())
+	r := httptest.NewRequestWithContext(ctx, "POST", "/", nil)
+	resp := signedReply(cfg, r, func(http.ResponseWriter, *http.Request) { cancel() })
+	Equal(t, "silent", Answer(resp.StatusCode, Text(resp.Body))+" "+resp.Header.Get("Idempotent-Ran")+resp.Header.Get("Signature"), "500 response_not_kept true")
+	Contains(t, logged.String(), "context canceled")
+	resp = signedReply(cfg, r, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusCreated) })
+	Equal(t, "one that answered", fmt.Sprint(resp.StatusCode, len(resp.Header["Signature"])), "201 1")
+}
+
+func TestResponseSignerMisuse(t *testing.T) {
+	business, r := signaturetest.NewParty(t, shopURL), httptest.NewRequest("GET", "/", nil)
+	for want, cfg := range map[string]signature.ResponseSignerConfig{
+		"set either": {}, "needs Verifier": {Signer: business.Signer, BindRequest: true}, "negative": {Signer: business.Signer, MaxBodyBytes: -1},
+	} {
+		_, err := signature.NewResponseSigner(cfg)
+		ErrorContains(t, err, want)
+	}
+	signer := Must(signature.NewResponseSigner(signature.ResponseSignerConfig{Signer: business.Signer}))
+	for status, header := range map[int]http.Header{0: {}, 1000: {}, 200: nil} {
+		ErrorContains(t, signer.SignResponse(r, status, header, nil), "a valid status and a header")
+	}
+	var failure error
+	cfg, header := signature.ResponseSignerConfig{SignerFor: func(*http.Request) (*signature.Signer, error) { return nil, failure }}, http.Header{}
+	NoError(t, Must(signature.NewResponseSigner(cfg)).SignResponse(r, 200, header, nil))
+	Equal(t, "headers without a Signer", len(header), 0)
+	failure = errors.New("no such shop")
+	Equal(t, "status, with no handler to run", signedReply(cfg, r, nil).StatusCode, 503)
+}
+
+func TestResponseVerifierMisuse(t *testing.T) {
+	_, err := signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: "shop.example"})
+	ErrorContains(t, err, "Business")
+	business := signaturetest.NewParty(t, shopURL)
+	resp := signedReply(signature.ResponseSignerConfig{Signer: business.Signer}, httptest.NewRequest("GET", "/", nil), http.NotFound)
+	verify := func(cfg signature.ResponseVerifierConfig) error {
+		_, err := Must(signature.NewResponseVerifier(cfg)).VerifyResponse(t.Context(), resp, shopURL)
+		return err
+	}
+	ErrorContains(t, verify(signature.ResponseVerifierConfig{Profiles: signaturetest.Profiles(business), RequireBinding: true}), "no Request")
+	resp.ContentLength = 1 << 30
+	ErrorContains(t, verify(signature.ResponseVerifierConfig{Profiles: signaturetest.Profiles(business)}), "body_too_large")
 }

@@ -12,11 +12,13 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
+	"github.com/ucpsig/ucpsig/signature/rfc9421"
 	"github.com/ucpsig/ucpsig/signature/signaturetest"
 )
 
@@ -72,7 +74,14 @@ func TestVerifierConfigErrors(t *testing.T) {
 		"https://":             {Origins: []string{"http://shop.example"}},
 		"one host":             {Origins: []string{"https://*.shop.example"}},
 		"must be a path":       {Origins: one, StrippedPrefix: "ucp"},
-		"MaxBodyBytes is neg":  {Origins: one, Limits: signature.Limits{MaxBodyBytes: -1}},
+		"only a scheme":        {Origins: []string{shop + "?a=b"}},
+		"as it is on the wire": {Origins: one, StrippedPrefix: "/a b"},
+		"two schemes":          {Origins: []string{"http://localhost:1", "https://localhost:1"}},
+		"only one of": {
+			Origins: one, Authenticate: func(*http.Request) (string, error) { return "", nil },
+			Credentials: func(*http.Request) (signature.Credentials, error) { return signature.Credentials{}, nil },
+		},
+		"MaxBodyBytes is neg": {Origins: one, Limits: signature.Limits{MaxBodyBytes: -1}},
 	} {
 		_, err := signature.NewVerifier(cfg)
 		ErrorContains(t, err, want)
@@ -205,6 +214,8 @@ func TestHopelessRequestsCauseNoFetchAndNoRead(t *testing.T) {
 		{"Signature-Input", `sig1=("@method" "@path";req "content-type";tr);keyid="k"`, "cover @authority, @path, ucp-agent, idempotency-key"},
 		{"Signature-Input", input + `;tag=""`, "another application's tag"},
 		{"Signature-Input", input + ";expires=1", "expired"},
+		{"Signature-Input", "", "header is empty"},
+		{"Signature-Input", input + `;keyid=""`, "no keyid"},
 		{"Signature", "sig1=:MAYCAQECAQE=:", "DER"},
 		{"Signature", "sig1=:a-b_:", "base64url"},
 		{"Signature", "sig1=:" + strings.Repeat("A", 86) + ":", "does not match"}, // the only one that needs the key
@@ -317,4 +328,84 @@ func TestPolicyAndCovers(t *testing.T) {
 	Equal(t, "covers", fmt.Sprint(id.Covers("Request-ID"), id.Covers("@path"), id.Covers("Other")), "true true false")
 	_, err := v.WithPolicy(signature.Policy{RequireHeaders: []string{"a;bs"}})
 	ErrorContains(t, err, "not a header name")
+}
+
+// signCovering replaces r's signature with one over other components, which a Signer would not choose.
+func signCovering(p *signaturetest.Party, r *http.Request, identifiers string) *http.Request {
+	var covered []rfc9421.Component
+	for identifier := range strings.FieldsSeq(identifiers) {
+		covered = append(covered, Must(rfc9421.ParseComponent(identifier)))
+	}
+	input, message := Must(rfc9421.NewInput(covered, rfc9421.Params{KeyID: p.Key.ID()})), rfc9421.FromRequest(r)
+	Must(0, rfc9421.Attach(r.Header, "sig1", input, Must(p.Key.Sign(r.Context(), Must(message.Base(input))))))
+	return r
+}
+
+func TestTheAlgParameterNeverChoosesTheAlgorithm(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	for alg, want := range map[string]string{
+		"hmac-sha256": "400 algorithm_unsupported", "ES256": "400 algorithm_unsupported", "": "400 algorithm_unsupported",
+		"ed25519": "401 signature_invalid", "ecdsa-p384-sha384": "401 signature_invalid",
+	} {
+		r := agent.NewRequest("GET", shop+"/", "")
+		r.Header["Signature-Input"][0] += `;alg="` + alg + `"`
+		Equal(t, alg, answer(agent.Verifier(shop), r), want)
+	}
+}
+
+func TestHalfASignatureIsNotAnonymous(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	v := verifierFor(agent, signature.VerifierConfig{AllowAnonymous: true})
+	for name, want := range map[string]string{"Signature": "but no Signature", "Signature-Input": "but no Signature-Input"} {
+		r := without(agent.NewRequest("GET", shop+"/", ""), name)
+		Equal(t, "without "+name, answer(v, r), "401 signature_missing")
+		ErrorContains(t, v.Trace(r).Err, want)
+	}
+}
+
+func TestTheSignatureThatGotFurthestIsReported(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	r := agent.NewRequest("POST", shop+"/", "{}")
+	r.Header.Set("Signature-Input", "a=(), "+r.Header.Get("Signature-Input")+", z=()")
+	r.Body = io.NopCloser(strings.NewReader("[]"))
+	Equal(t, "answer", answer(agent.Verifier(shop), r), "400 digest_mismatch")
+}
+
+func TestARawSignatureMayLookLikeDER(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	for _, size := range []byte{64, 96} {
+		integer := append([]byte{2, size/2 - 3}, bytes.Repeat([]byte{1}, int(size/2-3))...)
+		r := agent.NewRequest("GET", shop+"/", "")
+		input := Must(rfc9421.Parse(r.Header, rfc9421.Limits{}))[0].Input
+		NoError(t, rfc9421.Attach(r.Header, "sig1", input, append(append([]byte{0x30, size - 2}, integer...), integer...)))
+		Equal(t, "step", agent.Verifier(shop).Trace(r).Step, signature.StepSignature)
+	}
+}
+
+func TestACoveredTrailerIsReadAfterTheBody(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	signed := agent.NewRequest("POST", shop+"/", "{}")
+	signed.Trailer = http.Header{"Total": {"5"}}
+	signCovering(agent, signed, "@method @authority @path ucp-agent idempotency-key content-digest content-type total;tr")
+	var head strings.Builder
+	NoError(t, signed.Header.Write(&head))
+	for end, want := range map[string]string{"0\r\nTotal: 5\r\n\r\n": accepted, "0\r\nTotal: 6\r\n\r\n": "401 signature_invalid", "": "400 invalid_request"} {
+		r := Request("POST / HTTP/1.1\r\nHost: shop.example\r\nTransfer-Encoding: chunked\r\nTrailer: Total\r\n" + head.String() + "\r\n2\r\n{}\r\n" + end)
+		Equal(t, "answer", answer(agent.Verifier(shop), r), want)
+	}
+}
+
+func TestABodyThatCannotBeRead(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	for want, body := range map[string]io.ReadCloser{
+		"400 invalid_request": io.NopCloser(io.MultiReader(strings.NewReader("{}"), iotest.ErrReader(io.ErrUnexpectedEOF))),
+		"413 body_too_large":  http.MaxBytesReader(nil, io.NopCloser(strings.NewReader("{}")), 1),
+	} {
+		r := agent.NewRequest("POST", shop+"/", "{}")
+		r.Body = body
+		Equal(t, "answer", answer(agent.Verifier(shop), r), want)
+	}
+	r := agent.NewRequest("POST", shop+"/", "{}")
+	r.ContentLength = 1 << 30
+	Equal(t, "before any fetch", answer(verifierFor(agent, signature.VerifierConfig{Profiles: signaturetest.Profiles()}), r), "413 body_too_large")
 }

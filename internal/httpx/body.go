@@ -64,7 +64,7 @@ func (a *Account) ReadBody(rc *io.ReadCloser, declared, limit int64) ([]byte, er
 	var data []byte
 	err := ErrOverBudget
 	if a.Fits(max(declared, 0)) {
-		data, err = io.ReadAll(&metered{io.LimitedReader{R: source, N: limit + 1}, a})
+		data, err = readAll(&metered{source: io.LimitedReader{R: source, N: limit + 1}, account: a}, declared)
 	}
 	var rest io.Reader = failing{err}
 	switch {
@@ -85,7 +85,17 @@ func (a *Account) ReadBody(rc *io.ReadCloser, declared, limit int64) ([]byte, er
 	return nil, err
 }
 
-// A partial is a body that could not be read to its end.
+// readAll believes a declared length only up to the size of a connection's own buffer.
+func readAll(r io.Reader, declared int64) ([]byte, error) {
+	if declared <= 0 || declared > 4<<10 {
+		return io.ReadAll(r)
+	}
+	b := bytes.NewBuffer(make([]byte, 0, declared+bytes.MinRead))
+	_, err := b.ReadFrom(r)
+	return b.Bytes(), err
+}
+
+// A partial is a body of which only the start is in memory.
 type partial struct {
 	io.Reader
 	source io.ReadCloser
@@ -106,27 +116,51 @@ func SetBody(r *http.Request, data []byte) {
 type metered struct {
 	source  io.LimitedReader
 	account *Account
+	spent   bool // bytes were dropped for lack of room
 }
 
 func (m *metered) Read(p []byte) (int, error) {
 	n, err := m.source.Read(p)
-	if n > 0 && !m.account.Fits(int64(n)) {
+	if m.spent = m.spent || n > 0 && !m.account.take(int64(n), int64(n)); m.spent {
 		return 0, ErrOverBudget
 	}
-	m.account.Charge(int64(n))
 	return n, err
 }
 
-// Preserve returns a function that puts r's buffered body back unread, whatever a
-// user's hook has done with it meanwhile.
+// Preserve returns a function that puts r's body back unread, whatever a user's hook
+// has done with it meanwhile.
 func Preserve(r *http.Request) (restore func()) {
-	b, ok := r.Body.(*buffer)
-	if !ok {
-		return func() {}
+	takeBack := (*Account)(nil).Lend(r, Unlimited)
+	return func() { _ = takeBack() } // there is no limit to pass
+}
+
+// Lend is Preserve with a limit on what the hook reads of a body that is not buffered.
+// Those bytes have to be kept, so they are charged to a. The errors are ReadBody's.
+func (a *Account) Lend(r *http.Request, limit int64) (takeBack func() error) {
+	source := r.Body
+	if b, buffered := source.(*buffer); buffered || source == nil || source == http.NoBody {
+		return func() error {
+			if r.Body = source; buffered {
+				b.Reset(b.data)
+			}
+			return nil
+		}
 	}
-	return func() {
-		b.Reset(b.data)
-		r.Body = b
+	var seen bytes.Buffer
+	m := &metered{source: io.LimitedReader{R: source, N: min(limit, Unlimited) + 1}, account: a}
+	r.Body = io.NopCloser(io.TeeReader(m, &seen))
+	return func() error {
+		if m.spent {
+			r.Body = &partial{failing{ErrOverBudget}, source}
+			return ErrOverBudget
+		}
+		if r.Body = source; seen.Len() > 0 {
+			r.Body = &partial{io.MultiReader(&seen, source), source}
+		}
+		if m.source.N == 0 {
+			return ErrTooLarge
+		}
+		return nil
 	}
 }
 

@@ -53,7 +53,11 @@ func (b *Budget) Open(sender string) *Account {
 }
 
 // Fits reports whether there is room for n more bytes.
-func (a *Account) Fits(n int64) bool {
+func (a *Account) Fits(n int64) bool { return a.take(n, 0) }
+
+// take charges n bytes if there is room for needed, in one step, so that
+// concurrent requests cannot all be given the same room.
+func (a *Account) take(needed, n int64) bool {
 	if a == nil {
 		return true
 	}
@@ -61,34 +65,41 @@ func (a *Account) Fits(n int64) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	total, share := b.total, b.share
-	if a.held+n > ordinary {
+	if a.held+needed > ordinary {
 		total, share = total/4*3, share/4*3
 	}
-	return b.used+n < total && b.bySender[a.sender]+n < share
+	fits := needed < total-b.used && needed < share-b.bySender[a.sender]
+	if fits {
+		a.add(n)
+	}
+	return fits
 }
 
 // Charge counts n bytes that are in memory already, whether or not they fit.
-func (a *Account) Charge(n int64) { a.change(func() int64 { return n }) }
+func (a *Account) Charge(n int64) {
+	if a != nil {
+		a.budget.mu.Lock()
+		defer a.budget.mu.Unlock()
+		a.add(n)
+	}
+}
 
 // Close gives back all that the Account holds.
 func (a *Account) Close() {
-	a.change(func() int64 {
+	if a != nil {
+		a.budget.mu.Lock()
+		defer a.budget.mu.Unlock()
+		a.add(-a.held)
 		a.closed = true // a handler's stray goroutine may write on
-		return -a.held
-	})
+	}
 }
 
-func (a *Account) change(amount func() int64) {
-	if a == nil {
+func (a *Account) add(n int64) {
+	if a.closed || n == 0 {
 		return
 	}
 	b := a.budget
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if a.closed {
-		return
-	}
-	n, before := amount(), b.bySender[a.sender]
+	before := b.bySender[a.sender]
 	a.held += n
 	b.used += min(before+n, b.share) - min(before, b.share)
 	if b.bySender[a.sender] = before + n; before+n == 0 {

@@ -1,6 +1,7 @@
 package httpx
 
 import (
+	"errors"
 	"io"
 	"log/slog"
 	"net/http"
@@ -79,12 +80,13 @@ func Rejecter[E Refusal](reject func(http.ResponseWriter, *http.Request, E), log
 		if logger != nil {
 			logger.WarnContext(r.Context(), "ucpsig: request refused", "method", r.Method, "path", r.URL.Path, "error", err)
 		}
-		if body, ok := r.Body.(*partial); ok {
-			// net/http would wait for the rest of the body, and hold on to its start meanwhile.
+		// net/http would wait for the rest of the body, and hold on to its start meanwhile.
+		body, started := r.Body.(*partial)
+		if started {
 			defer func() { r.Body = body.source }()
-			if r.ProtoMajor == 1 {
-				w.Header().Set("Connection", "close")
-			}
+		}
+		if r.ProtoMajor == 1 && (started || errors.Is(err, ErrOverBudget)) {
+			w.Header().Set("Connection", "close")
 		}
 		if reject == nil {
 			err.ServeHTTP(w, r)

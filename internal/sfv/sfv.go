@@ -5,6 +5,7 @@
 package sfv
 
 import (
+	"strconv"
 	"strings"
 
 	"github.com/dunglas/httpsfv"
@@ -39,9 +40,9 @@ func Member[T string | []byte](d *httpsfv.Dictionary, name string) (T, bool) {
 }
 
 // Quote serializes s as a string, and reports false unless it is printable ASCII.
+// Within that range Go and RFC 8941 escape the same two characters.
 func Quote(s string) (string, bool) {
-	quoted, err := httpsfv.Marshal(httpsfv.NewItem(s))
-	return quoted, err == nil
+	return strconv.Quote(s), !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' })
 }
 
 func parse[T httpsfv.StructuredFieldValue](lines []string, unmarshal func([]string) (T, error)) (T, error) {

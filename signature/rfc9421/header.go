@@ -105,6 +105,7 @@ func Attach(h http.Header, label string, in Input, value []byte) error {
 	if err != nil {
 		return syntaxError(signatureField, h[signatureField], err)
 	}
-	h[inputField], h[signatureField] = []string{inputs}, []string{values}
+	lines := []string{inputs, values}
+	h[inputField], h[signatureField] = lines[:1:1], lines[1:]
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 	"strings"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/memo"
 )
 
 // A Message is the part of a request or response that can be signed. Get one
@@ -121,9 +122,13 @@ func (m *Message) pathless() bool {
 		m.Method == http.MethodConnect && !strings.Contains(m.Target, "/")
 }
 
+// headerKey remembers its results because the same few fields are covered in every message.
+var headerKey = memo.Func(func(name string) (string, error) { return http.CanonicalHeaderKey(name), nil })
+
 // lines returns a header field, also when net/http has moved it out of the map.
 func (m *Message) lines(name string) []string {
-	if lines := m.Header.Values(name); len(lines) > 0 {
+	key, _ := headerKey(name)
+	if lines := m.Header[key]; len(lines) > 0 {
 		return lines
 	}
 	switch {

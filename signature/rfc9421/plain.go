@@ -24,11 +24,12 @@ func parsePlain(h http.Header, maxComponents int) (s Signature, ok bool) {
 		return s, false
 	}
 	// As items, both fail to parse if another member follows.
-	carrier, err := sfv.Item([]string{`""` + params})
+	items := []string{`""` + params, encoded}
+	carrier, err := sfv.Item(items[:1])
 	if err != nil {
 		return s, false
 	}
-	value, err := sfv.Item([]string{encoded})
+	value, err := sfv.Item(items[1:])
 	if s.Value, ok = value.Value.([]byte); err != nil || !ok {
 		return s, false
 	}
