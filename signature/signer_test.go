@@ -64,6 +64,7 @@ func TestSignerConfigErrors(t *testing.T) {
 		"https://":    {Key: key, Profile: "agent.example"},
 		"Label":       {Key: key, Profile: agentURL, Label: `a"`, WebBotAuth: true},
 		"24 hours":    {Key: key, Profile: agentURL, Lifetime: 25 * time.Hour},
+		"between 0":   {Key: key, Profile: agentURL, Lifetime: -time.Second},
 		"header name": {Key: key, Profile: agentURL, Headers: []string{""}},
 		"own headers": {Key: key, Profile: agentURL, Headers: []string{"signature"}},
 	} {
@@ -86,6 +87,27 @@ func TestSigningAgainKeepsTheKeyAndOtherSignatures(t *testing.T) {
 	Equal(t, "GetBody", Text(Must(r.GetBody())), "{}")
 	Equal(t, "answer", answer(agent.Verifier(shop), r), accepted)
 	ErrorContains(t, agent.Signer.SignRequest(r), "read already")
+}
+
+func TestSigningMendsAHandBuiltRequest(t *testing.T) {
+	signer := signaturetest.NewParty(t, agentURL).Signer
+	ErrorContains(t, signer.SignRequest(&http.Request{}), "no URL")
+	r := &http.Request{URL: Must(url.Parse(shop + "/sent")), Body: io.NopCloser(strings.NewReader(""))}
+	NoError(t, signer.SignRequest(r))
+	Equal(t, "an empty body", r.Body == http.NoBody && r.GetBody == nil, true)
+
+	r.Header.Set("Content-Digest", "sha-256=:c3RhbGU=:")
+	r.Header.Set("UCP-Agent", `profile="https://other.example/"`)
+	NoError(t, signer.SignRequest(r))
+	Equal(t, "stale headers", r.Header.Get("Content-Digest")+r.Header.Get("UCP-Agent"), `profile="`+agentURL+`"`)
+}
+
+func TestSignsTheOutgoingPathOfAForwardedRequest(t *testing.T) {
+	agent, r := signaturetest.NewParty(t, agentURL), httptest.NewRequest("POST", shop+"/incoming", strings.NewReader("{}"))
+	r.URL.Path = "/outgoing"
+	NoError(t, agent.Signer.SignRequest(r))
+	r.RequestURI = "/outgoing"
+	Equal(t, "answer", answer(agent.Verifier(shop), r), accepted)
 }
 
 type closeCounter struct {

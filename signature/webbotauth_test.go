@@ -48,6 +48,7 @@ func TestOneSignatureInEachForm(t *testing.T) {
 		agent.Signer = Must(signature.NewSigner(signature.SignerConfig{Key: agent.Key, Profile: agentURL, WebBotAuthForm: form}))
 		r := agent.NewRequest("POST", shop+"/a", "{}")
 		NoError(t, agent.Signer.SignRequest(r))
+		ErrorContains(t, agent.Signer.SetWebBotAuthKey(agent.Key), "without a WebBotAuthKey")
 		Equal(t, "Signature-Agent", r.Header.Get("Signature-Agent"), strings.ReplaceAll(want[0], "L", "sig1"))
 		Contains(t, r.Header.Get("Signature-Input"), strings.ReplaceAll(want[1], "L", "sig1")+` "ucp-agent"`)
 		Equal(t, "answer", answer(agent.Verifier(shop), r), accepted)

@@ -131,7 +131,7 @@ func readSigned(data []byte) (checkout, jws, *signature.Error) {
 	}
 	text, _ := jsonobj.String(value)
 	j := splitJWS(text)
-	if j.payload != "" || j.signature == "" {
+	if j.payload != "" {
 		return c, j, refuse(CodeAuthorizationInvalid, "ap2.merchant_authorization is not a detached JWS, of the form header..signature")
 	}
 	j.payload = encode(c.payload)

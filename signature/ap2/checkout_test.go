@@ -134,7 +134,7 @@ func TestWhatWouldBeLostIsRefusedOnBothSides(t *testing.T) {
 			ErrorContains(t, verify(swap(sign(`{}`), `"ap2":{`, `"ap2":{"x":`+value+`,`)), reason)
 		}
 	}
-	for _, value := range []string{"9007199254740991", "-1e21", "1.5E300", "0e5", "0.0", "5e-324", `"9007199254740993 \" [[["`, nested(127)} {
+	for _, value := range []string{"9007199254740991", "-1e21", "1.5E300", "0e5", "0.0", "5e-324", `"9007199254740993 \" [[["`, nested(127), "[" + strings.Repeat("{},", 200) + "0]"} {
 		NoError(t, verify(sign(`{"x":`+value+`}`)))
 	}
 	ErrorContains(t, verify(`[]`), "not a JSON object")

@@ -178,16 +178,20 @@ func (o opened) checkScope(agreed checkout, p Purchase) error {
 			return fmt.Errorf("the mandate is for a checkout with different %q; get the checkout again and ask the buyer anew", name)
 		}
 	}
-	if o.binding == nil {
-		return nil
+	ours, err := profile.NormalizeURL(p.BusinessURL)
+	if err != nil {
+		return errors.New("the business's own profile URL is not valid")
 	}
-	if o.binding["nonce"] != current.Text("id") {
-		return errors.New("the nonce of the mandate's key binding is not the checkout's id")
-	}
-	audience, _ := o.binding["aud"].(string)
-	theirs, _ := profile.NormalizeURL(audience)
-	if ours, err := profile.NormalizeURL(p.BusinessURL); err != nil || ours != theirs {
-		return errors.New("the aud of the mandate's key binding is not this business's profile URL")
+	// A key binding must have both claims. The other layers are held to any that they have.
+	for i, layer := range [...]claims{o.binding, o.top, o.mandate} {
+		required := i == 0 && layer != nil
+		if nonce, ok := layer["nonce"]; (ok || required) && nonce != current.Text("id") {
+			return errors.New("the nonce of the mandate is not the checkout's id")
+		}
+		audience, _ := layer["aud"].(string)
+		if theirs, _ := profile.NormalizeURL(audience); (layer["aud"] != nil || required) && theirs != ours {
+			return errors.New("the aud of the mandate is not this business's profile URL")
+		}
 	}
 	return nil
 }

@@ -62,11 +62,13 @@ func TestMandateAgainstEachPurchase(t *testing.T) {
 	}
 }
 
-func TestTheBusinessesOwnCheckoutMustBeWhole(t *testing.T) {
+func TestThePurchaseMustBeWhole(t *testing.T) {
 	p := purchase()
 	p.Checkout = []byte(`{"id":"chk_1"}`)
 	token := mandateFor(sign(`{"id":"chk_1"}`))
 	ErrorContains(t, second(ap2.VerifyMandate(token, p)), `has no "totals"`)
+	p.Checkout, p.BusinessURL = []byte(teapots), ""
+	ErrorContains(t, second(ap2.VerifyMandate(handMade(`{BASE}`), p)), "own profile URL")
 	p.Checkout = nil
 	ErrorContains(t, second(ap2.VerifyMandate(token, p)), "not valid JSON")
 }
@@ -119,6 +121,9 @@ func TestIssuingRefuses(t *testing.T) {
 		fault(&consent)
 		ErrorContains(t, second(ap2.IssueMandate(t.Context(), agentKey, consent)), want)
 	}
+	remote, key := newKMS()
+	ErrorContains(t, second(ap2.IssueMandate(t.Context(), key, ap2.Consent{Checkout: []byte(sign(teapots)), BusinessURL: shopURL, Holder: edKey})), "ES256")
+	Equal(t, "signatures made in vain", remote.calls.Load(), 0)
 }
 
 func digestOf(text string) string {
@@ -191,6 +196,9 @@ func TestMalformedMandates(t *testing.T) {
 		{"vct", handMade(`{"vct":"mandate.checkout.open.1","exp":4e9}`)},
 		{"no exp", handMade(`{"vct":"mandate.checkout.1"}`)},
 		{"not a number", handMade(`{"vct":"mandate.checkout.1","exp":"4000000000"}`)},
+		{"not a number", handMade(`{BASE,"nbf":"1"}`)},
+		{mismatch + ": the aud", handMade(`{BASE,"aud":"` + agentURL + `"}`)},
+		{mismatch + ": the nonce", handMade(`{"delegate_payload":[{BASE,"nonce":"chk_2"}]}`)},
 		{"nbf is in the future", handMade(`{BASE,"nbf":4e9}`)},
 		{"mandate_expired", handMade(`{"exp":1,"delegate_payload":[{BASE}]}`)},
 		{"checkout_hash", handMade(fmt.Sprintf(`{"vct":"mandate.checkout.1","exp":4e9,"checkout_jwt":{},"checkout_hash":%q}`, digestOf("")))},
@@ -224,6 +232,7 @@ func TestKeyBinding(t *testing.T) {
 		{"sd_hash", swap(bind(bound, header, claims), b64(`["s","a",1]`)+"~", "")},
 		{"mandate_expired", bind(bound, header, swap(claims, "{", `{"exp":1,`))},
 		{mismatch + ": the nonce", bind(bound, header, swap(claims, "chk_1", "chk_2"))},
+		{mismatch + ": the nonce", bind(bound, header, swap(claims, "nonce", "once"))},
 		{mismatch + ": the aud", bind(bound, header, swap(claims, "aud", "audience"))},
 	} {
 		Contains(t, verdict(test[1]), test[0])

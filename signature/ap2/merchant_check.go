@@ -38,6 +38,8 @@ type mandateKey struct{}
 // MandateFrom returns the mandate that [Merchant.CheckMandates] verified for a request.
 // The checkout can change between that check and the charge, so charge the totals
 // in Mandate.Checkout, or compare them with your own inside your transaction.
+// In a stateful MCP session a tool does not get its own request's context, so
+// there it reports false.
 func MandateFrom(ctx context.Context) (Mandate, bool) {
 	m, ok := ctx.Value(mandateKey{}).(Mandate)
 	return m, ok

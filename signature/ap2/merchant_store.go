@@ -2,7 +2,7 @@ package ap2
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"time"
 
 	"github.com/ucpsig/ucpsig/idempotency"
@@ -16,27 +16,30 @@ const (
 )
 
 // claim takes a checkout's key in the store. All claims for one purpose share a
-// token, so replicas never wait for each other, and conflict with the other purpose.
-func (x *exchange) claim(ctx context.Context, id, purpose string, retention time.Duration) (idempotency.Claim, idempotency.State, error) {
+// token and conflict with the other purpose. It returns Claimed or the state that
+// settles the matter, and waits out any other, which comes from a passing lookup.
+func (x *exchange) claim(ctx context.Context, id, purpose string, retention time.Duration, settled idempotency.State) (idempotency.Claim, bool, error) {
 	c := idempotency.Claim{
 		Key: once.Hash("ap2 checkout", x.cfg.ProfileURL, id), Fingerprint: purpose, Token: purpose,
 		Owner: x.platformURL, Lease: storeTimeout, Retention: retention,
 	}
-	found, err := x.cfg.Store.Claim(ctx, c)
-	return c, found.State, err
+	for attempt := range 8 {
+		time.Sleep(time.Duration(attempt) * 10 * time.Millisecond)
+		found, err := x.cfg.Store.Claim(ctx, c)
+		if err != nil || found.State == idempotency.Claimed || found.State == settled {
+			return c, err == nil && found.State == idempotency.Claimed, err
+		}
+	}
+	return c, false, errors.New("other requests keep holding the checkout's key")
 }
 
 // remember records that a checkout was signed.
 func (x *exchange) remember(id string) *signature.Error {
 	ctx, cancel := context.WithTimeout(x.r.Context(), storeTimeout)
 	defer cancel()
-	c, state, err := x.claim(ctx, id, "signed", remembered)
-	switch {
-	case err != nil, state == idempotency.Done:
-	case state == idempotency.Claimed:
+	c, claimed, err := x.claim(ctx, id, "signed", remembered, idempotency.Done)
+	if claimed {
 		err = x.cfg.Store.Complete(ctx, c, []byte("signed"))
-	default:
-		err = fmt.Errorf("the checkout's key is in state %d, as while it is being completed", state)
 	}
 	return storeFailure(err)
 }
@@ -46,12 +49,11 @@ func (x *exchange) remember(id string) *signature.Error {
 func (x *exchange) remembers(id string) (bool, *signature.Error) {
 	ctx, cancel := context.WithTimeout(x.r.Context(), storeTimeout)
 	defer cancel()
-	c, state, err := x.claim(ctx, id, "lookup", storeTimeout)
-	if err != nil || state != idempotency.Claimed {
-		return true, storeFailure(err)
+	c, claimed, err := x.claim(ctx, id, "lookup", storeTimeout, idempotency.Conflict)
+	if claimed {
+		_ = x.cfg.Store.Release(ctx, c) // or else it expires in a moment
 	}
-	_ = x.cfg.Store.Release(ctx, c) // or else it expires in a moment
-	return false, nil
+	return !claimed, storeFailure(err)
 }
 
 func storeFailure(err error) *signature.Error {

@@ -289,8 +289,10 @@ func TestAFailingStoreFailsClosed(t *testing.T) {
 		s.cfg.Store = store
 		Equal(t, "signing", result(s.do("GET", checkoutPath, "")), "503 unavailable")
 	}
-	s.checkout = swap(teapots, "ready_for_complete", "completed")
-	Equal(t, "an outcome", result(s.do("GET", checkoutPath, "")), "200 signed true")
+	for _, status := range []string{"completed", "canceled"} {
+		s.checkout = swap(teapots, "ready_for_complete", status)
+		Equal(t, status, result(s.do("GET", checkoutPath, "")), "200 signed true")
+	}
 	s.caller = plainURL
 	Equal(t, "completing without AP2", result(s.do("POST", completePath, "")), "503 unavailable")
 }
@@ -339,7 +341,9 @@ func TestWhichResponsesAreSigned(t *testing.T) {
 		{checkoutPath, 409, teapots, "A", "", signed},
 		{checkoutPath, 200, `{"id":"chk_1"}`, "A", "", signed},
 		{checkoutPath, 404, `{"id":"request_1"}`, "A", "", kept},
-		{checkoutPath, 200, `[{"a":1}]`, "A", "", kept},
+		{checkoutPath, 200, `[ {"state":"completed"} ]`, "A", "", kept},
+		{checkoutPath, 304, "", "Content-Encoding", "gzip", kept},
+		{checkoutPath, 400, `{"result":"{"}`, "A", "", kept},
 		{checkoutPath, 502, `<html>`, "A", "", kept},
 		{checkoutPath, 200, teapots + "x", "A", "", fails},
 		{checkoutPath, 200, swap(teapots, "4900", "9007199254740993"), "A", "", fails},
@@ -420,15 +424,16 @@ func TestAStreamThatCannotBeSignedEndsInAnError(t *testing.T) {
 func TestEarlyHintsAndAHandlerThatGaveUp(t *testing.T) {
 	s := newShop()
 	s.reply = func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/html")
 		w.WriteHeader(http.StatusEarlyHints)
-		w.Header().Set("Content-Type", "text/plain")
+		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(http.StatusCreated)
 		w.WriteHeader(http.StatusConflict)
-		_, _ = io.WriteString(w, `{"id":"chk_1"}`)
+		_, _ = io.WriteString(w, teapots)
 	}
 	server := httptest.NewServer(s.handler(ap2.REST))
 	defer server.Close()
-	NoError(t, verify(Text(Must(server.Client().Get(server.URL+checkoutPath)).Body)))
+	NoError(t, verify(Text(Must(server.Client().Get(server.URL+"/buy-now")).Body)))
 
 	s.reply = func(http.ResponseWriter, *http.Request) {}
 	ctx, cancel := context.WithCancel(t.Context())
@@ -441,6 +446,10 @@ func TestEarlyHintsAndAHandlerThatGaveUp(t *testing.T) {
 func TestMerchantConfig(t *testing.T) {
 	for want, fault := range map[string]func(*ap2.MerchantConfig){
 		"ProfileURL":     func(c *ap2.MerchantConfig) { c.ProfileURL = "" },
+		"needs Key":      func(c *ap2.MerchantConfig) { c.Key = nil },
+		"Profile,":       func(c *ap2.MerchantConfig) { c.Profile = nil },
+		"Negotiated":     func(c *ap2.MerchantConfig) { c.Negotiated = nil },
+		"Checkout":       func(c *ap2.MerchantConfig) { c.Checkout = nil },
 		"and Store":      func(c *ap2.MerchantConfig) { c.Store = nil },
 		"ES256 or ES384": func(c *ap2.MerchantConfig) { c.Key = func() *jwk.PrivateKey { return edKey } },
 		"negative":       func(c *ap2.MerchantConfig) { c.MaxBodyBytes = -1 },

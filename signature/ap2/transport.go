@@ -59,7 +59,9 @@ func (cfg TransportConfig) send(base http.RoundTripper, r *http.Request) (*http.
 		httpx.Close(r.Body)
 		return nil, fmt.Errorf("reading the request's body: %w", err)
 	}
-	r.GetBody = func() (io.ReadCloser, error) { return httpx.NewBody(data), nil }
+	if len(data) > 0 {
+		r.GetBody = func() (io.ReadCloser, error) { return httpx.NewBody(data), nil }
+	}
 	if r.Header.Get("Accept-Encoding") != "identity" {
 		r.Header.Del("Accept-Encoding") // so that base asks only for what it will unpack
 	}
