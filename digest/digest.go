@@ -1,8 +1,8 @@
 // Package digest makes and checks the Content-Digest field of RFC 9530.
 //
-// UCP uses SHA-256, so most callers need only [Make] and [Check]. A digest
-// covers the bytes on the wire: after any Content-Encoding, and never
-// re-serialized.
+// UCP uses SHA-256, so most callers need only [Make] and [Check]. A digest is
+// a hash of the body exactly as it is sent. Compute it after any compression, and
+// do not parse and re-encode the body first.
 package digest
 
 import (
@@ -16,7 +16,8 @@ import (
 	"github.com/ucpsig/ucpsig/internal/sfv"
 )
 
-// ErrMismatch is wrapped by the error for a well-formed digest of other bytes.
+// ErrMismatch is wrapped by the error for a digest that is well formed but does
+// not match the body.
 var ErrMismatch = errors.New("does not match the body")
 
 // maxField bounds parsing. All registered algorithms together need 400 bytes.

@@ -2,16 +2,19 @@ package signature
 
 import "github.com/ucpsig/ucpsig/internal/httpx"
 
-// A Budget limits the memory that request bodies and held-back responses take up
-// together. Give the same Budget to every verifier, guard and signer in a process.
-// Each one that is given none has a budget of its own, of the default size.
+// A Budget limits the total memory taken up by request bodies that are being checked or
+// handled, and by responses that are held back to be signed or stored. Give the same
+// Budget to every verifier, guard and response signer in a process. Each one that is
+// given none makes its own, of the default size.
 //
-// One sender, which means one profile URL, can hold a quarter of the budget, and
-// all unidentified senders count as one. The last quarter of each limit is kept
-// for bodies of 64 KiB or less, so ordinary requests pass during a flood of large
-// ones. A body counts as its bytes arrive. A request that does not fit gets 503
-// before its handler runs. A response is never refused: it counts against its
-// sender, whose later requests then get the 503.
+// One sender, which means one profile URL, can hold a quarter of the budget. All senders
+// without an identity count as one. The last quarter of the total, and of each sender's
+// share, is kept for bodies of 64 KiB or less, so that ordinary requests pass during a
+// flood of large ones.
+//
+// A body counts as its bytes arrive. A request that does not fit gets 503 before its
+// handler runs. A response is never refused, because its request has already run. It
+// counts against the request's sender, whose later requests then get the 503.
 type Budget httpx.Budget
 
 // NewBudget returns a Budget of maxBytes. Zero or less gives the default, 256 MiB.

@@ -25,12 +25,13 @@ import (
 // skew is how far the signer's clock may be from ours.
 const skew = time.Minute
 
-// Limits bound what a stranger's message can cost.
+// Limits bound the work and memory that one message can cost before its sender is known.
+// A field that is left zero has its default.
 type Limits struct {
-	MaxHeaderBytes int   // of each signature-related header; default 8 KiB
-	MaxSignatures  int   // in a message; default 8
-	MaxComponents  int   // in a signature; default 64
-	MaxBodyBytes   int64 // which is held in memory to be checked; default 4 MiB
+	MaxHeaderBytes int   // the length of each signature-related header; the default is 8 KiB
+	MaxSignatures  int   // the number of signatures in a message; the default is 8
+	MaxComponents  int   // the number of parts that one signature covers; the default is 64
+	MaxBodyBytes   int64 // the size of a body, which is held in memory to be checked; the default is 4 MiB
 }
 
 // errUnsigned is the detail of a message that nobody tried to sign for us, as

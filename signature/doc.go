@@ -1,12 +1,20 @@
-// Package signature signs and verifies Universal Commerce Protocol messages.
+// Package signature signs and verifies Universal Commerce Protocol (UCP) messages.
 //
-// An agent wraps its HTTP client with [Signer.Transport]. A merchant wraps its
-// handler with [Verifier.Middleware], and learns who is calling from
-// [IdentityFrom]. Under those are the plain calls [Signer.SignRequest] and
-// [Verifier.VerifyRequest]. A refusal is an [*Error].
+// Most programs should start with package [github.com/ucpsig/ucpsig], whose Merchant
+// and Platform assemble this package, replay protection and version negotiation in
+// the right order. Use this package directly to compose the layers yourself.
 //
-// A signature does not stop a replay. Put package idempotency inside the
-// verifier on every route that changes something.
+// Each party publishes a profile, a JSON document at an https URL that holds its
+// public keys. That URL is the party's identity. A request names the URL in its
+// UCP-Agent header, and carries an RFC 9421 signature made with one of those keys.
+// The parts of a message that a signature protects are said to be covered by it.
 //
-// For the way back, see [ResponseSigner] and [ResponseVerifier].
+// A client signs by wrapping its transport with [Signer.Transport]. A server verifies
+// by wrapping its handler with [Verifier.Middleware], and learns who is calling from
+// [IdentityFrom]. [Signer.SignRequest] and [Verifier.VerifyRequest] do the same for
+// one request. [ResponseSigner] and [ResponseVerifier] do it for responses. Every
+// refusal is an [*Error].
+//
+// A signature does not stop someone from sending a captured request again. On every
+// route that changes something, put package idempotency inside the verifier.
 package signature

@@ -13,7 +13,8 @@ import (
 	"github.com/ucpsig/ucpsig/profile"
 )
 
-// A Code is the "code" of an error body.
+// A Code names the reason for a refusal. It is sent as the "code" member of an error
+// body.
 type Code string
 
 // The codes that UCP defines, with their usual status.
@@ -30,7 +31,7 @@ const (
 	CodeVersionUnsupported   Code = "version_unsupported"   // 422
 )
 
-// Our codes, for failures to which UCP gives none.
+// The codes that this library adds, for failures to which UCP gives none.
 const (
 	CodeInvalidRequest Code = "invalid_request" // 400
 	CodeUnauthorized   Code = "unauthorized"    // 401: a token or API key was not accepted
@@ -67,12 +68,13 @@ func (c Code) status() int {
 	}
 }
 
-// An Error is a refusal. It encodes as UCP's error body, and serves itself as a
-// response. All but Err is fit for a stranger to read.
+// An Error says why a message was refused. It encodes to JSON as UCP's error body, and
+// it is an http.Handler that sends that body. Every field but Err is safe to show to the
+// sender.
 type Error struct {
 	Code        Code   `json:"code"`
 	Message     string `json:"content"`                // a sentence that names the cause
-	ContinueURL string `json:"continue_url,omitempty"` // set on discovery failures, if configured
+	ContinueURL string `json:"continue_url,omitempty"` // where a buyer can go on, if a profile could not be used
 
 	Status     int           `json:"-"`
 	RetryAfter time.Duration `json:"-"`
@@ -80,11 +82,14 @@ type Error struct {
 	Err        error         `json:"-"` // the operator's detail, such as a dial error
 }
 
-// A RejectFunc answers a refused request. By default that is [Error.ServeHTTP].
+// A RejectFunc writes the answer to a refused request. The default one calls
+// [Error.ServeHTTP].
 type RejectFunc func(w http.ResponseWriter, r *http.Request, err *Error)
 
-// NewError returns an Error with the usual status of code, for hooks and
-// middleware that refuse requests themselves. detail may be nil.
+// NewError returns an Error with the usual status of code, for hooks and middleware that
+// refuse requests themselves. A code that has no status of its own gets 401. The sender
+// sees message, which is cut to 600 characters. detail is only for the operator, and may
+// be nil.
 func NewError(code Code, message string, detail error) *Error {
 	const maxMessage = 600 // it may quote the sender
 	if len(message) > maxMessage {
@@ -119,7 +124,8 @@ func (e *Error) LogValue() slog.Value {
 	return slog.GroupValue(attrs...)
 }
 
-// ServeHTTP writes the error as UCP's REST binding has it.
+// ServeHTTP answers with the error's status and JSON body, and with Retry-After if
+// RetryAfter is set.
 func (e *Error) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	data, _ := json.Marshal(e) // strings always encode
 	httpx.WriteJSON(w, cmp.Or(e.Status, e.Code.status()), e.RetryAfter, data)

@@ -9,23 +9,23 @@ import (
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
 
-// An Identity is who sent a message. It shows that the sender controls Profile,
-// which anyone can arrange for a URL of their own: what they may do is up to you.
+// An Identity says who sent a message. It proves only that the sender controls the URL
+// in Profile. Anyone can publish a profile, so you decide what each one may do.
 type Identity struct {
 	Profile  string            // the sender's profile URL, normalized
 	KeyID    string            // empty if the sender was authenticated by other credentials than a signature
 	Subject  string            // whom the sender acts for, from VerifierConfig.Credentials; else empty
 	Origin   string            // which of our origins the request was for; empty for a response
 	Created  time.Time         // when the sender says it signed; zero if it did not say
-	Verified time.Time         // when its check ended, by the verifier's clock
+	Verified time.Time         // when verification ended, by the verifier's clock
 	Document *profile.Document // the sender's profile, so that handlers need not fetch it
 
 	signature *rfc9421.Signature
 }
 
-// Covers reports whether the signature covers a header field whole, or a
-// derived component such as "@query". Do not trust a header unless Covers reports
-// true for it, because anyone on the path could have changed it.
+// Covers reports whether the signature protects the whole of the named header, or a part
+// of the request line such as "@query". Do not trust a header unless Covers reports true
+// for it, because anyone on the path could have changed it.
 func (id Identity) Covers(name string) bool {
 	return id.signature != nil && covers(id.signature, strings.ToLower(name), false)
 }

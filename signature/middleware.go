@@ -24,19 +24,23 @@ type Credentials struct {
 	Subject string
 }
 
-// An Outcome is what the verifier made of one request.
+// An Outcome is the verifier's decision on one request, as VerifierConfig.Observe
+// receives it.
 type Outcome struct {
 	Identity Identity // has no Profile unless the sender was authenticated
 	Err      *Error   // why the sender was not authenticated, even if the request was let through
-	Allowed  bool
+	Allowed  bool     // whether the request was let through
 
-	// ClaimedProfile and ClaimedKeyID are what the request named, as far as that could
-	// be read, without the URL's query. Unless Identity confirms them, anyone may have sent them.
+	// ClaimedProfile and ClaimedKeyID are the profile URL, without its query, and the key ID
+	// that the request named, if they could be read. Unless Identity confirms them they are
+	// unverified, and anyone may have sent them.
 	ClaimedProfile, ClaimedKeyID string
 }
 
-// Middleware runs next only for authenticated requests, with the [Identity] in
-// the context. Mount it before anything that reads or unpacks the body.
+// Middleware runs next only for authenticated requests, unless AllowAnonymous or
+// InsecureReportOnly is set. The handler gets the sender from [IdentityFrom]. Mount it
+// outside anything that reads or decompresses the body, because a signature covers the
+// bytes as they were sent.
 func (v *Verifier) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		id, x := v.verify(r)

@@ -16,32 +16,46 @@ import (
 
 // ResponseSignerConfig configures a [ResponseSigner]. One of Signer and SignerFor is required.
 type ResponseSignerConfig struct {
+	// Signer signs every response.
 	Signer *Signer
 
-	// SignerFor picks the Signer for a request, by shop or by route, before the
-	// handler runs. Nil leaves the response unsigned, and an error gives 503.
+	// SignerFor picks the Signer for a request, such as by shop or by route, before the
+	// handler runs. If it returns nil the response is not signed. If it returns an error the
+	// answer is 503, and the handler does not run.
 	SignerFor func(r *http.Request) (*Signer, error)
 
-	// BindRequest also covers the request's method, authority, path, query and
-	// Idempotency-Key. Without it, a signed response fits any request. It needs
-	// Verifier, which knows the origin and path that the caller used.
+	// BindRequest makes the signature also cover the request's method, host, path, query and
+	// Idempotency-Key. Without it, a signed response can be presented as the answer to any
+	// request. It needs Verifier.
 	BindRequest bool
-	Verifier    *Verifier
 
-	// NoTransform adds "no-transform" to the Cache-Control of signed responses, which
-	// asks proxies not to compress what the digest covers.
+	// Verifier tells BindRequest the origin and path that the caller used.
+	Verifier *Verifier
+
+	// NoTransform adds "no-transform" to the Cache-Control of signed responses. That asks
+	// proxies not to compress the body, which would then not match its signed digest.
 	NoTransform bool
 
-	Budget       *Budget      // limits all responses that are held back; default: one of its own
-	MaxBodyBytes int64        // of a response held back to be signed; default 4 MiB
-	Reject       RejectFunc   // default: UCP's REST error body
-	Logger       *slog.Logger // is told of responses that could not be signed
+	// Budget limits the memory that all held-back responses take up together. By default the
+	// ResponseSigner has 256 MiB of its own.
+	Budget *Budget
+
+	// MaxBodyBytes is the size of the largest response that can be signed. The default is 4
+	// MiB.
+	MaxBodyBytes int64
+
+	// Reject writes the answer when a response cannot be signed. The default is UCP's REST
+	// error body.
+	Reject RejectFunc
+
+	// Logger is told of responses that could not be signed. By default nothing is logged.
+	Logger *slog.Logger
 }
 
 // A ResponseSigner signs a business's responses. It is safe for concurrent use.
 type ResponseSigner struct{ cfg ResponseSignerConfig }
 
-// NewResponseSigner returns a ResponseSigner.
+// NewResponseSigner returns a ResponseSigner, or an error that says what to mend in cfg.
 func NewResponseSigner(cfg ResponseSignerConfig) (*ResponseSigner, error) {
 	if (cfg.Signer == nil) == (cfg.SignerFor == nil) {
 		return nil, errors.New("set either ResponseSignerConfig.Signer or SignerFor")
@@ -111,17 +125,18 @@ func guessType(h http.Header, data []byte) string {
 	return http.DetectContentType(data)
 }
 
-// Middleware holds next's response back and signs it. Mount it outside the
-// idempotency middleware, so that replays are signed afresh, and outside any
-// compression.
+// Middleware holds next's response in memory, signs it and sends it. Mount it outside
+// the idempotency middleware, so that a replayed response gets a fresh signature, and
+// outside any compression.
 //
-// If signing fails, the answer is a 503, and a retry with the same Idempotency-Key
-// gets the stored response. A response over MaxBodyBytes can never be signed, so it
-// becomes a 500. Both carry the header "Idempotent-Ran: true", and neither frees the
-// key, in any order of mounting.
+// If signing fails, the answer is 503, and a retry with the same Idempotency-Key gets
+// the stored response. The answer is 500 if the response is larger than MaxBodyBytes, or
+// if next returns without writing after its context has ended. These answers carry the
+// header "Idempotent-Ran: true", so in any order of mounting the idempotency middleware
+// does not run the request again.
 //
-// A stream passes through at once, unsigned: that is an event stream, or a flushed
-// response that is not JSON and has no Content-Length.
+// A stream is passed on at once and is not signed. A response is a stream if its type is
+// text/event-stream, or if it is flushed, is not JSON and has no Content-Length.
 func (rs *ResponseSigner) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		restore := httpx.Preserve(r)

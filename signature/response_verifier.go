@@ -18,21 +18,22 @@ import (
 
 // ResponseVerifierConfig configures a [ResponseVerifier]. The zero value is ready to use.
 type ResponseVerifierConfig struct {
-	// Business is the profile URL expected to sign, for requests that name none
-	// with [WithBusiness].
+	// Business is the profile URL of the business that must have signed each response.
+	// [WithBusiness] overrides it for one request.
 	Business string
 
-	// Profiles finds businesses' keys. Default: a [profile.Resolver] with its
-	// defaults. A Resolver treats the businesses that you name as approved, unless
-	// its Trust function refuses them.
+	// Profiles finds businesses' profiles, and so their keys. The default is a
+	// [profile.Resolver] with its own defaults. Because you chose these businesses, a
+	// Resolver exempts them from its limits on fetching unknown profiles. Its Trust function
+	// can still refuse them.
 	Profiles profile.Source
 
-	// RequireBinding refuses a response that is not bound to its request; see
-	// ResponseSignerConfig.BindRequest.
+	// RequireBinding refuses a response whose signature does not also cover the request that
+	// it answers. See ResponseSignerConfig.BindRequest.
 	RequireBinding bool
 
-	// AllowUnsigned lets the transport pass unsigned responses, such as streams,
-	// with no identity. A signature that fails is still refused.
+	// AllowUnsigned lets the transport return unsigned responses, such as streams, with no
+	// identity. A signature that fails is still refused.
 	AllowUnsigned bool
 
 	MaxAge time.Duration // as in VerifierConfig
@@ -66,8 +67,9 @@ func NewResponseVerifier(cfg ResponseVerifierConfig) (*ResponseVerifier, error) 
 
 type businessKey struct{}
 
-// WithBusiness names the profile that must sign the responses to requests made
-// with the returned context. A response never gets to choose.
+// WithBusiness names the profile that must sign the responses to requests made with the
+// returned context. The signer is never taken from the response itself, because then
+// anyone with a profile could answer.
 func WithBusiness(ctx context.Context, profileURL string) context.Context {
 	return context.WithValue(ctx, businessKey{}, profileURL)
 }
@@ -83,7 +85,7 @@ func WithSignatureRequired(ctx context.Context) context.Context {
 // A ResponseError reports a response that arrived but failed verification. The
 // request may have run: retry it with the same Idempotency-Key, never a new one.
 type ResponseError struct {
-	// What the response claimed, unverified.
+	// Status, Header and Body are what the response said. They are not verified.
 	Status int
 	Header http.Header
 	Body   []byte // the first 4 KiB of a JSON error, such as a refusal of our own signature
@@ -108,11 +110,12 @@ func discard(resp *http.Response, failure *Error) *ResponseError {
 	return e
 }
 
-// VerifyResponse checks that resp was signed by the profile at business, and
-// returns an [*Error] if not. It is always strict, and leaves the body readable.
+// VerifyResponse checks that resp was signed by the business whose profile URL is given,
+// and returns an [*Error] if not. It refuses an unsigned response even with
+// AllowUnsigned. The body can still be read afterwards.
 //
-// The body must be as it came over the wire, so set Accept-Encoding on the
-// request yourself: otherwise net/http unpacks gzip before it can be checked.
+// The body must be as it came over the wire, so set Accept-Encoding on the request
+// yourself. Otherwise net/http decompresses gzip before it can be checked.
 func (rv *ResponseVerifier) VerifyResponse(ctx context.Context, resp *http.Response, business string) (Identity, error) {
 	id, t := rv.verify(ctx, resp, business)
 	if t.Err != nil {
@@ -155,13 +158,15 @@ func (rv *ResponseVerifier) examine(ctx context.Context, resp *http.Response, bu
 	return rv.checker.verify(ctx, x, signatures, responseComponents(boundTo))
 }
 
-// Transport returns a RoundTripper that sends through base and returns only
-// verified responses, with the [Identity] in resp.Request.Context(). A nil base
-// is http.DefaultTransport.
+// Transport returns a RoundTripper that sends through base and verifies each response.
+// [IdentityFrom] finds the signer in resp.Request.Context(). A nil base means
+// http.DefaultTransport.
 //
-// The business's profile is resolved first: if that fails, nothing was sent. A
-// failure after that is a [*ResponseError]. A gzip body is unpacked, and verifies
-// whether it was compressed before it was signed or, as by a proxy, afterwards.
+// The business's profile is looked up first, and if that fails the request is not sent.
+// A response that fails verification gives a [*ResponseError]. A gzip body verifies
+// whether it was compressed before it was signed or, as by a proxy, afterwards. It is
+// returned decompressed, unless it was signed compressed and the request set Range or
+// asked for an encoding itself.
 func (rv *ResponseVerifier) Transport(base http.RoundTripper) http.RoundTripper {
 	return httpx.Transport(base, func(base http.RoundTripper, r *http.Request) (*http.Response, error) {
 		business, err := rv.expect(r.Context())

@@ -29,10 +29,10 @@ const (
 	StepDone                   // the message passed every step
 )
 
-// A Trace is what a verifier had learnt about a message when it stopped, which
-// package diagnose explains. Of several signatures it describes the one that
-// passed, or else the one that got furthest. Unless Err is nil, nothing in it
-// has been verified.
+// A Trace is what a verifier had learnt about a message when it stopped. Package
+// diagnose uses it to explain a failure. If the message has several signatures, it
+// describes the one that passed, or else the one that got furthest. Do not trust
+// anything in it unless Err is nil.
 type Trace struct {
 	Step      Step // the one that failed, or StepDone
 	Err       *Error

@@ -11,12 +11,15 @@ import (
 )
 
 // Transport returns a RoundTripper that signs a copy of each request, as
-// [Signer.SignRequest] does, and sends it through base. A nil base is
+// [Signer.SignRequest] does, and sends it through base. A nil base means
 // http.DefaultTransport.
 //
-// Once a redirect has left the first origin, requests are sent unsigned and
-// without UCP's headers. To retry safely, put [RetryTransport] above it. Any other
-// retry loop needs its key fixed above it, by [WithIdempotencyKey] or [IdempotencyKeyTransport].
+// Once a redirect has led to another scheme, host or port, requests are sent unsigned
+// and without UCP's headers, even if a later redirect leads back.
+//
+// To retry safely, wrap the result in [RetryTransport]. With any other retry loop, fix
+// the key first with [WithIdempotencyKey] or [IdempotencyKeyTransport]. Otherwise each
+// attempt gets a new Idempotency-Key, and a payment can be made twice.
 func (s *Signer) Transport(base http.RoundTripper) http.RoundTripper {
 	return httpx.Transport(base, func(base http.RoundTripper, r *http.Request) (*http.Response, error) {
 		if leftOrigin(r) {
@@ -59,9 +62,10 @@ func originOf(r *http.Request) string {
 
 type idempotencyKeyKey struct{}
 
-// WithIdempotencyKey fixes the Idempotency-Key of requests made with the returned
-// context, unless they have the header. Use one context for one operation and its
-// retries: a changed body, or a new attempt at payment, needs a new key.
+// WithIdempotencyKey sets the Idempotency-Key of requests made with the returned
+// context, unless they already have that header. A server runs a request once for each
+// key, so use one key for one operation and its retries. A changed body, or a new
+// attempt at payment, needs a new key.
 func WithIdempotencyKey(ctx context.Context, key string) context.Context {
 	return context.WithValue(ctx, idempotencyKeyKey{}, key)
 }
@@ -72,9 +76,9 @@ func IdempotencyKeyFrom(ctx context.Context) string {
 	return key
 }
 
-// IdempotencyKeyTransport gives each request its Idempotency-Key before base sees
-// it. Put it above a retrying transport that has a [Signer] below, which would
-// otherwise make a new key for each attempt and so pay twice.
+// IdempotencyKeyTransport gives each request its Idempotency-Key before base sees it.
+// Wrap it around a retrying transport that sends through a [Signer]. The Signer would
+// otherwise make a new key for each attempt, and a payment could be made twice.
 func IdempotencyKeyTransport(base http.RoundTripper) http.RoundTripper {
 	return httpx.Transport(base, func(base http.RoundTripper, r *http.Request) (*http.Response, error) {
 		canonicalize(r.Header, nil)

@@ -18,63 +18,75 @@ import (
 
 // VerifierConfig configures a [Verifier]. Only Origins or OriginFor is required.
 type VerifierConfig struct {
-	// Origins are where callers reach you, such as "https://shop.example". With
-	// one, it is "@authority" whatever Host says. With several, Host selects one.
+	// Origins lists the scheme and host at which callers reach you, such as
+	// "https://shop.example". Signatures are checked against these and not against the Host
+	// header, so that a request signed for another server cannot be relayed to yours. If
+	// there are several, Host selects one of them.
 	Origins []string
 
-	// OriginFor replaces Origins for a host of many shops. It returns the origin
-	// that r is for, or "" if that is none of yours; an error gives 503. Look
-	// r.Host up, and never just echo it.
+	// OriginFor replaces Origins for a host of many shops. It returns the origin that r is
+	// for, or "" if that is not one of yours. An error gives 503. Look r.Host up in your own
+	// records, because returning it unchecked would accept requests that were signed for any
+	// server. It must not read the body.
 	OriginFor func(r *http.Request) (string, error)
 
-	// AllowForwardedHost lets X-Forwarded-Host select among several Origins.
+	// AllowForwardedHost lets the X-Forwarded-Host header select among several Origins.
 	AllowForwardedHost bool
 
-	// StrippedPrefix is the start of the path that a proxy in front removes.
-	// http.StripPrefix and routers need no setting.
+	// StrippedPrefix is the start of the path that a proxy in front of you removes, such as
+	// "/ucp/v1". It is not needed for http.StripPrefix or a router in this process.
 	StrippedPrefix string
 
-	// Profiles finds senders' keys. Default: a [profile.Resolver] with its defaults.
+	// Profiles finds senders' profiles, and so their keys. The default is a
+	// [profile.Resolver] with its own defaults.
 	Profiles profile.Source
 
-	// MaxAge refuses signatures that are older, or have no "created". By default
-	// there is no limit, as in UCP.
+	// MaxAge refuses a signature that is older than this, that is dated more than a minute
+	// ahead, or that does not say when it was created. By default there is no limit, as in
+	// UCP.
 	MaxAge time.Duration
 
 	Limits Limits
 
-	// Budget limits the memory that all request bodies take up. Default: one of its own.
+	// Budget limits the memory that all request bodies take up together. By default the
+	// Verifier has 256 MiB of its own.
 	Budget *Budget
 
-	// Authenticate vouches for an unsigned request by other means, such as OAuth
-	// or mTLS. It returns the profile URL that the caller is entitled to, which
-	// must be the one in UCP-Agent, or "" if there are no credentials. An error
-	// refuses the request: with 401, or as it is if it is an [*Error].
+	// Authenticate checks an unsigned request's other credentials, such as an OAuth token or
+	// a client certificate. It returns the profile URL that they were issued to, which must
+	// be the one in UCP-Agent, or "" if the request has none. An error refuses the request.
+	// An [*Error] is sent as it is, and any other gives 401. It may read the body, and the
+	// handler still gets all of it.
 	Authenticate func(r *http.Request) (profileURL string, err error)
 
-	// Credentials replaces Authenticate, and is called for signed requests too, so
-	// that a valid signature does not excuse an expired token. An error refuses the
-	// request in the same way. The Subject that it returns is put in the [Identity].
+	// Credentials replaces Authenticate, and is called for signed requests too, so that a
+	// valid signature does not excuse an expired token. An error refuses the request in the
+	// same way. The Subject that it returns is put in the [Identity].
 	Credentials func(r *http.Request) (Credentials, error)
 
 	// AllowAnonymous lets unsigned requests through the middleware, with no
 	// identity. A signature that fails is still refused.
 	AllowAnonymous bool
 
-	// InsecureReportOnly lets every request through the middleware, with an
-	// identity only where one was established. It is for roll-outs, with Observe.
+	// InsecureReportOnly lets requests through the middleware that it would otherwise
+	// refuse, with no identity. Use it during a roll-out, with Observe, to learn what would
+	// be refused. A request for which the Budget has no room still gets 503.
 	InsecureReportOnly bool
 
-	// ContinueURL is where a buyer can go on without the agent. It is sent with
-	// discovery failures.
+	// ContinueURL is a page where a buyer can go on without the agent. It is sent in the
+	// error when the sender's profile URL is invalid, or its profile is unreachable or
+	// malformed.
 	ContinueURL string
 
-	Reject RejectFunc // default: UCP's REST error body
+	// Reject writes the answer to a refused request. The default is UCP's REST error body.
+	Reject RejectFunc
 
-	// Observe gets each outcome, before the handler runs. It must not block.
+	// Observe is told the decision on each request, before the handler runs. It must not
+	// block.
 	Observe func(r *http.Request, outcome Outcome)
 
-	// Logger gets failures as warnings, and the rest at debug level.
+	// Logger is told of refusals as warnings, and of other requests at debug level. By
+	// default nothing is logged.
 	Logger *slog.Logger
 
 	Now func() time.Time // default time.Now
@@ -91,7 +103,8 @@ type Verifier struct {
 	parseAgent func(value string) (profileURL string, err error)
 }
 
-// NewVerifier returns a Verifier. Make one and share it, for it holds the cache of profiles.
+// NewVerifier returns a Verifier, or an error that says what to mend in cfg. Make one
+// and share it, because it holds the cache of profiles.
 func NewVerifier(cfg VerifierConfig) (*Verifier, error) {
 	locator, err := newLocator(cfg)
 	if err != nil {
@@ -118,14 +131,17 @@ func parseAgent(value string) (string, error) {
 
 // A Policy adapts a [Verifier] to one kind of endpoint.
 type Policy struct {
-	// RequireHeaders must be present and covered, besides what UCP requires.
+	// RequireHeaders names headers that a signed request must have and its signature must
+	// cover, in addition to those that UCP requires.
 	RequireHeaders []string
 
-	// RequireBusiness accepts only profile URLs with [profile.WellKnownPath].
+	// RequireBusiness accepts only senders whose profile URL has the path
+	// [profile.WellKnownPath], which is where a business publishes its profile.
 	RequireBusiness bool
 
-	// AllowUncoveredAgent accepts a signature that leaves UCP-Agent out. Whoever
-	// holds such a message can claim it, by publishing the signer's key as theirs.
+	// AllowUncoveredAgent accepts a signature that does not cover UCP-Agent. Whoever
+	// captures such a message can pass it off as their own, by publishing the signer's
+	// public key in their profile and changing that header.
 	AllowUncoveredAgent bool
 
 	// AllowAbsentAgent lets an unsigned request leave UCP-Agent out, as MCP allows.
@@ -136,8 +152,8 @@ type Policy struct {
 	Reject   RejectFunc     // replaces VerifierConfig.Reject
 }
 
-// WithPolicy returns a Verifier that shares v's settings and cache, and adds p
-// to any policy that v has.
+// WithPolicy returns a Verifier that shares v's settings, cache and budget, and follows
+// p in addition to any policy that v has. It does not change v.
 func (v *Verifier) WithPolicy(p Policy) (*Verifier, error) {
 	fields, err := parseFields("Policy.RequireHeaders", p.RequireHeaders)
 	if err != nil {
@@ -172,10 +188,12 @@ func parseFields(option string, names []string) ([]field, error) {
 	return fields, nil
 }
 
-// VerifyRequest returns who signed r, or an [*Error]. It is always strict:
-// Authenticate, Credentials, AllowAnonymous and InsecureReportOnly apply to the
-// middleware alone. Whatever the result, r.Body can still be read from its start,
-// unless the [Budget] had no room for it.
+// VerifyRequest returns who signed r, or an [*Error]. It always needs a valid signature,
+// because Authenticate, Credentials, AllowAnonymous and InsecureReportOnly apply only to
+// the middleware.
+//
+// Whatever the result, r.Body can still be read from its start, unless the [Budget] had
+// no room for it. The body counts against the Budget only until VerifyRequest returns.
 func (v *Verifier) VerifyRequest(r *http.Request) (Identity, error) {
 	id, x := v.verify(r)
 	x.account.Close()

@@ -326,8 +326,10 @@ func TestPolicyAndCovers(t *testing.T) {
 	agent.Signer = Must(signature.NewSigner(signature.SignerConfig{Key: agent.Key, Profile: agentURL, Headers: []string{"request-id", "UCP-Agent"}}))
 	id := Must(v.VerifyRequest(agent.NewRequest("GET", shop+"/", "", "Request-Id", "1", "Other", "2")))
 	Equal(t, "covers", fmt.Sprint(id.Covers("Request-ID"), id.Covers("@path"), id.Covers("Other")), "true true false")
-	_, err := v.WithPolicy(signature.Policy{RequireHeaders: []string{"a;bs"}})
-	ErrorContains(t, err, "not a header name")
+	for _, name := range []string{"a;bs", "@path", ""} {
+		_, err := v.WithPolicy(signature.Policy{RequireHeaders: []string{name}})
+		ErrorContains(t, err, "not a header name")
+	}
 }
 
 // signCovering replaces r's signature with one over other components, which a Signer would not choose.

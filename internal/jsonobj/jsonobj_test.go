@@ -10,7 +10,7 @@ import (
 
 // The members must be those that encoding/json sees, since applications read with it.
 func FuzzParse(f *testing.F) {
-	for _, seed := range []string{`{}`, ` { "a" : [1, {"b":null}] , "\u0061":	"x" } `, `{"a":1,}`, `{"a":1}{}`, `[]`, `null`, `{"a" 1}`, `{"a":-0.1e+5 }`} {
+	for _, seed := range []string{`{}`, ` { "a" : [1, {"b":null}] , "\u0061":	"x" } `, `{"a":1,}`, `{"a":1}{}`, `[]`, `[}`, `{]`, `null`, `{"a" 1}`, `{"a":-0.1e+5 }`} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -36,4 +36,10 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("got %q", object.Bytes())
 		}
 	})
+}
+
+func TestOnlyRefusesAnotherLetterCase(t *testing.T) {
+	if value, err := (jsonobj.Object{{Name: "ID", Value: []byte("1")}}).Only("id"); err == nil {
+		t.Errorf("got %q; want an error", value)
+	}
 }

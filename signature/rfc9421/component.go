@@ -105,7 +105,8 @@ func (c Component) validate() error {
 // Name returns the lower-case field name, or the derived name with its "@".
 func (c Component) Name() string { return c.name }
 
-// Key returns the dictionary member that ;key selects, and whether it does.
+// Key returns the name of the dictionary member that c's ;key parameter selects. It
+// reports false if c has no such parameter.
 func (c Component) Key() (string, bool) {
 	if c.flags&flagKey == 0 {
 		return "", false
@@ -113,10 +114,12 @@ func (c Component) Key() (string, bool) {
 	return c.arg, true
 }
 
-// FromRequest reports ;req: the value comes from the request that a response answers.
+// FromRequest reports whether c has the ;req parameter, which makes a response's
+// signature take the value from the request that it answers.
 func (c Component) FromRequest() bool { return c.flags&flagReq != 0 }
 
-// FromTrailer reports ;tr: the value comes from the trailers.
+// FromTrailer reports whether c has the ;tr parameter, which takes the value from the
+// trailers.
 func (c Component) FromTrailer() bool { return c.flags&flagTrailer != 0 }
 
 // String returns the serialized identifier.

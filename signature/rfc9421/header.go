@@ -29,11 +29,12 @@ type Signature struct {
 	Err error
 }
 
-// Limits bound the work that a stranger's headers can cause.
+// Limits bound the work that parsing untrusted headers can cause. A field that is left
+// zero has its default.
 type Limits struct {
-	MaxHeaderBytes int // of each field, all lines together; default 8 KiB
-	MaxSignatures  int // in a message; default 8
-	MaxComponents  int // in a signature; default 64
+	MaxHeaderBytes int // the length of each header, with all of its lines; the default is 8 KiB
+	MaxSignatures  int // the number of signatures in a message; the default is 8
+	MaxComponents  int // the number of components in a signature; the default is 64
 }
 
 // Parse returns the signatures in h in the order of Signature-Input, and none

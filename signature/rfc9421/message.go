@@ -1,11 +1,12 @@
-// Package rfc9421 builds the signature base of RFC 9421, HTTP Message
-// Signatures, and reads and writes its two fields. It knows nothing of UCP and
-// does no cryptography; for UCP, use package signature.
+// Package rfc9421 implements the message formats of RFC 9421, HTTP Message
+// Signatures. It builds the signature base, which is the text that gets signed, and
+// reads and writes the Signature-Input and Signature headers. It does no cryptography
+// and knows nothing of UCP, for which you should use package signature.
 //
 // To sign, describe the signature with [NewInput], sign what [Message.Base]
-// returns, and [Attach] the result. To verify, [Parse] the headers and check a
-// value against its base. Which components, keys and times are acceptable is
-// for the caller to decide.
+// returns, and [Attach] the result. To verify, [Parse] the headers and check each
+// signature's value against its base. The caller decides which components, keys and
+// times are acceptable. Section numbers in this package are those of the RFC.
 package rfc9421
 
 import (
@@ -54,10 +55,10 @@ const (
 	Dictionary
 )
 
-// FromRequest views r as a server received it, or as a client will send it.
+// FromRequest returns r as a server received it, or as a client will send it.
 //
-// A received request names its own authority. A verifier that must not accept
-// requests signed for another server sets Scheme and Authority itself.
+// The sender of a request chooses its Host. To refuse requests that were signed for
+// another server, a verifier must set Scheme and Authority to its own.
 func FromRequest(r *http.Request) Message {
 	m := Message{
 		Method: cmp.Or(r.Method, http.MethodGet), Scheme: "http", Authority: r.Host, Target: r.RequestURI,
@@ -79,8 +80,8 @@ func FromRequest(r *http.Request) Message {
 	return m
 }
 
-// FromResponse views resp, and resp.Request if it is set. Trailers are known
-// only once the body has been read.
+// FromResponse returns resp as a Message, with resp.Request if that is set. The values
+// of trailers are known only once the body has been read.
 func FromResponse(resp *http.Response) Message {
 	m := Message{
 		Status: resp.StatusCode, Header: resp.Header, Trailer: resp.Trailer,

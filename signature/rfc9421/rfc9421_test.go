@@ -1,6 +1,7 @@
 package rfc9421_test
 
 import (
+	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -199,4 +200,51 @@ func FuzzParseAndBase(f *testing.F) {
 			Equal(t, "value after a round trip", string(again.Value), string(s.Value))
 		}
 	})
+}
+
+func TestWhatHasNoValue(t *testing.T) {
+	long := `a="` + strings.Repeat("x", 9000) + `"`
+	request := rfc9421.Message{
+		Method: "GET", Target: "/?=1", Header: http.Header{"A": {long}, "B": {long}, "List": {"a"}, "Odd": {"a"}, "Content-Type": {"a/b;  c"}},
+		FieldTypes: map[string]rfc9421.FieldType{"a": rfc9421.Dictionary, "list": rfc9421.List, "odd": 9},
+	}
+	request.Request = &request
+	for _, identifier := range []string{"@method;req", "@authority", "@query-param", `list;key="a"`, "odd;sf"} {
+		Equal(t, identifier, line(request, identifier), "error")
+	}
+	Equal(t, "a response without its request", line(rfc9421.Message{Status: 200}, "@method;req"), "error")
+	Equal(t, "an item", line(request, "content-type;sf"), `"content-type";sf: a/b;c`)
+
+	base := func(first, second string) error {
+		_, err := request.Base(Must(rfc9421.NewInput([]rfc9421.Component{Must(rfc9421.ParseComponent(first)), Must(rfc9421.ParseComponent(second))}, rfc9421.Params{})))
+		return err
+	}
+	NoError(t, base(`a;key="a"`, "a;sf"))
+	ErrorContains(t, base(`a;key="a"`, `b;key="a"`), "more than 16384 bytes")
+}
+
+func TestAnInputMustBeValid(t *testing.T) {
+	_, err := new(rfc9421.Message).Base(rfc9421.Input{})
+	ErrorContains(t, err, "Input is empty")
+	ErrorContains(t, rfc9421.Attach(http.Header{}, "a", rfc9421.Input{}, nil), "Input is empty")
+	_, err = rfc9421.NewInput([]rfc9421.Component{{}}, rfc9421.Params{})
+	ErrorContains(t, err, "component is empty")
+	for _, seconds := range []int64{-1, 1e15} {
+		_, err = rfc9421.NewInput(nil, rfc9421.Params{Expires: time.Unix(seconds, 0)})
+		ErrorContains(t, err, "out of range")
+	}
+}
+
+func TestEveryLineAndParenthesisCounts(t *testing.T) {
+	all := Must(rfc9421.Parse(http.Header{"Signature-Input": {`a=("x")`}, "Signature": {"a=:YQ==:", "a=:Yg==:"}}, rfc9421.Limits{}))
+	Equal(t, "the last value", string(all[0].Value), "b")
+	for _, input := range []string{`a=("x`, `a=x")`} {
+		_, err := rfc9421.Parse(http.Header{"Signature-Input": {input}, "Signature": {"a=:YQ==:"}}, rfc9421.Limits{})
+		ErrorContains(t, err, "not a valid")
+	}
+}
+
+func TestFromRequest(t *testing.T) {
+	Equal(t, "over TLS", rfc9421.FromRequest(&http.Request{TLS: new(tls.ConnectionState)}).Scheme, "https")
+	Equal(t, "CONNECT", rfc9421.FromRequest(Must(http.NewRequest("CONNECT", "https://a.example:1", nil))).Target, "a.example:1")
 }
