@@ -411,3 +411,10 @@ func TestABodyThatCannotBeRead(t *testing.T) {
 	r.ContentLength = 1 << 30
 	Equal(t, "before any fetch", answer(verifierFor(agent, signature.VerifierConfig{Profiles: signaturetest.Profiles()}), r), "413 body_too_large")
 }
+
+func TestTheDefaultSourceFetchesNothingFromLoopback(t *testing.T) {
+	host := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the profile was fetched") }))
+	defer host.Close()
+	v := Must(signature.NewVerifier(signature.VerifierConfig{Origins: []string{shop}}))
+	Equal(t, "answer", answer(v, signaturetest.NewParty(t, host.URL+"/ucp").NewRequest("GET", shop+"/", "")), "400 invalid_profile_url")
+}
