@@ -166,7 +166,7 @@ func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if t.requireSignature {
 		ctx = signature.WithSignatureRequired(ctx)
 	}
-	if t.mcp != nil && routeOf(r.URL) == t.mcpRoute {
+	if t.mcp != nil && (routeOf(first.URL) == t.mcpRoute || routeOf(r.URL) == t.mcpRoute) { // a redirect sends the body as the caller wrote it
 		next = t.mcp
 	}
 	sent := r.Clone(ctx)

@@ -82,7 +82,7 @@ func (c *call) judge(resp *http.Response, err error) (wait time.Duration, again 
 	case http.StatusTooManyRequests:
 	case http.StatusServiceUnavailable:
 		c.inDoubt = c.inDoubt || h.Get("Retry-After") == "" || h.Get(httpx.HeaderRan) != ""
-	case http.StatusBadGateway, http.StatusGatewayTimeout:
+	case http.StatusBadGateway, http.StatusGatewayTimeout, 520, 521, 522, 523, 524:
 		c.inDoubt = true
 	default:
 		return 0, false
@@ -102,15 +102,17 @@ func (c *call) conclude(resp *http.Response, err error, unanswered bool) (*http.
 	return nil, &UnknownOutcomeError{c.key, err}
 }
 
-// turnedAway reports a refusal that comes before a business looks at the key, and so
-// says nothing about an earlier attempt.
+// turnedAway reports a refusal that says nothing about an earlier attempt, such as
+// one that comes before a business looks at the key.
 func (c *call) turnedAway(resp *http.Response) bool {
 	if resp.StatusCode/100 != 4 || resp.Header.Get("Idempotent-Replayed") != "" {
 		return false
 	}
 	switch resp.StatusCode {
 	case http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired, http.StatusRequestTimeout,
-		http.StatusMisdirectedRequest, http.StatusFailedDependency:
+		http.StatusMisdirectedRequest, http.StatusFailedDependency, http.StatusTooEarly:
+		return true
+	case http.StatusConflict: // other servers say so while the first attempt still runs
 		return true
 	case http.StatusNotFound:
 		return c.inSession

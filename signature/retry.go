@@ -36,8 +36,9 @@ type RetryConfig struct {
 //
 // It sets Request-Id and Idempotency-Key where they are unset, and every attempt has
 // the same ones and the same body. It retries network errors, 429, 502, 503 and 504,
-// with backoff, and honours Retry-After. If a request that changes something may have
-// run and no trustworthy answer came, the error is an [*UnknownOutcomeError].
+// and the 520 to 524 that Cloudflare sends for the same faults, with backoff, and honours
+// Retry-After. If a request that changes something may have run and no trustworthy
+// answer came, the error is an [*UnknownOutcomeError].
 func RetryTransport(base http.RoundTripper, cfg RetryConfig) (http.RoundTripper, error) {
 	err := errors.Join(config.Default("RetryConfig.For", &cfg.For, 45*time.Second), config.Default("RetryConfig.Timeout", &cfg.Timeout, 20*time.Second))
 	if err != nil {
@@ -61,10 +62,11 @@ func (cfg RetryConfig) send(base http.RoundTripper, r *http.Request) (*http.Resp
 		giveUp = deadline
 	}
 	pauses := backoff.ExponentialBackOff{InitialInterval: 100 * time.Millisecond, MaxInterval: 4 * time.Second, Multiplier: 1.6, RandomizationFactor: 0.5}
+	keyless := leftOrigin(r) && httpx.Changes(r.Method) // another origin is not told the key, so it would run each attempt
 	for {
 		resp, err := c.attempt(base, r, data, min(cfg.Timeout, time.Until(giveUp)))
 		wait, again := c.judge(resp, err)
-		if wait = max(wait, pauses.NextBackOff()); !again || wait >= time.Until(giveUp) || r.Context().Err() != nil {
+		if wait = max(wait, pauses.NextBackOff()); !again || keyless || wait >= time.Until(giveUp) || r.Context().Err() != nil {
 			return c.conclude(resp, err, again)
 		}
 		select {
