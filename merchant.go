@@ -55,7 +55,8 @@ type MerchantConfig struct {
 
 	// InsecureReportOnly is for roll-outs. It lets through what would be refused for its
 	// signature, credentials, version or lack of a key, and tells Observe the code.
-	// A request with a key still runs once, and an AP2 mandate is still required.
+	// A request with a key still runs once, an AP2 mandate is still required, and an MCP
+	// session still serves only its opener.
 	InsecureReportOnly bool
 
 	// SignAllResponses signs every response that is not a stream. By default only the

@@ -32,12 +32,11 @@ func CallFrom(ctx context.Context) Call {
 	return c
 }
 
-func parseCall(data []byte) (Call, error) {
+func parseCall(data []byte, read reader) (Call, error) {
 	top, err := jsonobj.Parse(data)
 	if err != nil {
 		return Call{}, fmt.Errorf("it is %w", err)
 	}
-	var read reader
 	c := Call{top: top, id: read.value(top, "id"), Operation: read.text(top, "method")}
 	c.params, _ = jsonobj.Parse(read.value(top, "params")) // other methods may have a list
 	arguments := c.params
@@ -56,11 +55,16 @@ func (c Call) needsKey() bool {
 }
 
 // A reader keeps the first member that the MCP server might read otherwise than we do.
-type reader struct{ err error }
+type reader struct {
+	err          error
+	blankIsUnset bool // read null and "" as absent, as a struct with unset fields means them
+}
 
 func (r *reader) value(o jsonobj.Object, name string) json.RawMessage {
 	value, err := o.Only(name)
-	r.err = cmp.Or(r.err, err)
+	if r.err = cmp.Or(r.err, err); r.blankIsUnset && (string(value) == "null" || string(value) == `""`) {
+		return nil
+	}
 	return value
 }
 

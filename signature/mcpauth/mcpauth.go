@@ -26,7 +26,7 @@ type Config struct {
 
 	// Idempotency needs a Store. Leave its Exempt, Fingerprint, NotDone, Replay and
 	// Reject unset, because the Guard supplies them. Its InsecureReportOnly also
-	// applies to the checks of this package.
+	// applies to the checks of this package, except that of BindSessions.
 	Idempotency idempotency.Config
 
 	// NeedsKey picks further operations that need an idempotency key.
@@ -91,9 +91,10 @@ func New(cfg Config) (*Guard, error) {
 // each call that has or needs a key once. A retry may differ in its JSON-RPC id and
 // its params._meta, and gets the stored result under the new id.
 //
-// It refuses batches, and messages that JSON parsers could read in two ways.
+// It refuses batches, and messages that JSON parsers could read in two ways. A client
+// that accepts only JSON gets the result as JSON, even from a server that streams.
 func (g *Guard) Middleware(next http.Handler) http.Handler {
-	next = g.runOnce(next)
+	next = g.servePlain(g.runOnce(next))
 	if g.cfg.Responses != nil {
 		next = g.cfg.Responses.Middleware(next)
 	}
@@ -116,12 +117,14 @@ func (g *Guard) Middleware(next http.Handler) http.Handler {
 			}
 			c, err = check(r, id, data)
 		}
-		if err == nil && g.sessions != nil {
-			err = g.sessions.check(r)
-		}
 		if report := g.cfg.Idempotency.InsecureReportOnly; err != nil && report != nil {
 			report(r, err)
-		} else if err != nil {
+			err = nil
+		}
+		if err == nil && g.sessions != nil { // never only reported: the session would lend its opener's identity
+			err = g.sessions.check(r)
+		}
+		if err != nil {
 			g.reject(w, r, err)
 			return
 		}
@@ -133,7 +136,7 @@ func (g *Guard) Middleware(next http.Handler) http.Handler {
 }
 
 func check(r *http.Request, id signature.Identity, data []byte) (Call, *signature.Error) {
-	c, err := parseCall(data)
+	c, err := parseCall(data, reader{})
 	if err != nil {
 		return Call{}, signature.NewError(signature.CodeInvalidRequest, "the body must be one unambiguous JSON-RPC message: "+err.Error(), nil)
 	}
