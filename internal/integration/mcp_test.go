@@ -55,44 +55,39 @@ func completeCheckout(t *testing.T, session *mcp.ClientSession, claimed, key, ch
 }
 
 func TestOfficialMCPClientAndServer(t *testing.T) {
-	for name, options := range map[string]*mcp.StreamableHTTPOptions{
-		"JSON": {JSONResponse: true}, "event stream": {},
-		"JSON, stateless": {JSONResponse: true, Stateless: true}, "event stream, stateless": {Stateless: true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			agent, shop, mux := signaturetest.NewParty(t, agentURL), signaturetest.NewParty(t, shopURL), http.NewServeMux()
-			server := httptest.NewServer(mux)
-			t.Cleanup(server.Close)
-			mux.Handle("/mcp", Must(mcpauth.New(mcpauth.Config{
-				Verifier:    agent.Verifier(server.URL),
-				Idempotency: idempotency.Config{Store: idempotency.NewMemoryStore(idempotency.MemoryConfig{})},
-				Responses:   Must(signature.NewResponseSigner(signature.ResponseSignerConfig{Signer: shop.Signer, Reject: mcpauth.Reject})),
-			})).Middleware(newMCPShop(options)))
+	eachMCPServer(t, func(t *testing.T, options *mcp.StreamableHTTPOptions) {
+		agent, shop, mux := signaturetest.NewParty(t, agentURL), signaturetest.NewParty(t, shopURL), http.NewServeMux()
+		server := httptest.NewServer(mux)
+		t.Cleanup(server.Close)
+		mux.Handle("/mcp", Must(mcpauth.New(mcpauth.Config{
+			Verifier:    agent.Verifier(server.URL),
+			Idempotency: idempotency.Config{Store: idempotency.NewMemoryStore(idempotency.MemoryConfig{})},
+			Responses:   Must(signature.NewResponseSigner(signature.ResponseSignerConfig{Signer: shop.Signer, Reject: mcpauth.Reject})),
+		})).Middleware(newMCPShop(options)))
 
-			connect := func(transport http.RoundTripper) (*mcp.ClientSession, error) {
-				session, err := mcp.NewClient(&mcp.Implementation{Name: "agent"}, nil).Connect(t.Context(),
-					&mcp.StreamableClientTransport{Endpoint: server.URL + "/mcp", HTTPClient: &http.Client{Transport: transport}}, nil)
-				if err == nil {
-					t.Cleanup(func() { _ = session.Close() })
-				}
-				return session, err
+		connect := func(transport http.RoundTripper) (*mcp.ClientSession, error) {
+			session, err := mcp.NewClient(&mcp.Implementation{Name: "agent"}, nil).Connect(t.Context(),
+				&mcp.StreamableClientTransport{Endpoint: server.URL + "/mcp", HTTPClient: &http.Client{Transport: transport}}, nil)
+			if err == nil {
+				t.Cleanup(func() { _ = session.Close() })
 			}
-			_, err := connect(nil)
-			ErrorContains(t, err, "not signed")
+			return session, err
+		}
+		_, err := connect(nil)
+		ErrorContains(t, err, "not signed")
 
-			responses := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: shopURL, Profiles: signaturetest.Profiles(shop), AllowUnsigned: true}))
-			signed := responses.Transport(mcpauth.Transport(agent.Signer, nil))
-			session := Must(connect(signed))
-			Equal(t, "tools", len(Must(session.ListTools(t.Context(), nil)).Tools), 1)
-			order := func(n int) string {
-				return fmt.Sprintf("map[caller:%s keyed:%t order:%d]", agentURL, options.Stateless, n)
-			}
-			Equal(t, "first", completeCheckout(t, session, agentURL, "k1", "c1"), order(1))
-			Equal(t, "retry", completeCheckout(t, session, agentURL, "k1", "c1"), order(1))
-			Equal(t, "retry in a new session", completeCheckout(t, Must(connect(signed)), agentURL, "k1", "c1"), order(1))
-			Contains(t, completeCheckout(t, Must(connect(signed)), agentURL, "k1", "c2"), "was used with another")
-			Contains(t, completeCheckout(t, Must(connect(signed)), rivalURL, "k2", "c2"), "the profile in meta")
-			Equal(t, "next", completeCheckout(t, session, agentURL, "k2", "c2"), order(2))
-		})
-	}
+		responses := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: shopURL, Profiles: signaturetest.Profiles(shop), AllowUnsigned: true}))
+		signed := responses.Transport(mcpauth.Transport(agent.Signer, nil))
+		session := Must(connect(signed))
+		Equal(t, "tools", len(Must(session.ListTools(t.Context(), nil)).Tools), 1)
+		order := func(n int) string {
+			return fmt.Sprintf("map[caller:%s keyed:%t order:%d]", agentURL, options.Stateless, n)
+		}
+		Equal(t, "first", completeCheckout(t, session, agentURL, "k1", "c1"), order(1))
+		Equal(t, "retry", completeCheckout(t, session, agentURL, "k1", "c1"), order(1))
+		Equal(t, "retry in a new session", completeCheckout(t, Must(connect(signed)), agentURL, "k1", "c1"), order(1))
+		Contains(t, completeCheckout(t, Must(connect(signed)), agentURL, "k1", "c2"), "was used with another")
+		Contains(t, completeCheckout(t, Must(connect(signed)), rivalURL, "k2", "c2"), "the profile in meta")
+		Equal(t, "next", completeCheckout(t, session, agentURL, "k2", "c2"), order(2))
+	})
 }
