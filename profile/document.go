@@ -140,7 +140,7 @@ func (d *Document) size() int64 {
 		for _, o := range offers {
 			size += len(o.version) + 16*cap(o.extends)
 			for _, parent := range o.extends {
-				size += len(parent)
+				size += 16 + len(parent)
 			}
 		}
 	}
