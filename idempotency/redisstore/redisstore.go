@@ -2,7 +2,9 @@
 // imports no client: wrap yours in an [EvalFunc] and pass it to [New].
 //
 // Each script touches one key, so Redis Cluster works too. Set maxmemory-policy
-// to noeviction, since an evicted key lets its request run again.
+// to noeviction, since an evicted key lets its request run again. A Redis that has
+// reached maxmemory refuses new claims with [idempotency.ErrFull], but still lets
+// running requests finish.
 package redisstore
 
 import (
@@ -35,14 +37,18 @@ func (f EvalFunc) Eval(ctx context.Context, script string, keys, args []string) 
 
 // Config configures a [Store].
 type Config struct {
-	Client Client // required
-	Prefix string // of every key; default "ucpsig:idempotency:"
+	// Client reaches Redis. It is required.
+	Client Client
+
+	// Prefix starts the name of every key in Redis. The default is "ucpsig:idempotency:".
+	Prefix string
 }
 
-// A Store is an [idempotency.Store] with one hash for each key, which Redis expires.
+// A Store is an [idempotency.Store] that keeps one hash for each key. Redis deletes
+// the hash when the key's retention has passed.
 type Store struct{ cfg Config }
 
-// New returns a Store.
+// New returns a Store. It does not contact Redis.
 func New(cfg Config) (*Store, error) {
 	if cfg.Client == nil {
 		return nil, errors.New("Config.Client is required; wrap your client in a redisstore.EvalFunc")

@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"context"
+	"database/sql"
 	"slices"
 	"strings"
 	"sync"
@@ -46,7 +47,9 @@ type batcher struct {
 	queue   []*write
 	running bool
 
-	untilPurge int // claims; only run touches it
+	// Only run touches these.
+	untilPurge int               // claims
+	prepared   map[int]*sql.Stmt // by the number of writes; nil for PostgreSQL
 }
 
 // commit reports whether w took effect and was committed.
@@ -119,10 +122,9 @@ func (b *batcher) fill(batch []*write) []*write {
 
 // send returns the keys that were written, which count only if there is no error.
 func (b *batcher) send(batch []*write) (map[string]bool, error) {
-	statement, args := b.sql.batch(batch)
 	written := make(map[string]bool, len(batch))
 	return written, b.briefly(func(ctx context.Context) error {
-		rows, err := b.db.QueryContext(ctx, statement, args...)
+		rows, err := b.query(ctx, batch)
 		if err != nil {
 			return err
 		}
@@ -139,6 +141,23 @@ func (b *batcher) send(batch []*write) (map[string]bool, error) {
 		}
 		return rows.Err() // the commit comes after the last row
 	})
+}
+
+// query keeps SQLite's statements, which take a quarter of a batch's time to parse, until
+// the database is closed. For PostgreSQL that is left to the driver, since a pooler may forbid it.
+func (b *batcher) query(ctx context.Context, batch []*write) (*sql.Rows, error) {
+	n, args := len(batch), batchArgs(batch)
+	if b.prepared == nil {
+		return b.db.QueryContext(ctx, b.sql.batch(n), args...)
+	}
+	if b.prepared[n] == nil {
+		statement, err := b.db.PrepareContext(ctx, b.sql.batch(n))
+		if err != nil {
+			return nil, err
+		}
+		b.prepared[n] = statement
+	}
+	return b.prepared[n].QueryContext(ctx, args...)
 }
 
 // purge is tried again before the next batch if it fails because of another writer.

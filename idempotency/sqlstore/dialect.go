@@ -89,16 +89,26 @@ func (d Dialect) statements(table string) statements {
 	}
 }
 
-// batch returns the statement and the arguments that make writes.
-func (s statements) batch(writes []*write) (string, []any) {
-	rows, args := make([]string, len(writes)), make([]any, 0, 7*len(writes))
-	for i, w := range writes {
-		n, done, lapses := len(args), 0, w.Lease
+const argsPerWrite = 7
+
+// batch returns the statement that makes a number of writes.
+func (s statements) batch(writes int) string {
+	rows := make([]string, writes)
+	for i := range rows {
+		n := i * argsPerWrite
+		rows[i] = fmt.Sprintf(s.batchRow, n+1, n+2, n+3, n+4, n+5, n+6, n+7)
+	}
+	return s.batchStart + strings.Join(rows, ", ") + s.batchEnd
+}
+
+func batchArgs(writes []*write) []any {
+	args := make([]any, 0, argsPerWrite*len(writes))
+	for _, w := range writes {
+		done, lapses := 0, w.Lease
 		if w.complete {
 			done, lapses = 1, w.Retention
 		}
-		rows[i] = fmt.Sprintf(s.batchRow, n+1, n+2, n+3, n+4, n+5, n+6, n+7)
 		args = append(args, w.Key, w.Token, w.Fingerprint, done, lapses.Milliseconds(), w.Retention.Milliseconds(), w.response)
 	}
-	return s.batchStart + strings.Join(rows, ", ") + s.batchEnd, args
+	return args
 }

@@ -61,6 +61,8 @@ func New(ctx context.Context, cfg Config) (*Store, error) {
 	s := &Store{db: db, sql: statements, batches: batcher{db: db, sql: statements}}
 	if cfg.Dialect == PostgreSQL { // which can run other statements beside a batch
 		s.db.turn, s.db.spare = make(chan struct{}, 1), make(chan struct{}, spareTurns)
+	} else {
+		s.batches.prepared = map[int]*sql.Stmt{}
 	}
 	// Looking first lets a role without CREATE use a table that was made for it.
 	if _, err := s.db.exec(ctx, s.sql.probe); err != nil {

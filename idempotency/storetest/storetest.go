@@ -21,7 +21,8 @@ const (
 )
 
 // Run tests store in subtests of t. It uses random keys, so the store need not be
-// empty, and waits in real time, about three seconds in all.
+// empty, and waits in real time, about three seconds in all. A store that never
+// sets Record.TookOver passes, but one that sets it must do so consistently.
 func Run(t *testing.T, store idempotency.Store) {
 	for _, test := range []struct {
 		name string
