@@ -337,3 +337,13 @@ func TestResponseVerifierMisuse(t *testing.T) {
 	resp.ContentLength = 1 << 30
 	ErrorContains(t, verify(signature.ResponseVerifierConfig{Profiles: signaturetest.Profiles(business)}), "body_too_large")
 }
+
+func TestAStreamIsNotSignedWhenItEnds(t *testing.T) {
+	business := signaturetest.NewParty(t, shopURL)
+	moveToKMS(business).down = true
+	resp := signedReply(signature.ResponseSignerConfig{Signer: business.Signer}, httptest.NewRequest("GET", "/", nil), func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		Must(io.WriteString(w, "event"))
+	})
+	Equal(t, "body", Text(resp.Body), "event")
+}

@@ -115,3 +115,13 @@ func TestBeforeHeaderRunsBeforeAFinalStatus(t *testing.T) {
 	httpx.BeforeHeader(dst, func() { dst.Header().Set("Late", "yes") }).WriteHeader(http.StatusNoContent)
 	Equal(t, "header", dst.Result().Header.Get("Late"), "yes")
 }
+
+func TestAHookCannotReadPastTheLimit(t *testing.T) {
+	r := httptest.NewRequest("POST", "/", &Endless{})
+	source := r.Body
+	takeBack := httpx.NewBudget(0).Open("").Lend(r, 4)
+	Equal(t, "bytes", len(Must(io.ReadAll(r.Body))), 5)
+	Equal(t, "error", takeBack(), httpx.ErrTooLarge)
+	httpx.Rejecter(func(http.ResponseWriter, *http.Request, httpx.Refusal) {}, nil)(httptest.NewRecorder(), r, nil)
+	Equal(t, "a refusal lets go of the bytes", r.Body, source)
+}

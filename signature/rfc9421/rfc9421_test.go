@@ -121,6 +121,8 @@ func TestComponentValues(t *testing.T) {
 		{"GET x:/admin://a/b", "@path", "/admin://a/b"},
 		{"GET //a/b", "@path", "//a/b"},
 		{"GET *", "@path", "*"},
+		{"OPTIONS *", "@path", "/"},
+		{"GET /a:/b", "@path", "/a:/b"},
 		{"OPTIONS *", "@target-uri", "https://a.example"},
 		{"GET /?a=%zz~*%2", `@query-param;name="a"`, "%25zz%7E*%252"},
 		{"GET /?a=1;b=2", `@query-param;name="a"`, "1%3Bb%3D2"},
@@ -246,5 +248,7 @@ func TestEveryLineAndParenthesisCounts(t *testing.T) {
 
 func TestFromRequest(t *testing.T) {
 	Equal(t, "over TLS", rfc9421.FromRequest(&http.Request{TLS: new(tls.ConnectionState)}).Scheme, "https")
+	m := rfc9421.FromRequest(&http.Request{ContentLength: 2, TransferEncoding: []string{"chunked"}})
+	Equal(t, "fields outside the map", line(m, "content-length")+line(m, "transfer-encoding"), `"content-length": 2"transfer-encoding": chunked`)
 	Equal(t, "CONNECT", rfc9421.FromRequest(Must(http.NewRequest("CONNECT", "https://a.example:1", nil))).Target, "a.example:1")
 }
