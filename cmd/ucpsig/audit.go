@@ -29,10 +29,10 @@ func (a *audit) parse(data []byte) {
 func (a *audit) likelyRole() profile.Role {
 	raw := a.doc.Raw()
 	business, platform := profile.Validate(raw, profile.Business) == nil, profile.Validate(raw, profile.Platform) == nil
-	switch {
-	case a.elsewhere || platform && !business:
-		return profile.Platform
-	case business && !platform, a.doc.WebhookURL() == "" && bytes.Contains(raw, []byte(`"endpoint"`)):
+	if business == platform {
+		business = !a.elsewhere && a.doc.WebhookURL() == "" && bytes.Contains(raw, []byte(`"endpoint"`))
+	}
+	if business {
 		return profile.Business
 	}
 	return profile.Platform
@@ -40,11 +40,6 @@ func (a *audit) likelyRole() profile.Role {
 
 // finish checks the document for a role.
 func (a *audit) finish(role profile.Role) {
-	if a.elsewhere && role == profile.Business {
-		a.errorf("not_well_known", "a business's profile must be at %s", profile.WellKnownPath)
-	} else if a.elsewhere {
-		a.warnf("not_well_known", "only a platform may use this path; a business's is %s", profile.WellKnownPath)
-	}
 	if a.doc != nil {
 		a.Role = starters[role].name
 		if problems, ok := profile.Validate(a.doc.Raw(), role).(interface{ Unwrap() []error }); ok {

@@ -163,7 +163,9 @@ func (c *cli) load(a *audit, resolver *profile.Resolver) error {
 	if !strings.HasPrefix(url, "https:") {
 		a.warnf("not_https", "plain http works only in local development")
 	}
-	a.elsewhere = !profile.IsBusinessURL(url)
+	if a.elsewhere = !profile.IsBusinessURL(url); a.elsewhere {
+		a.warnf("not_well_known", "only a platform may use this path; a business's is %s", profile.WellKnownPath)
+	}
 	if err := a.checkHosted(c.ctx, resolver, url); errors.Is(err, profile.ErrMalformed) {
 		a.errorf("malformed", "%v", err)
 	} else if err != nil {

@@ -6,11 +6,13 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/profile"
 )
 
 // findings lists the codes of the errors, then after a bar those of the warnings.
@@ -134,5 +136,12 @@ func TestCheckNegotiates(t *testing.T) {
 	server, flags := serveTLS(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, older.Replace(merchant)) }))
 	both := file(t, strings.Replace(merchant, `"services"`, `"supported_versions":{"2026-04-08":"`+server.URL+`/old"},"services"`, 1))
 	Contains(t, tool(t, older.Replace(platform), append([]string{"check", both, "-"}, flags...)...).ok(t), "version     2026-04-08")
+	Contains(t, tool(t, "", append([]string{"check", server.URL + "/old"}, flags...)...).ok(t), "role     merchant, on UCP 2026-04-08")
 	tool(t, older.Replace(platform), "check", both, "-").fails(t, 1, "--allow-loopback")
+}
+
+func TestARefusedAddressNamesTheFlags(t *testing.T) {
+	refusal := profile.Network{}.CheckAddr(netip.MustParseAddr("10.0.0.1"))
+	Contains(t, networkHint(&profile.Error{Kind: profile.ErrInvalidURL, Err: refusal}), "--allow-prefix")
+	Equal(t, "the hint for another failure", networkHint(profile.ErrUnreachable), "")
 }

@@ -28,9 +28,9 @@ func need(t *testing.T, programs ...string) {
 	}
 }
 
-func sh(t *testing.T, script string) string {
+func sh(t *testing.T, script string) {
 	t.Helper()
-	return Run(t, Command("", nil, "sh", "-c", script))
+	Run(t, Command("", nil, "sh", "-c", script))
 }
 
 // hostile is a file name that a shell or a program could take for something else.

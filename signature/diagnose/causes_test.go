@@ -3,6 +3,9 @@ package diagnose_test
 import (
 	"bytes"
 	"compress/gzip"
+	"crypto/sha256"
+	"encoding/base64"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -12,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/diagnose"
 	"github.com/ucpsig/ucpsig/signature/signaturetest"
@@ -56,6 +60,21 @@ func TestChangesOnTheWay(t *testing.T) {
 		Equal(t, "verified", report.Verified, false)
 		Contains(t, report.Message, test.says)
 	}
+}
+
+func TestDigestThatIsBase64OfHex(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	r := agent.NewRequest("POST", shop, "{}")
+	r.Header.Set("Content-Digest", "sha-256=:"+base64.StdEncoding.EncodeToString(fmt.Appendf(nil, "%x", sha256.Sum256([]byte("{}"))))+":")
+	resign(t, agent, r, shop, "", "")
+	Equal(t, "cause", diagnose.Request(agent.Verifier(shop), r).Cause, diagnose.DigestHex)
+}
+
+func TestKeysNestedUnderTheOlderName(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	nested := fmt.Appendf(nil, `{"ucp":{"version":"2026-04-08","signing_keys":[%s]}}`, Must(agent.Key.Public().MarshalJSON()))
+	v := Must(signature.NewVerifier(signature.VerifierConfig{Origins: []string{shop}, Profiles: profile.Static(map[string][]byte{agentURL: nested})}))
+	Equal(t, "cause", diagnose.Request(v, agent.NewRequest("GET", shop, "")).Cause, diagnose.KeysMisplaced)
 }
 
 func TestCharsetDroppedFromAResponse(t *testing.T) {

@@ -2,6 +2,7 @@ package capture
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -43,28 +44,31 @@ func readCommands(data []byte) ([]*Message, error) {
 	}
 	var messages []*Message
 	source := &guarded{Reader: bytes.NewReader(data)}
+	// The parser calls again after a break, which panics, so the loop runs to its end.
 	for statement, err := range syntax.NewParser().StmtsSeq(source) {
 		if at, ok := errors.AsType[syntax.ParseError](err); ok { // its text may quote a secret
-			err = fmt.Errorf("the curl command is cut short or wrongly quoted, at line %d", at.Pos.Line())
-		}
-		if source.count = 0; err != nil {
-			return messages, err
+			err = fmt.Errorf("the curl command is cut short, wrongly quoted or not UTF-8, at line %d", at.Pos.Line())
 		}
 		if len(messages) == maxMessages {
-			return nil, errTooMany
+			err = errTooMany
 		}
-		call := firstCall(statement)
-		if call == nil || len(call.Args) == 0 || strings.TrimSuffix(call.Args[0].Lit(), ".exe") != "curl" {
+		if source.count, source.err = 0, cmp.Or(source.err, err); source.err != nil {
 			continue
 		}
-		m := newCurlRequest(unquote(call.Args[1:], false))
-		// Firefox and Safari write é as \xe9, which a shell takes for one byte.
-		if other := newCurlRequest(unquote(call.Args[1:], true)); !m.fits(m.Body) && (m.fits(other.Body) || !utf8.Valid(m.Body)) {
-			m = other
+		if call := firstCall(statement); call != nil && len(call.Args) > 0 && strings.TrimSuffix(call.Args[0].Lit(), ".exe") == "curl" {
+			messages = append(messages, readCall(call.Args[1:]))
 		}
-		messages = append(messages, m)
 	}
-	return messages, nil
+	return messages, source.err
+}
+
+func readCall(args []*syntax.Word) *Message {
+	m := newCurlRequest(unquote(args, false))
+	// Firefox and Safari write é as \xe9, which a shell takes for one byte.
+	if other := newCurlRequest(unquote(args, true)); !m.fits(m.Body) && (m.fits(other.Body) || !utf8.Valid(m.Body)) {
+		return other
+	}
+	return m
 }
 
 // firstCall returns the command that a pipeline such as "curl ... | jq" starts with.
@@ -83,13 +87,17 @@ func firstCall(statement *syntax.Stmt) *syntax.CallExpr {
 // command fills memory or a nested one overflows the stack.
 type guarded struct {
 	io.Reader
-	count int // of bytes in the current command
+	count int   // of bytes in the current command
+	err   error // the first, which ends the input
 }
 
 func (g *guarded) Read(p []byte) (int, error) {
 	const maxFrames = 500
 	if g.count += len(p); g.count > maxCommand || runtime.Callers(maxFrames, make([]uintptr, 1)) > 0 {
-		return 0, fmt.Errorf("the curl command is nested too deeply, or longer than %d bytes", maxCommand)
+		g.err = fmt.Errorf("the curl command is nested too deeply, or longer than %d bytes", maxCommand)
+	}
+	if g.err != nil {
+		return 0, g.err
 	}
 	return g.Reader.Read(p)
 }
