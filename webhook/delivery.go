@@ -103,8 +103,8 @@ func unanswered(err error, redact *strings.Replacer) *DeliveryError {
 func redactor(query string, extra http.Header) *strings.Replacer {
 	var values, pairs []string
 	for pair := range strings.SplitSeq(query, "&") {
-		name, value, named := strings.Cut(pair, "=")
-		if !named || strings.Trim(value, "=") == "" { // a bare token, perhaps padded
+		name, value, _ := strings.Cut(pair, "=")
+		if strings.Trim(value, "=") == "" { // a bare token, perhaps padded
 			value = pair
 		} else {
 			pairs = append(pairs, pair, name+"=[...]")
@@ -145,7 +145,7 @@ func (e *DeliveryError) early() bool {
 func (e *DeliveryError) schedule(age time.Duration, retryAfter string) {
 	wait := min(max(age/2, time.Second), time.Hour)
 	wait -= rand.N(wait / 2) //nolint:gosec // jitter
-	if seconds, err := strconv.ParseUint(retryAfter, 10, 32); err == nil || seconds > 0 {
+	if seconds, _ := strconv.ParseUint(retryAfter, 10, 32); seconds > 0 { // also when out of range
 		wait = max(wait, time.Duration(seconds)*time.Second)
 	} else if date, err := http.ParseTime(retryAfter); err == nil {
 		wait = max(wait, time.Until(date))

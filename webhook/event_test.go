@@ -47,3 +47,9 @@ func TestEventSurvivesStorage(t *testing.T) {
 		}
 	})
 }
+
+func TestNullLeavesAnEventAlone(t *testing.T) {
+	e := webhook.Event{ID: "kept"}
+	NoError(t, e.UnmarshalJSON([]byte("null")))
+	Equal(t, "ID", e.ID, "kept")
+}

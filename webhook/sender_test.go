@@ -116,6 +116,7 @@ func TestWhichAnswersAreRetried(t *testing.T) {
 			event.Time = event.Time.Add(-24 * time.Hour) // when it happened does not matter
 			failure := ErrorAs[*webhook.DeliveryError](t, sender.Attempt(t.Context(), server.URL, event))
 			Equal(t, "answer", fmt.Sprint(failure.Status, failure.Code), fmt.Sprint(status, test.code))
+			Equal(t, "a redirect is explained", strings.Contains(failure.Error(), "not followed"), status/100 == 3)
 			Equal(t, fmt.Sprint(status, " at once"), failure.Retry, test.early)
 			event.Queued = event.Queued.Add(-16 * time.Minute)
 			Equal(t, fmt.Sprint(status, " later"), ErrorAs[*webhook.DeliveryError](t, sender.Attempt(t.Context(), server.URL, event)).Retry, test.late)
@@ -151,6 +152,7 @@ func TestSendGivesUp(t *testing.T) {
 		defer cancel()
 		err = newSender(t).Send(ctx, server.URL, webhook.NewEvent([]byte(order)))
 		Equal(t, "ended by its context", errors.Is(err, context.DeadlineExceeded), true)
+		ErrorContains(t, err, "; then context deadline exceeded")
 	})
 }
 
@@ -311,6 +313,7 @@ func TestCheck(t *testing.T) {
 	NoError(t, strict.Check("https://agent.example/hooks?key=1", webhook.NewEvent([]byte(order))))
 	NoError(t, newSender(t).Check("http://localhost/hooks", webhook.NewEvent([]byte(order))))
 	for _, test := range []struct{ url, body, want string }{
+		{"", order, "not delivered: there is no webhook URL"},
 		{"agent.example/hooks", order, "must start with https://"},
 		{"http://localhost/hooks", order, "AllowLoopback"},
 		{"https://10.0.0.1/hooks", order, "special-use"},
