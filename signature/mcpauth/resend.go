@@ -49,7 +49,7 @@ func sendCall(base http.RoundTripper, r *http.Request, id json.RawMessage) (*htt
 	ctx, cancel := context.WithCancel(r.Context())
 	s := &reply{base: base, call: r.WithContext(ctx), id: id, cancel: cancel}
 	s.open(resp.Body)
-	if s.ready, s.err = s.next(); s.err != nil && s.err != io.EOF {
+	if s.ready, s.err = s.next(); s.err != nil && s.err != io.EOF { //nolint:errorlint // a failure may wrap EOF
 		cancel()
 		return nil, s.err
 	}
@@ -70,7 +70,8 @@ func (s *reply) Close() error {
 
 func (s *reply) Read(p []byte) (int, error) {
 	if len(s.ready) == 0 && s.err == nil {
-		if s.ready, s.err = s.next(); s.err != nil && s.err != io.EOF { // the only way left to tell such a client the key
+		if s.ready, s.err = s.next(); s.err != nil && s.err != io.EOF { //nolint:errorlint // a failure may wrap EOF
+			// This is the only way left to tell an MCP client the key.
 			s.ready = fmt.Appendf(nil, `data: {"jsonrpc":"2.0","id":%s,"error":{"code":-32000,"message":%s}}`+"\n\n", s.id, quote(s.err.Error()))
 		}
 	}
@@ -89,7 +90,7 @@ func (s *reply) next() ([]byte, error) {
 		switch {
 		case err == nil:
 			return event, nil
-		case s.answered, err == io.EOF && s.mayEnd:
+		case s.answered, err == io.EOF && s.mayEnd: //nolint:errorlint // a failure may wrap EOF
 			return nil, io.EOF
 		}
 		if err = s.resend(err); err == nil {
@@ -145,8 +146,8 @@ func (s *reply) resend(cause error) error {
 		return context.Cause(ctx)
 	}
 	again := s.call.Clone(ctx)
-	again.Body, _ = again.GetBody() // it is in memory
-	resp, err := s.base.RoundTrip(again)
+	again.Body, _ = again.GetBody()      // it is in memory
+	resp, err := s.base.RoundTrip(again) //nolint:bodyclose // open or httpx.Close does
 	if err != nil {
 		return err
 	}
