@@ -133,7 +133,10 @@ func TestCheckNegotiates(t *testing.T) {
 
 	older := strings.NewReplacer("2026-08-25", "2026-04-08")
 	tool(t, older.Replace(platform), "check", file(t, merchant), "-").fails(t, 1, "version_unsupported")
-	server, flags := serveTLS(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, older.Replace(merchant)) }))
+	server, flags := serveTLS(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Cache-Control", "public, max-age=60")
+		_, _ = io.WriteString(w, older.Replace(merchant))
+	}))
 	both := file(t, strings.Replace(merchant, `"services"`, `"supported_versions":{"2026-04-08":"`+server.URL+`/old"},"services"`, 1))
 	Contains(t, tool(t, older.Replace(platform), append([]string{"check", both, "-"}, flags...)...).ok(t), "version     2026-04-08")
 	Contains(t, tool(t, "", append([]string{"check", server.URL + "/old"}, flags...)...).ok(t), "role     merchant, on UCP 2026-04-08")
