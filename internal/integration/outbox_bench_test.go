@@ -132,10 +132,14 @@ func BenchmarkOutboxBacklog(b *testing.B) {
 	dead := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) }))
 	defer dead.Close()
 	for _, database := range outboxDatabases {
-		for _, backlog := range []int{0, 10_000, 100_000} {
+		for _, backlog := range []int{100, 10_000, 100_000} {
 			b.Run(fmt.Sprint(database.name, "/", backlog), func(b *testing.B) {
 				o := newOutboxBench(b, database.driver, database.create(b))
-				o.fill(b, backlog, func(tx *sql.Tx, i int) error { return o.Enqueue(b.Context(), tx, dead.URL, benchEvent(i)) })
+				// Copies of one job, each as an order of its own. Enqueueing them would take minutes.
+				NoError(b, o.Enqueue(b.Context(), nil, dead.URL, benchEvent(0)))
+				Must(o.db.Exec(fmt.Sprintf(`WITH RECURSIVE copies (n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM copies WHERE n < %d)
+					INSERT INTO river_job (kind, args, queue, state) SELECT kind, args, queue, state FROM river_job, copies;
+					INSERT INTO ucpsig_outbox (job, queue, order_key, queued_at) SELECT id, queue, id, 0 FROM river_job WHERE id > 1`, backlog)))
 				o.run(b)
 				var (
 					memory  runtime.MemStats

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	_ "github.com/jackc/pgx/v5/stdlib"
 	_ "modernc.org/sqlite"
@@ -85,7 +86,8 @@ func newShop(t *testing.T, cfg outbox.Config, answer func(id string, n int, w ht
 	}
 	cfg.Logger = slog.New(slog.NewTextHandler(s, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	cfg.Sender = Must(webhook.NewSender(webhook.SenderConfig{
-		Signer: signaturetest.NewParty(t, "https://shop.example/.well-known/ucp").Signer, Network: profile.Network{AllowLoopback: true}, Logger: cfg.Logger,
+		Signer: signaturetest.NewParty(t, "https://shop.example/.well-known/ucp").Signer, Network: profile.Network{AllowLoopback: true},
+		Logger: cfg.Logger, Timeout: time.Minute,
 	}))
 	s.Outbox, s.cfg, s.url = Must(outbox.New(t.Context(), cfg)), cfg, server.URL
 	return s

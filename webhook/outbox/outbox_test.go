@@ -132,6 +132,17 @@ func TestEachOrderArrivesInOrder(t *testing.T) {
 	}
 }
 
+func TestLongOrderIsDelivered(t *testing.T) {
+	s := newShop(t, outbox.Config{Workers: 1}, nil)
+	var ids []string
+	for n := range 30 {
+		ids = append(ids, fmt.Sprint("a", n))
+	}
+	s.enqueue(nil, "", ids...)
+	s.run()
+	Equal(t, "accepted", s.await(len(ids)), strings.Join(ids, " "))
+}
+
 func TestAnOrderIsItsTenantURLAndID(t *testing.T) {
 	var open atomic.Bool
 	s := newShop(t, outbox.Config{}, func(id string, _ int, _ http.ResponseWriter, _ *http.Request) int {
@@ -249,7 +260,7 @@ func TestReceiversOfOneHostTakeTurns(t *testing.T) {
 }
 
 func TestRunStopsAndStartsAgain(t *testing.T) {
-	s := newShop(t, outbox.Config{RetryFor: time.Millisecond}, func(id string, n int, _ http.ResponseWriter, r *http.Request) int {
+	s := newShop(t, outbox.Config{}, func(id string, n int, _ http.ResponseWriter, r *http.Request) int {
 		if id == "a1" && n == 1 {
 			<-r.Context().Done()
 			return 500
@@ -261,6 +272,8 @@ func TestRunStopsAndStartsAgain(t *testing.T) {
 	cancel()
 	NoError(t, s.Run(ended))
 	s.enqueue(nil, "", "a1", "a2", "b1")
+	// After a real failure, an event of this age would wait for half an hour or more.
+	s.exec("UPDATE river_job SET metadata = "+either("jsonb(?)", "$1"), fmt.Sprintf(`{"began":%q}`, time.Now().Add(-10*time.Hour).Format(time.RFC3339)))
 	stop := s.run()
 	Eventually(t, "both attempts are under way", func() bool { return s.tries("") == 2 })
 	stop()
