@@ -75,10 +75,10 @@ func claim(key any) idempotency.Claim {
 	return idempotency.Claim{Key: fmt.Sprint(key), Fingerprint: "f", Token: "t", Lease: time.Hour, Retention: time.Hour}
 }
 
-func (f file) finds(c idempotency.Claim, want idempotency.State) func() {
+func (f file) claims(c idempotency.Claim) func() {
 	return func() {
 		found, err := f.Claim(f.t.Context(), c)
-		Equal(f.t, "claim of "+c.Key, fmt.Sprint(found.State, err), fmt.Sprint(want, nil))
+		Equal(f.t, "claim of "+c.Key, fmt.Sprint(found.State, err), fmt.Sprint(idempotency.Claimed, nil))
 	}
 }
 
@@ -131,8 +131,8 @@ func TestConcurrentWritesShareACommit(t *testing.T) {
 	inBubble(t, func(t *testing.T, f file) {
 		var claims, mixed []func()
 		for i := range 100 {
-			claims = append(claims, f.finds(claim(i), idempotency.Claimed))
-			mixed = append(mixed, f.completes(claim(i), fmt.Sprint("for ", i), nil), f.finds(claim(100+i), idempotency.Claimed))
+			claims = append(claims, f.claims(claim(i)))
+			mixed = append(mixed, f.completes(claim(i), fmt.Sprint("for ", i), nil), f.claims(claim(100+i)))
 		}
 		before := f.commits()
 		f.during(writing, 0, claims...)
@@ -150,7 +150,7 @@ func TestConcurrentWritesShareACommit(t *testing.T) {
 func TestLoneWriteDoesNotWait(t *testing.T) {
 	inBubble(t, func(t *testing.T, f file) {
 		began := time.Now()
-		f.finds(claim("k"), idempotency.Claimed)()
+		f.claims(claim("k"))()
 		f.completes(claim("k"), "ok", nil)()
 		Equal(t, "time asleep", time.Since(began), 0)
 	})
@@ -189,8 +189,8 @@ func TestOneWriteHarmsNoOther(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			inBubble(t, func(t *testing.T, f file) {
-				f.finds(claim("held"), idempotency.Claimed)()
-				f.during(writing, 100*time.Millisecond, append(trouble(t, f), f.finds(claim("new"), idempotency.Claimed), f.completes(claim("held"), "ok", nil))...)
+				f.claims(claim("held"))()
+				f.during(writing, 100*time.Millisecond, append(trouble(t, f), f.claims(claim("new")), f.completes(claim("held"), "ok", nil))...)
 				Equal(t, "the others' rows", f.count("scoped_key = 'new' OR scoped_key = 'held' AND done = 1"), 2)
 				Equal(t, "rows for the failed write", f.count("scoped_key = 'odd' AND expires_at > 0"), 0)
 			})
@@ -203,11 +203,11 @@ func TestLocksAreWaitedOut(t *testing.T) {
 	for _, statement := range []string{writing, reading} {
 		inBubble(t, func(t *testing.T, f file) {
 			for _, key := range []string{"renew", "complete", "release"} {
-				f.finds(claim(key), idempotency.Claimed)()
+				f.claims(claim(key))()
 			}
 			began := time.Now()
 			calls := []func(){
-				f.finds(claim("new"), idempotency.Claimed),
+				f.claims(claim("new")),
 				f.completes(claim("complete"), "ok", nil),
 				func() { Equal(t, "Renew", f.Renew(t.Context(), claim("renew")), nil) },
 				func() { Equal(t, "Release", f.Release(t.Context(), claim("release")), nil) },
@@ -232,7 +232,7 @@ func TestLocksAreWaitedOut(t *testing.T) {
 func TestOnlyConnectionIsShared(t *testing.T) {
 	inBubble(t, func(t *testing.T, f file) {
 		f.db.SetMaxOpenConns(1)
-		f.during(writing, 3*time.Second, f.finds(claim(1), idempotency.Claimed), f.finds(claim(2), idempotency.Claimed), func() {
+		f.during(writing, 3*time.Second, f.claims(claim(1)), f.claims(claim(2)), func() {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 			defer cancel()
 			Equal(t, "a call that cannot wait", f.Release(ctx, claim(1)), context.DeadlineExceeded)
@@ -260,7 +260,7 @@ func TestTrafficPurgesFasterThanItAdds(t *testing.T) {
 			INSERT INTO ucpsig_idempotency SELECT 'old' || i, 1, 'f', 't', 1, 0, i, NULL FROM n`))
 		var claims []func()
 		for i := range 256 {
-			claims = append(claims, f.finds(claim(i), idempotency.Claimed))
+			claims = append(claims, f.claims(claim(i)))
 		}
 		f.during(writing, 0, claims[:192]...)
 		for _, lone := range claims[192:] {

@@ -2,7 +2,6 @@ package integration
 
 import (
 	"bytes"
-	"context"
 	"crypto/rand"
 	"database/sql"
 	"fmt"
@@ -191,9 +190,9 @@ func BenchmarkMillionKeys(b *testing.B) {
 			s, stores := newSale(b), kind.fill(b)
 			s.shop("Empty", stores.empty)
 			s.shop("A million keys", stores.full)
-			b.Run("kept", func(b *testing.B) { s.compare(b, 16, 2000) })
+			b.Run("kept", func(b *testing.B) { s.compare(b, 16, 1000) })
 			stores.expire()
-			b.Run("purging", func(b *testing.B) { s.compare(b, 16, 2000) })
+			b.Run("purging", func(b *testing.B) { s.compare(b, 16, 1000) })
 		})
 	}
 }
@@ -245,7 +244,7 @@ func crowdSQL(b *testing.B, dialect sqlstore.Dialect, empty, db *sql.DB, key str
 	store, later := sqlStore(db, dialect), time.Now().Add(time.Hour).UnixMilli()
 	run := func(statement string, args ...any) {
 		for _, statement := range append([]string{fmt.Sprintf(statement, args...)}, settle...) {
-			Must(db.ExecContext(context.Background(), statement))
+			Must(db.ExecContext(b.Context(), statement))
 		}
 	}
 	run(`WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < %d)
