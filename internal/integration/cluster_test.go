@@ -218,7 +218,8 @@ func TestClusterDeliversReleasedJobsAndExportsMetrics(t *testing.T) {
 	cmd := Command(dir, nil, binary, "-replicas=0", "-db", database.url, "-listen", address, "-origin", shopOrigin, "-allow-loopback")
 	stop := StartUntil(t, cmd, os.Interrupt)
 	Listening(t, address)
-	Equal(t, "completed and replayed", p.complete(shopOrigin, 1) && p.complete(shopOrigin, 1), true)
+	Equal(t, "completed", p.complete(shopOrigin, 1), true)
+	Equal(t, "replayed", p.complete(shopOrigin, 1), true)
 	Contains(t, answerOf(http.Post("http://"+address+"/ucp/checkout-sessions/2/complete", "application/json", strings.NewReader("{}"))), "401")
 	Eventually(t, "the saved and the new event arrive", func() bool { _, delivered := p.counts(); return delivered == 2 })
 	for _, line := range []string{

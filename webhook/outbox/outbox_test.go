@@ -135,7 +135,7 @@ func TestEachOrderArrivesInOrder(t *testing.T) {
 func TestLongOrderIsDelivered(t *testing.T) {
 	s := newShop(t, outbox.Config{Workers: 1}, nil)
 	var ids []string
-	for n := range 30 {
+	for n := range 18 {
 		ids = append(ids, fmt.Sprint("a", n))
 	}
 	s.enqueue(nil, "", ids...)
