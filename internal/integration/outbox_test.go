@@ -26,7 +26,11 @@ import (
 func TestOutboxOnPostgres(t *testing.T) {
 	// A default that is stricter than the outbox's own statements can work under.
 	url := startPostgres(t).url + "&default_transaction_isolation=repeatable%20read"
-	Run(t, Command(Root(), []string{"UCPSIG_POSTGRES=" + url}, "go", "test", "-count=1", "./webhook/outbox"))
+	// The library's module has no PostgreSQL driver, so the tests are built in this one, with a file that imports it.
+	driver, overlay := filepath.Join(t.TempDir(), "driver.go"), filepath.Join(t.TempDir(), "overlay.json")
+	NoError(t, os.WriteFile(driver, []byte("package outbox_test\n\nimport _ \"github.com/jackc/pgx/v5/stdlib\"\n"), 0o600))
+	NoError(t, os.WriteFile(overlay, fmt.Appendf(nil, `{"Replace":{%q:%q}}`, filepath.Join(Root(), "webhook", "outbox", "driver_test.go"), driver), 0o600))
+	Run(t, Command("", []string{"UCPSIG_POSTGRES=" + url}, "go", "test", "-count=1", "-vet=off", "-overlay", overlay, "github.com/ucpsig/ucpsig/webhook/outbox"))
 }
 
 var outboxDatabases = []struct {

@@ -17,7 +17,6 @@ import (
 	"testing"
 	"time"
 
-	_ "github.com/jackc/pgx/v5/stdlib"
 	_ "modernc.org/sqlite"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
@@ -27,7 +26,8 @@ import (
 	"github.com/ucpsig/ucpsig/webhook/outbox"
 )
 
-// These tests use SQLite. internal/integration runs them again with a server's URL here.
+// These tests use SQLite. internal/integration runs them again with a server's URL here,
+// and adds the driver.
 var postgres = os.Getenv("UCPSIG_POSTGRES")
 
 // newDatabase returns a function that opens a new, empty database, as often as wanted.
