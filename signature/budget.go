@@ -18,5 +18,5 @@ import "github.com/ucpsig/ucpsig/internal/httpx"
 type Budget httpx.Budget
 
 // NewBudget returns a Budget of maxBytes. Zero or less gives the default, 256 MiB.
-// Allow at least six times the largest body that you accept.
+// Allow at least twelve times the largest body that you accept.
 func NewBudget(maxBytes int64) *Budget { return (*Budget)(httpx.NewBudget(maxBytes)) }

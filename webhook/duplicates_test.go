@@ -91,3 +91,13 @@ func TestAReceiverNeedsAVerifier(t *testing.T) {
 	_, err := webhook.NewReceiver(webhook.ReceiverConfig{})
 	ErrorContains(t, err, "Verifier is required")
 }
+
+func TestAnEventCountsAgainstTheBudgetWhileItIsHandled(t *testing.T) {
+	shop, p := newPair(t, webhook.ReceiverConfig{Budget: signature.NewBudget(12_000)})
+	send := func() string { return p.answer(shop.NewRequest("POST", hookURL, order+strings.Repeat(" ", 1000))) }
+	p.handle = func(http.ResponseWriter, *http.Request) {
+		p.handle = nil
+		Equal(t, "meanwhile", send(), "503 unavailable")
+	}
+	Equal(t, "the first, and one after it", send()+" "+send(), "202 202")
+}

@@ -62,7 +62,8 @@ type ReceiverConfig struct {
 	// the Verifier's [profile.Resolver].
 	OwnerProfiles profile.Source
 
-	// Budget limits the bodies that are read to ask Owner first. Default: one of its own.
+	// Budget limits the bodies of the events that are being handled, each of which counts
+	// twice because Event has a copy. Default: one of its own.
 	Budget *signature.Budget
 
 	// Store remembers events, to drop duplicates. Default: one in memory, which
@@ -120,7 +121,8 @@ func NewReceiver(cfg ReceiverConfig) (*Receiver, error) {
 // gets 202 without next running, and while next runs, 503.
 func (rc *Receiver) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		id, event, err := rc.check(r)
+		id, event, held, err := rc.check(r)
+		defer held.Close()
 		if err == nil {
 			ctx := context.WithValue(signature.WithIdentity(r.Context(), id), eventKey{}, event)
 			err = rc.duplicates.serve(w, r.WithContext(ctx), next, eventKeyOf(r, id, event), id.Profile)
@@ -148,29 +150,34 @@ func eventKeyOf(r *http.Request, id signature.Identity, e Event) string {
 // does, but does not drop duplicates. An error is a *signature.Error with the
 // status to answer.
 func (rc *Receiver) VerifyRequest(r *http.Request) (signature.Identity, Event, error) {
-	id, event, err := rc.check(r)
+	id, event, held, err := rc.check(r)
+	held.Close()
 	if err != nil {
 		return signature.Identity{}, Event{}, err
 	}
 	return id, event, nil
 }
 
-func (rc *Receiver) check(r *http.Request) (id signature.Identity, e Event, failure *signature.Error) {
+// check returns the account that holds the body, for its caller to close.
+func (rc *Receiver) check(r *http.Request) (id signature.Identity, e Event, held *httpx.Account, failure *signature.Error) {
 	id, err := rc.cfg.Verifier.VerifyRequest(r)
 	if errors.Is(err, profile.ErrBusy) && rc.cfg.OwnerProfiles != nil {
 		id, err = rc.verifyOwner(r, err)
 	}
 	if err != nil {
 		refused, _ := errors.AsType[*signature.Error](err) // as VerifyRequest promises
-		return id, e, webhookAnswer(*refused)
+		return id, e, held, webhookAnswer(*refused)
 	}
 	if e.Body, err = httpx.ReadBody(&r.Body, r.ContentLength, httpx.Unlimited); err != nil { // the verifier has limited it
-		return id, e, httpx.BodyRefusal(signature.NewError, err, httpx.Unlimited)
+		return id, e, held, httpx.BodyRefusal(signature.NewError, err, httpx.Unlimited)
+	}
+	if held = rc.budget.Open(id.Profile); !held.Take(2 * int64(len(e.Body))) {
+		return id, e, held, httpx.BodyRefusal(signature.NewError, httpx.ErrOverBudget, 0)
 	}
 	e.Body = bytes.Clone(e.Body) // the handler may change it, and r.Body must stay as verified
 	c, bodyID, err := readOrder(e.Body)
 	if err != nil {
-		return id, e, signature.NewError(signature.CodeInvalidRequest, err.Error(), nil)
+		return id, e, held, signature.NewError(signature.CodeInvalidRequest, err.Error(), nil)
 	}
 	coveredID := covered(id, r, headerID)
 	c.Signer, e.OrderID, e.ID = id.Profile, c.OrderID, cmp.Or(coveredID, bodyID)
@@ -179,9 +186,9 @@ func (rc *Receiver) check(r *http.Request) (id signature.Identity, e Event, fail
 		e.Time = time.Unix(int64(seconds), 0).UTC()
 	}
 	if rc.cfg.RequireEventHeaders && (e.Time.IsZero() || coveredID == "") {
-		return id, e, signature.NewError(signature.CodeInvalidRequest, "Webhook-Id must not be empty, and Webhook-Timestamp must be in Unix seconds", nil)
+		return id, e, held, signature.NewError(signature.CodeInvalidRequest, "Webhook-Id must not be empty, and Webhook-Timestamp must be in Unix seconds", nil)
 	}
-	return id, e, rc.checkOwner(r.Context(), c)
+	return id, e, held, rc.checkOwner(r.Context(), c)
 }
 
 // verifyOwner gives a second chance to a business whose profile there was no budget

@@ -55,6 +55,9 @@ func (b *Budget) Open(sender string) *Account {
 // Fits reports whether there is room for n more bytes.
 func (a *Account) Fits(n int64) bool { return a.take(n, 0) }
 
+// Take charges n bytes, if there is room for them.
+func (a *Account) Take(n int64) bool { return a.take(n, n) }
+
 // take charges n bytes if there is room for needed, in one step, so that
 // concurrent requests cannot all be given the same room.
 func (a *Account) take(needed, n int64) bool {

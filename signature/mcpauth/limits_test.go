@@ -15,6 +15,7 @@ import (
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/mcpauth"
+	"github.com/ucpsig/ucpsig/signature/signaturetest"
 )
 
 // open returns an endpoint for anonymous callers, whose scope is their Buyer header.
@@ -76,4 +77,11 @@ func TestHooksOfTheGuardCannotBeReplaced(t *testing.T) {
 		_, err := mcpauth.New(mcpauth.Config{Verifier: new(signature.Verifier), Idempotency: cfg})
 		ErrorContains(t, err, "use NeedsKey")
 	}
+}
+
+func TestAResultHeldForAJSONClientIsLimited(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	h := guarded(agent, idempotency.MemoryConfig{}, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.CopyN(w, &Endless{}, 5<<20) })
+	w := agent.Do(h, "POST", endpoint, call("1", "get_cart", ""), "Accept", "application/json")
+	Equal(t, "answer", summary(w), "500 2.0 1 {-32000 {response_not_kept 0}}")
 }

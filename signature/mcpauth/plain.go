@@ -21,14 +21,17 @@ func (g *Guard) servePlain(next http.Handler) http.Handler {
 		}
 		r = r.Clone(r.Context())
 		r.Header.Set("Accept", accept+", text/event-stream")
-		held := httpx.NewRecorder(nowhere(w.Header().Clone()), httpx.Unlimited, httpx.Record, nil)
+		id, _ := signature.IdentityFrom(r.Context())
+		account := g.budget.Open(id.Profile)
+		defer account.Close()
+		held := httpx.NewRecorder(nowhere(w.Header().Clone()), g.cfg.Idempotency.MaxBodyBytes, httpx.Record, account)
 		if next.ServeHTTP(held, r); held.Status == 0 {
 			return
 		}
-		if httpx.IsEventStream(held.Sent) {
+		if httpx.IsEventStream(held.Sent) || held.Overflow {
 			result, _ := scan(held.Body)
 			if result == nil {
-				g.reject(w, r, signature.NewError(idempotency.CodeResponseNotKept, "the call may have run, but gave no result; read the resource to learn it", nil))
+				g.reject(w, r, signature.NewError(idempotency.CodeResponseNotKept, "the call may have run, but its result is missing or too large; read the resource to learn it", nil))
 				return
 			}
 			held.Body = result.Bytes()
