@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -87,9 +86,8 @@ func TestNeitherSideIsTalkedOutOfAP2(t *testing.T) {
 
 	s.proxy(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		next.ServeHTTP(httptest.NewRecorder(), r)
-		_, _ = io.WriteString(w, string(s.checkout()))
+		_, _ = w.Write(s.checkout())
 	})
 	_, err := post(t.Context(), b.Client(), s.url+"/ucp/checkout-sessions", "{}")
-	ErrorAs[*ucpsig.UnknownOutcomeError](t, err)
-	ErrorContains(t, err, "merchant_authorization_missing")
+	ErrorContains(t, ErrorAs[*ucpsig.UnknownOutcomeError](t, err), "merchant_authorization_missing")
 }

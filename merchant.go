@@ -35,6 +35,10 @@ type MerchantConfig struct {
 	// and so may any number of shops. See packages sqlstore and redisstore.
 	Store idempotency.Store
 
+	// MirrorSigningKeys also publishes the keys where verifiers on UCP 2026-04-08 look for
+	// them. That happens by itself if the profile names such a version.
+	MirrorSigningKeys bool
+
 	// OlderProfiles are the profiles that the "supported_versions" of Profile names.
 	// ProfileHandler serves each at its URL's path. One that is left out is fetched.
 	OlderProfiles [][]byte
@@ -161,7 +165,7 @@ func NewMerchant(cfg MerchantConfig) (*Merchant, error) {
 	}
 	m := new(Merchant)
 	m.party, err = newParty(partyConfig{
-		profile.Business, signature.SignerConfig{Profile: url}, cfg.Profile, cfg.OlderProfiles, cfg.Keys, cfg.Profiles, cfg.Network, cfg.Logger,
+		profile.Business, signature.SignerConfig{Profile: url}, cfg.Profile, cfg.OlderProfiles, cfg.Keys, cfg.MirrorSigningKeys, cfg.Profiles, cfg.Network, cfg.Logger,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("MerchantConfig.%w", err)
@@ -186,6 +190,8 @@ func NewMerchant(cfg MerchantConfig) (*Merchant, error) {
 func (m *Merchant) newAP2() (*ap2.Merchant, error) {
 	cfg := m.cfg.AP2
 	switch {
+	case cfg.Checkout != nil && !m.party.offersAP2() && len(m.party.document().SupportedVersions()) == len(m.party.older):
+		return nil, errors.New("no platform could negotiate it; list dev.ucp.common.payment.ap2_mandate in the profile, with the profile's version and a schema on ucp.dev")
 	case cfg.Checkout != nil:
 	case m.party.offersAP2() || cfg.Trust != nil || cfg.RequireMandate:
 		return nil, errors.New("mandates are checked against the checkout as it stands, so set Checkout, or take AP2 out of the profile")

@@ -1,6 +1,7 @@
 package ucpsig_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -356,7 +357,8 @@ func TestRoutesDifferInPolicy(t *testing.T) {
 		Equal(t, path, fmt.Sprint(status(call{unsigned: true}), status(call{unsigned: true, header: token("ann " + a.profileURL())}), status(call{})), want)
 	}
 	Equal(t, "signed by policy", a.send(s, call{method: "GET", path: "/signed"}).Header.Get("Signature") != "", true)
-	Equal(t, "a read was replayed", a.ask(s, call{path: "/reads"}) == a.ask(s, call{path: "/reads"}), false)
+	first := a.ask(s, call{path: "/reads"})
+	Equal(t, "a read was replayed", a.ask(s, call{path: "/reads"}) == first, false)
 	_, err := s.WithPolicy(ucpsig.Policy{RequireIdentity: true, AllowAnonymous: true})
 	ErrorContains(t, err, "cannot also")
 }
@@ -425,6 +427,9 @@ func TestBadMerchantConfig(t *testing.T) {
 		"at least 24 hours":                          func(c *ucpsig.MerchantConfig) { c.Retention = time.Hour },
 		"take AP2 out":                               func(c *ucpsig.MerchantConfig) { c.Profile = ShopProfile(current, c.Origin, Checkout, Mandates) },
 		"so set Checkout":                            func(c *ucpsig.MerchantConfig) { c.AP2.RequireMandate = true },
+		"no platform could negotiate it": func(c *ucpsig.MerchantConfig) {
+			c.AP2.Checkout = func(context.Context, string) ([]byte, error) { return nil, nil }
+		},
 		"of its own": func(c *ucpsig.MerchantConfig) {
 			c.Profile, c.OlderProfiles = Supporting(c.Profile, older, c.Origin+profile.WellKnownPath), [][]byte{old}
 		},
@@ -439,6 +444,24 @@ func TestBadMerchantConfig(t *testing.T) {
 		edit(&cfg)
 		_, err := ucpsig.NewMerchant(cfg)
 		ErrorContains(t, err, want)
+	}
+}
+
+func TestAnEntryThatWouldBeIgnoredIsLogged(t *testing.T) {
+	var log strings.Builder
+	newShop(t, func(cfg *ucpsig.MerchantConfig) {
+		cfg.Profile, cfg.Logger = bytes.Replace(cfg.Profile, []byte("ucp.dev/schema"), []byte("cdn.example/schema"), 1), slog.New(slog.NewTextHandler(&log, nil))
+	})
+	Contains(t, log.String(), "would be ignored")
+}
+
+func TestKeysAreMirroredOnRequest(t *testing.T) {
+	for _, mirror := range []bool{false, true} {
+		s := newShop(t, func(cfg *ucpsig.MerchantConfig) { cfg.MirrorSigningKeys = mirror })
+		a := newAgent(t, func(cfg *ucpsig.PlatformConfig) { cfg.MirrorSigningKeys = mirror })
+		for _, url := range []string{s.profileURL(), a.profileURL()} {
+			Equal(t, "signing_keys", strings.Contains(Text(Must(http.Get(url)).Body), "signing_keys"), mirror)
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package ucpsig
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,14 +33,15 @@ type party struct {
 
 // partyConfig has the fields of the same names in the two public configs.
 type partyConfig struct {
-	role          profile.Role
-	signer        signature.SignerConfig
-	Profile       []byte
-	OlderProfiles [][]byte
-	Keys          []*jwk.PrivateKey
-	Profiles      profile.Source
-	Network       profile.Network
-	Logger        *slog.Logger
+	role              profile.Role
+	signer            signature.SignerConfig
+	Profile           []byte
+	OlderProfiles     [][]byte
+	Keys              []*jwk.PrivateKey
+	MirrorSigningKeys bool
+	Profiles          profile.Source
+	Network           profile.Network
+	Logger            *slog.Logger
 }
 
 // newParty's errors start with the name of the field to mend.
@@ -52,7 +54,10 @@ func newParty(cfg partyConfig) (*party, error) {
 		if err := profile.Validate(document, cfg.role); err != nil {
 			return nil, err
 		}
-		return profile.NewHandler(profile.HandlerConfig{Document: document, Keys: public})
+		for _, warning := range profile.Warnings(document, cfg.role) {
+			cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)).Warn("ucpsig: in your profile, " + warning)
+		}
+		return profile.NewHandler(profile.HandlerConfig{Document: document, Keys: public, MirrorSigningKeys: cfg.MirrorSigningKeys})
 	}
 	p := &party{url: cfg.signer.Profile, older: map[string]*profile.Handler{}, signers: map[string]*signature.Signer{}}
 	if p.published, err = publish(cfg.Profile); err != nil {

@@ -28,6 +28,10 @@ type PlatformConfig struct {
 	// Keys are all published, and the first one signs.
 	Keys []*jwk.PrivateKey
 
+	// MirrorSigningKeys also publishes the keys where verifiers on UCP 2026-04-08 look for
+	// them. That happens by itself if the profile names such a version.
+	MirrorSigningKeys bool
+
 	// OlderProfiles let you call businesses that are a release behind. Give each a URL
 	// in the "supported_versions" of Profile; ProfileHandler serves it at that URL's
 	// path. To such a business, that URL is your identity.
@@ -93,7 +97,7 @@ func NewPlatform(cfg PlatformConfig) (*Platform, error) {
 		}
 	}
 	signer := signature.SignerConfig{Profile: url, Headers: cfg.SignHeaders, WebBotAuthKey: cfg.WebBotAuthKey}
-	if p.party, err = newParty(partyConfig{profile.Platform, signer, cfg.Profile, cfg.OlderProfiles, cfg.Keys, cfg.Profiles, cfg.Network, cfg.Logger}); err != nil {
+	if p.party, err = newParty(partyConfig{profile.Platform, signer, cfg.Profile, cfg.OlderProfiles, cfg.Keys, cfg.MirrorSigningKeys, cfg.Profiles, cfg.Network, cfg.Logger}); err != nil {
 		return nil, fmt.Errorf("PlatformConfig.%w", err)
 	}
 	if p.transport, err = cfg.Network.Transport(); err != nil {

@@ -26,8 +26,7 @@ const maxProblems = 100
 var reverseDomain = regexp.MustCompile(`^[a-z][a-z0-9-]*(\.[a-z0-9][a-z0-9_-]*)+$`)
 
 // Validate checks a profile against the rules that its own UCP release sets for
-// a role. It also refuses a service or capability that the other side would have
-// to ignore. Keys are optional, and a byte-order mark is ignored.
+// a role. Keys are optional, and a byte-order mark is ignored. See also [Warnings].
 //
 // The error joins one sentence for each of the first 100 problems, as
 // [errors.Join] does. Each names the place and the remedy, and wraps [ErrMalformed].
@@ -38,6 +37,19 @@ func Validate(data []byte, role Role) error {
 	if len(data) > httpx.ProfileLimit {
 		return errors.Join(fail(ErrMalformed, "the profile is larger than %d bytes, which verifiers refuse; shorten it", httpx.ProfileLimit))
 	}
+	return errors.Join(validate(data, role).problems...)
+}
+
+// Warnings returns a sentence for each service or capability in a valid profile that
+// the other side has to ignore, with the remedy. It returns at most 100.
+func Warnings(data []byte, role Role) []string {
+	if len(data) > httpx.ProfileLimit {
+		return nil
+	}
+	return validate(data, role).warnings
+}
+
+func validate(data []byte, role Role) *validator {
 	data = savedText(data)
 	v := &validator{platform: role == Platform}
 	if line := jsonobj.BrokenLine(data); line > 0 {
@@ -48,7 +60,7 @@ func Validate(data []byte, role Role) error {
 		v.keys(top, "keys")
 		v.keys(top, "signing_keys")
 	}
-	return errors.Join(v.problems...)
+	return v
 }
 
 type validator struct {
@@ -56,6 +68,7 @@ type validator struct {
 	release  string // whose rules apply
 	dated    bool   // whether release is the profile's own version, and not a guess
 	problems []error
+	warnings []string
 }
 
 // A node is a JSON value and its place in the profile. An absent value is nil,
@@ -230,8 +243,8 @@ func (v *validator) entry(entry object, needsSpec, needsSchema bool) bool {
 }
 
 func (v *validator) counts(name string, entry object) {
-	if why := whyIgnored(v.release, name, entry.Object); why != "" && v.dated {
-		v.report(entry.place, "would be ignored, because %s", why)
+	if why := whyIgnored(v.release, name, entry.Object); why != "" && v.dated && len(v.warnings) < maxProblems {
+		v.warnings = append(v.warnings, entry.place+" would be ignored, because "+why)
 	}
 }
 

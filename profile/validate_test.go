@@ -111,6 +111,10 @@ func TestValidateNamesEachProblem(t *testing.T) {
 		{april, b, with(`"capabilities":{"a.b":[` + strings.Repeat("{},", 500) + `{}]}`), strings.Repeat("version is missing|", 100)},
 	} {
 		err := profile.Validate(dated(test.version, test.text), test.role)
+		if warnings := profile.Warnings(dated(test.version, test.text), test.role); err == nil && len(warnings) > 0 {
+			Equal(t, "one warning, as wanted", len(warnings) == 1 && test.want != "" && strings.Contains(warnings[0], test.want), true)
+			continue
+		}
 		got, want := problems(err), strings.FieldsFunc(test.want, func(r rune) bool { return r == '|' })
 		if len(got) != len(want) {
 			t.Errorf("%s %.200s:\n%v\nwant %s", test.version, test.text, err, test.want)

@@ -47,6 +47,9 @@ func (a *audit) finish(role profile.Role) {
 				a.errorf("invalid", "%v", problem)
 			}
 		}
+		for _, warning := range profile.Warnings(a.doc.Raw(), role) {
+			a.warnf("entry_ignored", "%s", warning)
+		}
 		top, _ := jsonobj.Parse(a.doc.Raw())
 		a.checkKeys(a.doc.Keys(), keyList(a.doc.Raw()))
 		a.checkPlacement(top)

@@ -39,7 +39,8 @@ func TestCheckDocument(t *testing.T) {
 		return `,"capabilities":{` + orderEntry + `,"config":{"webhook_url":"` + url + `"}}]}`
 	}
 	for text, want := range map[string]string{
-		document(hook("https://agent.example/h"), keys(a)):                              "|",
+		document(hook("https://agent.example/h"), keys(a)):                                                 "|",
+		document(strings.Replace(hook("https://agent.example/h"), "2026-08-25", "2026-04-08", 1), keys(a)): "| entry_ignored",
 		document("", keys(a)) + ",":                                                     "malformed |",
 		strings.Replace(document("", keys(a)), "2026-08-25", "banana", 1):               "invalid |",
 		`{"ucp":{"version":"2026-08-25"}` + keys(a) + "}":                               "invalid invalid |",
