@@ -17,6 +17,7 @@ import (
 	"testing"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/profile"
 )
 
 func pages() []string {
@@ -31,6 +32,7 @@ import (
 	"crypto"
 	"database/sql"
 	"errors"
+	"io"
 	"log/slog"
 	"net/http"
 	"net/netip"
@@ -45,6 +47,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/ucpsig/ucpsig"
 	"github.com/ucpsig/ucpsig/idempotency"
 	"github.com/ucpsig/ucpsig/idempotency/redisstore"
 	"github.com/ucpsig/ucpsig/idempotency/sqlstore"
@@ -52,10 +55,12 @@ import (
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
+	"github.com/ucpsig/ucpsig/signature/ap2"
 	"github.com/ucpsig/ucpsig/signature/diagnose"
 	"github.com/ucpsig/ucpsig/signature/mcpauth"
 	"github.com/ucpsig/ucpsig/signature/signaturetest"
 	"github.com/ucpsig/ucpsig/webhook"
+	"github.com/ucpsig/ucpsig/webhook/outbox"
 )
 
 var (
@@ -65,9 +70,16 @@ var (
 	r                      *http.Request
 	mux                    *http.ServeMux
 	client                 *http.Client
-	api, record            http.Handler
+	api, tools, record     http.Handler
+	body                   io.Reader
+	merchantConfig         ucpsig.MerchantConfig
+	shop                   *ucpsig.Merchant
+	agent                  *ucpsig.Platform
+	business               *ucpsig.Business
+	tx                     *sql.Tx
+	box                    *outbox.Outbox
 	profileJSON, orderJSON []byte
-	key, next              *jwk.PrivateKey
+	key, next, botKey      *jwk.PrivateKey
 	kms                    crypto.Signer
 	published              *profile.Handler
 	resolver               *profile.Resolver
@@ -86,9 +98,8 @@ var (
 	partners               map[string]bool
 
 	protect         func(http.Handler) http.Handler
-	retrying        func(http.RoundTripper) http.RoundTripper
 	ownerOf         func(context.Context, webhook.Claim) (string, error)
-	profileForToken func(context.Context, string) (string, error)
+	lookUpToken     func(context.Context, string) (string, string, error)
 )
 
 func snippet() {
@@ -125,6 +136,23 @@ func TestSnippetsCompile(t *testing.T) {
 	Equal(t, "snippets were found", checked > 0, true)
 }
 
+// TestProfilesInTheDocsAreValid finds them in JSON blocks and in Go's raw strings.
+func TestProfilesInTheDocsAreValid(t *testing.T) {
+	checked := 0
+	for _, page := range pages() {
+		for _, match := range regexp.MustCompile("(?:`|```json\n)(\\{\\s*\"ucp\"[^`]*)`").FindAllStringSubmatch(Page(page), -1) {
+			if strings.Contains(match[1], `"messages"`) { // a response
+				continue
+			}
+			checked++
+			if err := profile.Validate([]byte(match[1]), profile.Business); err != nil && profile.Validate([]byte(match[1]), profile.Platform) != nil {
+				t.Errorf("%s: %s: %v", page, match[1], err)
+			}
+		}
+	}
+	Equal(t, "profiles were found", checked > 1, true)
+}
+
 func TestDocsNameWhatExists(t *testing.T) {
 	var tests strings.Builder
 	NoError(t, fs.WalkDir(os.DirFS(Root()), ".", func(path string, _ fs.DirEntry, err error) error {
@@ -139,7 +167,18 @@ func TestDocsNameWhatExists(t *testing.T) {
 		}
 		for _, link := range regexp.MustCompile(`(?:^|\s)\[[^]]+\]\(([^:#)]+)(#[^)]*)?\)`).FindAllStringSubmatch(Page(page), -1) {
 			_, err := os.Stat(filepath.Join(Root(), filepath.Dir(page), link[1]))
-			Equal(t, page+": link", err, nil)
+			if Equal(t, page+": link", err, nil); err == nil && link[2] != "" {
+				Contains(t, anchors(Page(filepath.Join(filepath.Dir(page), link[1]))), link[2]+" ")
+			}
 		}
 	}
+}
+
+// anchors lists the fragments that lead to a page's headings.
+func anchors(page string) (list string) {
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)$`).FindAllStringSubmatch(page, -1) {
+		words := regexp.MustCompile(`[^a-z0-9 -]`).ReplaceAllString(strings.ToLower(heading[1]), "")
+		list += "#" + strings.ReplaceAll(words, " ", "-") + " "
+	}
+	return list
 }

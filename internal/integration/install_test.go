@@ -23,17 +23,28 @@ func TestInstallFromGit(t *testing.T) {
 	Run(t, Command(clone, env, git, "--work-tree", Root(), "add", "--all"))
 	Run(t, Command(clone, env, git, "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "--message=test"))
 
-	for name, heading := range map[string]string{"merchant": "A merchant verifies calls", "agent": "An agent signs them"} {
-		NoError(t, os.Mkdir(filepath.Join(user, name), 0o700))
-		NoError(t, os.WriteFile(filepath.Join(user, name, "main.go"), []byte(Blocks(Section(t, "README.md", heading), "go")[0]), 0o600))
-	}
+	NoError(t, os.WriteFile(filepath.Join(user, "main.go"), []byte(Blocks(Section(t, "README.md", "A merchant"), "go")[0]), 0o600))
 	install := strings.ReplaceAll(Blocks(Section(t, "README.md", "Install"), "sh")[0], "/path/to/ucpsig", clone)
-	Run(t, Command(user, env, "sh", "-ec", "go mod init example.com/shop\n"+install+"go build ./merchant ./agent"))
-	Contains(t, Run(t, Command(user, env, filepath.Join(home, "ucpsig"), "keygen", "agent.pem")), `"kty": "EC"`)
+	Run(t, Command(user, env, "sh", "-ec", "go mod init example.com/shop\n"+install+"go build ."))
+	Contains(t, Run(t, Command(user, env, filepath.Join(home, "ucpsig"), "init", "merchant", "https://shop.example")), "merchant.json")
 }
 
-func TestLibraryNamesNoDriverRouterOrPeer(t *testing.T) {
-	for _, name := range []string{"pgx", "redis", "sqlite", "river", "go-chi", "gin-gonic", "labstack", "httpsign", "modelcontextprotocol"} {
-		Equal(t, "go.mod names "+name, strings.Contains(Page("go.mod"), name), false)
+func TestTheFrontDoorsLinkNoDriverRouterOrPeer(t *testing.T) {
+	linked := Run(t, Command(Root(), nil, "go", "list", "-deps", "."))
+	for _, name := range []string{"pgx", "redis", "sqlite", "river", "go-chi", "gin-gonic", "labstack", "httpsign", "modelcontextprotocol", "opentelemetry", "mvdan"} {
+		Equal(t, "they link "+name, strings.Contains(linked, name), false)
+	}
+}
+
+func TestImportsPointOneWay(t *testing.T) {
+	const module = "github.com/ucpsig/ucpsig"
+	imports := func(pattern string) []string {
+		return strings.Fields(Run(t, Command(Root(), nil, "go", "list", "-f", `{{join .Imports " "}}`, pattern)))
+	}
+	for _, path := range imports("./internal/...") {
+		Equal(t, "an internal package imports "+path, strings.HasPrefix(path, module) && !strings.Contains(path, "/internal/"), false)
+	}
+	for _, path := range imports(".") {
+		Equal(t, "the root package imports "+path, strings.Contains(path, "/internal/"), false)
 	}
 }
