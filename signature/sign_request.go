@@ -3,7 +3,6 @@ package signature
 import (
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -36,7 +35,7 @@ func (s *Signer) SignRequest(r *http.Request) error {
 	if r.ContentLength > 0 && r.ContentLength != int64(len(data)) {
 		return fmt.Errorf("signing the request: ContentLength is %d but the body has %d bytes; was it read already?", r.ContentLength, len(data))
 	}
-	setBody(r, data)
+	httpx.SetBody(r, data)
 	if query := escapeQuery(r.URL.RawQuery); query != r.URL.RawQuery {
 		u := *r.URL
 		u.RawQuery, r.URL = query, &u
@@ -79,15 +78,6 @@ func (s *Signer) addSignatures(r *http.Request, hasBody bool) error {
 	params = s.bot.params(params.Created)
 	params.KeyID = key.Public().Thumbprint()
 	return attach(r.Context(), key, s.bot.label, &message, append(slices.Clip(target), s.bot.covered), params)
-}
-
-func setBody(r *http.Request, data []byte) {
-	r.ContentLength = int64(len(data))
-	if len(data) == 0 {
-		r.Body, r.GetBody = http.NoBody, nil
-		return
-	}
-	r.GetBody = func() (io.ReadCloser, error) { return httpx.NewBody(data), nil }
 }
 
 func escapeQuery(query string) string {

@@ -31,7 +31,7 @@ func TestInstallFromGit(t *testing.T) {
 
 func TestTheFrontDoorsLinkNoDriverRouterOrPeer(t *testing.T) {
 	linked := Run(t, Command(Root(), nil, "go", "list", "-deps", "."))
-	for _, name := range []string{"pgx", "redis", "sqlite", "river", "go-chi", "gin-gonic", "labstack", "httpsign", "modelcontextprotocol", "opentelemetry", "mvdan"} {
+	for _, name := range []string{"pgx", "redis", "sqlite", "riverqueue", "go-chi", "gin-gonic", "labstack", "httpsign", "modelcontextprotocol", "opentelemetry", "mvdan"} {
 		Equal(t, "they link "+name, strings.Contains(linked, name), false)
 	}
 }

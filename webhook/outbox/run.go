@@ -16,8 +16,11 @@ import (
 
 const (
 	pollEvery  = 200 * time.Millisecond
-	passGap    = 5 * time.Millisecond // between passes, so that each has a batch to work on
 	stopWithin = 2 * time.Second
+
+	// The loop rests between passes for twice as long as the last one took, within these
+	// limits. Each pass then has a batch to work on, and leaves the database to River.
+	minRest, maxRest = 5 * time.Millisecond, 50 * time.Millisecond
 
 	// Jobs are released only while few are due, or a retry would wait behind the whole backlog.
 	duePerWorker = 8
@@ -52,7 +55,7 @@ func (o *Outbox) Run(ctx context.Context) error {
 		Workers: workers, Logger: slog.New(warnings{o.cfg.Logger.Handler()}),
 		Queues:                 map[string]river.QueueConfig{"ucpsig_outbox": {MaxWorkers: 1}}, // stays empty; River needs one to start
 		LeaderElectionDisabled: true,                                                           // see upkeep.go
-		FetchCooldown:          passGap, FetchPollInterval: time.Hour,                          // the bell rings instead
+		FetchCooldown:          river.FetchCooldownMin, FetchPollInterval: time.Hour,           // the bell rings instead
 		JobTimeout: -1, SoftStopTimeout: stopWithin, // the Sender limits an attempt
 	})
 	if err == nil {
@@ -108,11 +111,13 @@ func newReceiver() *receiver {
 }
 
 func (r *runner) loop(ctx context.Context) {
-	for ; ctx.Err() == nil; time.Sleep(passGap) {
+	for ctx.Err() == nil {
+		began := time.Now()
 		if err := r.step(ctx); err != nil {
 			r.report(ctx, err)
 			wait(ctx, nil, time.Second)
 		}
+		wait(ctx, nil, min(max(2*time.Since(began), minRest), maxRest))
 		wait(ctx, r.wake, pollEvery)
 	}
 }
