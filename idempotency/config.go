@@ -1,9 +1,10 @@
 // Package idempotency is UCP's defence against replays. A signature proves who
 // made a request, but only its Idempotency-Key stops it from running twice.
 //
-// Mount [Guard.Middleware] inside the verifier's. The first request with a key
-// runs, a repeat gets the stored response, and another payload gets 409.
-// Replicas must share a [Store]: see packages sqlstore and redisstore.
+// The first request with a key runs, the same request again gets the stored response,
+// and another request under that key gets 409. Package ucpsig sets this up for you, and
+// needs only a [Store]. Replicas must share one: see packages sqlstore and redisstore.
+// To compose by hand, mount [Guard.Middleware] inside the verifier's middleware.
 package idempotency
 
 import (

@@ -19,9 +19,10 @@ type attempt struct {
 
 type attemptKey struct{}
 
-// KeyFrom returns the scoped key of the running request: 64 hex digits, the same
-// for every attempt. A unique constraint on it, in the handler's own transaction,
-// stops the second run that a crash or failover can otherwise allow.
+// KeyFrom returns the key under which the running request is stored. It has 64 hex
+// digits, differs between senders, and is the same for every attempt. A unique
+// constraint on it, in the handler's own transaction, prevents a second effect even
+// if the store loses its record. It reports false outside a guarded request.
 func KeyFrom(ctx context.Context) (string, bool) {
 	a, ok := ctx.Value(attemptKey{}).(*attempt)
 	if !ok {

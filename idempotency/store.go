@@ -7,44 +7,49 @@ import (
 	"github.com/ucpsig/ucpsig/internal/once"
 )
 
-// A Store remembers keys. Each method is atomic, safe for concurrent use, and
-// judges time by the store's own clock. Package storetest checks a Store.
+// A Store remembers idempotency keys and their responses. An attempt to run a request
+// first claims its key, and then holds it for a lease, which it renews until it
+// completes or releases the key. A key is forgotten when its retention has passed.
+//
+// Each method must be atomic and safe for concurrent use, and must judge time by the
+// store's own clock. Package storetest checks that a Store does all this.
 type Store interface {
-	// Claim takes c.Key if it is unknown or its retention has passed, or if it is
-	// unfinished with the same fingerprint and either a lapsed lease or the same
-	// token. Otherwise it changes nothing and reports what it found.
+	// Claim gives c.Key to the caller if the key is unknown or forgotten. It also does
+	// so if the key is unfinished and has the same fingerprint, provided that its lease
+	// has run out or its token is the same. Otherwise it changes nothing, and reports
+	// what it found.
 	Claim(ctx context.Context, c Claim) (Record, error)
 
-	// Renew restarts the lease and the retention. A lapsed lease can be renewed
-	// as long as nobody has taken it over.
+	// Renew starts the lease and the retention again, with the lengths in c. A lease
+	// that has run out can still be renewed, as long as nobody has taken the key over.
 	Renew(ctx context.Context, c Claim) error
 
-	// Complete stores the response and restarts the retention. Repeating it
-	// succeeds and changes nothing.
+	// Complete stores the response and starts the retention again. Calling it a second
+	// time succeeds and changes nothing.
 	Complete(ctx context.Context, c Claim, response []byte) error
 
-	// Release forgets an unfinished key.
+	// Release forgets a key that has not been completed.
 	Release(ctx context.Context, c Claim) error
 }
 
 var (
-	// ErrLeaseLost is returned by Renew, Complete and Release when the claim's
-	// token no longer holds the key unfinished. It is also the cause of a
-	// handler's context ending.
+	// ErrLeaseLost is returned by Renew, Complete and Release when the key is gone,
+	// belongs to another token or, except for Complete, is completed already. It is also
+	// the cause of a handler's context when that ends because its lease has run out.
 	ErrLeaseLost = once.ErrLost
 
-	// ErrFull is returned by Claim or Complete when there is no room.
+	// ErrFull is returned by Claim or Complete when the store has no room.
 	ErrFull = once.ErrFull
 )
 
-// A Claim is one attempt to run a request. Its strings are printable ASCII, and
-// but for Owner have 64 bytes at most.
+// A Claim is one attempt to run a request. Its strings are printable ASCII, and all
+// except Owner have 64 bytes at most.
 type Claim struct {
-	Key         string        // the scoped key
-	Fingerprint string        // of the payload
+	Key         string        // a hash of the Idempotency-Key and of whose key it is
+	Fingerprint string        // a hash of the request, which tells a retry from another use of the key
 	Token       string        // unique to this attempt
-	Owner       string        // the sender's profile URL, for stores that ration space
-	Lease       time.Duration // how long others wait, unless it is renewed
+	Owner       string        // the sender's profile URL, for stores that limit each sender's space
+	Lease       time.Duration // how long other attempts must wait, unless the claim is renewed
 	Retention   time.Duration // how long the key is kept
 }
 

@@ -81,7 +81,7 @@ func TestOwnersPassABusyResolverButStillHaveToSign(t *testing.T) {
 	p := newPlatform(cfg)
 	Equal(t, "the owner", p.answer(shop.NewRequest("POST", hookURL, order)), "202")
 	Equal(t, "Unverified", fmt.Sprint(asked), "[true false]")
-	Equal(t, "a forger", p.answer(forger.NewRequest("POST", hookURL, order)), "401 key_not_found")
+	Equal(t, "a forger", p.answer(forger.NewRequest("POST", hookURL, order)), "503 unavailable")
 	Equal(t, "an unknown order", p.answer(shop.NewRequest("POST", hookURL, `{"id":"2"}`)), "503 unavailable")
 	Equal(t, "no order", p.answer(shop.NewRequest("POST", hookURL, `{}`)), "503 unavailable")
 	Equal(t, "questions", len(asked), 4)

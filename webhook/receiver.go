@@ -35,7 +35,7 @@ const (
 
 // A Claim is a business's statement that an order is its own.
 type Claim struct {
-	Signer     string // its profile URL, normalized. "1001" is an order at many shops
+	Signer     string // its normalized profile URL; order IDs are unique only within one business
 	OrderID    string
 	CheckoutID string // empty if the body has none, or is ambiguous about it
 
@@ -47,8 +47,8 @@ type Claim struct {
 
 // ReceiverConfig configures a [Receiver]. Verifier and Owner are required.
 type ReceiverConfig struct {
-	// Verifier is used strictly: its anonymous, report-only and Authenticate
-	// settings do not apply to webhooks.
+	// Verifier checks each event's signature. A webhook must always be signed, so its
+	// settings for anonymous callers, other credentials and report-only mode do not apply.
 	Verifier *signature.Verifier
 
 	// Owner returns the profile URL of the business that the order was placed with,
@@ -69,7 +69,7 @@ type ReceiverConfig struct {
 	// Store remembers events, to drop duplicates. Default: one in memory, which
 	// replicas do not share. It can be the one that guards requests.
 	Store     idempotency.Store
-	Retention time.Duration // of an event in Store; default 48 hours
+	Retention time.Duration // how long an event is remembered; default 48 hours
 
 	// RequireEventHeaders refuses events without a covered Webhook-Id and
 	// Webhook-Timestamp, which Playground-style senders lack.
@@ -206,7 +206,10 @@ func (rc *Receiver) verifyOwner(r *http.Request, busy error) (signature.Identity
 		return signature.Identity{}, busy
 	}
 	v, _ := rc.cfg.Verifier.WithPolicy(signature.Policy{Profiles: rc.cfg.OwnerProfiles}) // only RequireHeaders can be wrong
-	return v.VerifyRequest(r)
+	if id, err := v.VerifyRequest(r); err == nil {
+		return id, nil
+	}
+	return signature.Identity{}, busy // any other answer would tell a forger that the order exists
 }
 
 // covered returns a header as it was signed, or "" if it was not.
