@@ -176,13 +176,36 @@ func TestAProcessNeverTakesOverFromItself(t *testing.T) {
 	})
 }
 
-// A restarting store forgets everything when it is swapped.
-type restarting struct{ idempotency.Store }
+// A restarting store forgets everything on each restart.
+type restarting struct {
+	current atomic.Pointer[idempotency.MemoryStore]
+}
+
+func (r *restarting) restart() *restarting {
+	r.current.Store(idempotency.NewMemoryStore(idempotency.MemoryConfig{}))
+	return r
+}
+
+func (r *restarting) Claim(ctx context.Context, c idempotency.Claim) (idempotency.Record, error) {
+	return r.current.Load().Claim(ctx, c)
+}
+
+func (r *restarting) Renew(ctx context.Context, c idempotency.Claim) error {
+	return r.current.Load().Renew(ctx, c)
+}
+
+func (r *restarting) Complete(ctx context.Context, c idempotency.Claim, response []byte) error {
+	return r.current.Load().Complete(ctx, c, response)
+}
+
+func (r *restarting) Release(ctx context.Context, c idempotency.Claim) error {
+	return r.current.Load().Release(ctx, c)
+}
 
 func TestAnOutcomeIsRecordedInAStoreThatLostTheClaim(t *testing.T) {
-	store := &restarting{newFlaky()}
+	store := new(restarting).restart()
 	newShop(idempotency.Config{Store: store}, func(w http.ResponseWriter, _ *http.Request) {
-		store.Store = newFlaky()
+		store.restart()
 		_, _ = io.WriteString(w, "paid")
 	}).do(call{})
 	Equal(t, "another replica", newShop(idempotency.Config{Store: store}, nil).answer(call{}), "200 paid")
@@ -190,9 +213,9 @@ func TestAnOutcomeIsRecordedInAStoreThatLostTheClaim(t *testing.T) {
 
 func TestARefusedClaimEndsTheHandlersContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store, began := &restarting{newFlaky()}, time.Now()
+		store, began := new(restarting).restart(), time.Now()
 		newShop(idempotency.Config{Store: store}, func(_ http.ResponseWriter, r *http.Request) {
-			store.Store = newFlaky()
+			store.restart()
 			<-r.Context().Done()
 			Equal(t, "cause", context.Cause(r.Context()), idempotency.ErrLeaseLost)
 		}).do(call{})
@@ -331,7 +354,7 @@ func TestTheBudgetRefusesOnlyBeforeTheHandler(t *testing.T) {
 
 func TestAStoreThatPanicsIsAStoreThatFails(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		Equal(t, "answer", newShop(idempotency.Config{Store: &restarting{}}, nil).answer(call{}), "503 unavailable")
+		Equal(t, "answer", newShop(idempotency.Config{Store: stuck{new(flaky)}}, nil).answer(call{}), "503 unavailable")
 		time.Sleep(time.Minute) // the calls in the background panic too
 	})
 }

@@ -67,13 +67,13 @@ func TestADelayedClaimDoesNotRunBesideALocalOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var (
 			claims  atomic.Int32
-			store   = &restarting{newFlaky()}
+			store   = new(restarting).restart()
 			delayed sync.WaitGroup
 		)
 		s := newShop(idempotency.Config{Store: hooked{store, func(method string) error {
 			if method == "Claim" && claims.Add(1) == 1 {
 				time.Sleep(2 * time.Second)
-				store.Store = newFlaky() // it has lost the other claim
+				store.restart() // it has lost the other claim
 			}
 			return nil
 		}}}, func(http.ResponseWriter, *http.Request) { time.Sleep(3 * time.Second) })
