@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/riverqueue/river"
 )
 
@@ -42,6 +43,24 @@ const (
 // it has returned. If a process is killed, its attempts are made again about 20 seconds
 // later.
 func (o *Outbox) Run(ctx context.Context) error {
+	// Above READ COMMITTED, replicas that start together fail each other's first writes.
+	pauses := &backoff.ExponentialBackOff{InitialInterval: 20 * time.Millisecond, MaxInterval: time.Second, Multiplier: 1.5, RandomizationFactor: 0.9}
+	r, err := backoff.Retry(ctx, func() (*runner, error) { return o.start(ctx) }, backoff.WithBackOff(pauses), backoff.WithMaxTries(8))
+	if err != nil {
+		if ctx.Err() != nil {
+			return nil
+		}
+		return fmt.Errorf("starting the outbox: %w", err)
+	}
+	r.loop(ctx)
+	<-r.client.Stopped()
+	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopWithin)
+	defer cancel()
+	r.report(last, o.db.upkeep(last, nil))
+	return nil
+}
+
+func (o *Outbox) start(ctx context.Context) (*runner, error) {
 	r := &runner{Outbox: o, bell: make(bell, maxReceivers), receivers: map[string]*receiver{}}
 	r.chores = []*chore{
 		{every: 30 * time.Second, do: o.db.adopt},
@@ -64,18 +83,7 @@ func (o *Outbox) Run(ctx context.Context) error {
 	if err == nil {
 		err = r.client.Start(ctx)
 	}
-	if err != nil {
-		if ctx.Err() != nil {
-			return nil
-		}
-		return fmt.Errorf("starting the outbox: %w", err)
-	}
-	r.loop(ctx)
-	<-r.client.Stopped()
-	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopWithin)
-	defer cancel()
-	r.report(last, o.db.upkeep(last, nil))
-	return nil
+	return r, err
 }
 
 // A runner is the state of one call to Run. All of it can be lost in a crash.
