@@ -8,11 +8,11 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 	"unicode"
 
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/signature"
 )
@@ -144,11 +144,7 @@ func (e *DeliveryError) early() bool {
 // exponential backoff with no count of attempts to store.
 func (e *DeliveryError) schedule(age time.Duration, retryAfter string) {
 	wait := min(max(age/2, time.Second), time.Hour)
-	wait -= rand.N(wait / 2)                                              //nolint:gosec // jitter
-	if seconds, _ := strconv.ParseUint(retryAfter, 10, 32); seconds > 0 { // also when out of range
-		wait = max(wait, time.Duration(seconds)*time.Second)
-	} else if date, err := http.ParseTime(retryAfter); err == nil {
-		wait = max(wait, time.Until(date))
-	}
+	wait -= rand.N(wait / 2) //nolint:gosec // jitter
+	wait = max(wait, httpx.RetryAfter(retryAfter))
 	e.Retry, e.RetryAfter = true, min(wait, 24*time.Hour)
 }

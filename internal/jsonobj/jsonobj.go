@@ -132,6 +132,12 @@ func String(value json.RawMessage) (string, bool) {
 	return s, ok
 }
 
+// Quote encodes s as a JSON string.
+func Quote(s string) json.RawMessage {
+	quoted, _ := json.Marshal(s) // a string always encodes
+	return quoted
+}
+
 // With returns a copy in which name has value, in its old place or else at the
 // end. A nil value removes the member.
 func (o Object) With(name string, value json.RawMessage) Object {
@@ -154,8 +160,7 @@ func (o Object) Bytes() []byte {
 		if i > 0 {
 			out = append(out, ',')
 		}
-		name, _ := json.Marshal(m.Name) // a string always encodes
-		out = append(append(append(out, name...), ':'), m.Value...)
+		out = append(append(append(out, Quote(m.Name)...), ':'), m.Value...)
 	}
 	return append(out, '}')
 }

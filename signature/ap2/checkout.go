@@ -43,7 +43,7 @@ func signCheckout(ctx context.Context, key *jwk.PrivateKey, checkoutJSON []byte)
 		return nil, signingFailed(CodeAuthorizationMissing, err)
 	}
 	j.payload = ""
-	signed := written.With("ap2", extension.With("merchant_authorization", quote(j.String())).Bytes()).Bytes()
+	signed := written.With("ap2", extension.With("merchant_authorization", jsonobj.Quote(j.String())).Bytes()).Bytes()
 	if err := checkLimits(signed); err != nil {
 		return nil, cannotSign(CodeAuthorizationInvalid, "with its signature, the checkout "+err.Error(), nil)
 	}

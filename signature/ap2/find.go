@@ -132,7 +132,7 @@ func (f *finder) object(data []byte, place string, inText bool) (replaced []byte
 		if text, isText := jsonobj.String(value); !isText || name != "text" {
 			value = f.document(value, name, inText)
 		} else if value = f.document([]byte(text), name, true); value != nil {
-			value = quote(string(value))
+			value = jsonobj.Quote(string(value))
 		}
 		if value != nil {
 			o = o.With(name, value)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 )
@@ -78,12 +79,12 @@ func IssueMandate(ctx context.Context, key *jwk.PrivateKey, c Consent) (string, 
 	for _, name := range slices.Sorted(maps.Keys(c.Claims)) {
 		value, err := canonical(c.Claims[name])
 		if err != nil || slices.Contains(reservedClaims, name) {
-			return "", cannotSign(CodeMandateInvalid, "the claim "+string(quote(name))+" has a reserved name, or a value that cannot be signed", err)
+			return "", cannotSign(CodeMandateInvalid, "the claim "+string(jsonobj.Quote(name))+" has a reserved name, or a value that cannot be signed", err)
 		}
 		t.disclose(payload, name, value)
 	}
 	if c.DetachCheckout {
-		t.disclose(payload, "checkout_jwt", quote(authorization.String()))
+		t.disclose(payload, "checkout_jwt", jsonobj.Quote(authorization.String()))
 	} else {
 		payload["checkout_jwt"] = authorization.String()
 	}
@@ -96,7 +97,7 @@ func IssueMandate(ctx context.Context, key *jwk.PrivateKey, c Consent) (string, 
 
 // disclose adds a disclosure to t, and its hash to payload.
 func (t *sdJWT) disclose(payload claims, name string, value json.RawMessage) {
-	data, _ := json.Marshal([]json.RawMessage{quote(rand.Text()), quote(name), value}) // each is valid JSON
+	data, _ := json.Marshal([]json.RawMessage{jsonobj.Quote(rand.Text()), jsonobj.Quote(name), value}) // each is valid JSON
 	t.disclosures = append(t.disclosures, encode(data))
 	hashes, _ := payload["_sd"].([]string)
 	hashes = append(hashes, hash(encode(data)))
@@ -150,7 +151,7 @@ func Withhold(ctx context.Context, holder *jwk.PrivateKey, token string, names .
 			return decodeInto(text, &d) == nil && len(d) == 3 && d[1] == name
 		})
 		if at < 0 {
-			return "", cannotSign(CodeMandateInvalid, "the mandate has no disclosure named "+string(quote(name)), nil)
+			return "", cannotSign(CodeMandateInvalid, "the mandate has no disclosure named "+string(jsonobj.Quote(name)), nil)
 		}
 		t.disclosures = slices.Delete(t.disclosures, at, at+1)
 	}

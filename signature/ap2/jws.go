@@ -46,11 +46,6 @@ func hash(text string) string {
 	return encode(sum[:])
 }
 
-func quote(text string) json.RawMessage {
-	data, _ := json.Marshal(text) // a string always encodes
-	return data
-}
-
 // A jws is a JSON Web Signature in compact form, with each part still encoded.
 type jws struct{ header, payload, signature string }
 

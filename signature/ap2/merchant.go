@@ -11,6 +11,7 @@ import (
 	"github.com/ucpsig/ucpsig/idempotency"
 	"github.com/ucpsig/ucpsig/internal/config"
 	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
@@ -174,7 +175,7 @@ func (x *exchange) answer(failure *signature.Error) {
 	switch {
 	case x.binding == REST:
 	case failure.Status == http.StatusOK:
-		data = x.reply("result", fmt.Appendf(nil, `{"structuredContent":%s,"content":[{"type":"text","text":%s}]}`, data, quote(string(data))))
+		data = x.reply("result", fmt.Appendf(nil, `{"structuredContent":%s,"content":[{"type":"text","text":%s}]}`, data, jsonobj.Quote(string(data))))
 	default:
 		data = x.rpcError(failure)
 	}
@@ -211,7 +212,7 @@ func (x *exchange) rpcError(failure *signature.Error) []byte {
 		*signature.Error
 		RetryAfter int64 `json:"retry_after,omitempty"`
 	}{failure, httpx.Seconds(failure.RetryAfter)})
-	return x.reply("error", fmt.Appendf(nil, `{"code":%d,"message":%s,"data":%s}`, code, quote(failure.Message), data))
+	return x.reply("error", fmt.Appendf(nil, `{"code":%d,"message":%s,"data":%s}`, code, jsonobj.Quote(failure.Message), data))
 }
 
 func (x *exchange) reply(member string, value []byte) []byte {

@@ -96,7 +96,7 @@ func (x *exchange) checkCompletion() *signature.Error {
 func showsAP2(c jsonobj.Object) bool {
 	capabilities := c.At("ucp", "capabilities") // an object or, in the first release, an array
 	return c.At("ap2", "merchant_authorization") != nil ||
-		slices.ContainsFunc(capabilityNames[:], func(name string) bool { return bytes.Contains(capabilities, quote(name)) })
+		slices.ContainsFunc(capabilityNames[:], func(name string) bool { return bytes.Contains(capabilities, jsonobj.Quote(name)) })
 }
 
 func (x *exchange) readMandate() (string, *signature.Error) {

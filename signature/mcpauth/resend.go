@@ -72,7 +72,7 @@ func (s *reply) Read(p []byte) (int, error) {
 	if len(s.ready) == 0 && s.err == nil {
 		if s.ready, s.err = s.next(); s.err != nil && s.err != io.EOF { //nolint:errorlint // a failure may wrap EOF
 			// This is the only way left to tell an MCP client the key.
-			s.ready = fmt.Appendf(nil, `data: {"jsonrpc":"2.0","id":%s,"error":{"code":-32000,"message":%s}}`+"\n\n", s.id, quote(s.err.Error()))
+			s.ready = fmt.Appendf(nil, `data: {"jsonrpc":"2.0","id":%s,"error":{"code":-32000,"message":%s}}`+"\n\n", s.id, jsonobj.Quote(s.err.Error()))
 		}
 	}
 	if len(s.ready) == 0 {

@@ -2,7 +2,6 @@ package mcpauth
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"slices"
@@ -11,6 +10,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/signature"
 )
 
@@ -52,12 +52,12 @@ func MetaTransport(profileURL string, base http.RoundTripper) http.RoundTripper 
 		meta, _ := arguments.Child("meta")
 		agent, _ := meta.Child("ucp-agent")
 		if c.Profile == "" {
-			meta = meta.With("ucp-agent", agent.With("profile", quote(profileURL)).Bytes())
+			meta = meta.With("ucp-agent", agent.With("profile", jsonobj.Quote(profileURL)).Bytes())
 		}
 		verb, _, _ := strings.Cut(c.Operation, "_")
 		if c.key != "" || !slices.Contains([]string{"get", "list", "lookup", "search"}, verb) {
 			key := cmp.Or(givenKey(r, c), uuid.NewString())
-			meta = meta.With("idempotency-key", quote(key))
+			meta = meta.With("idempotency-key", jsonobj.Quote(key))
 			r.Header.Set("Idempotency-Key", key)
 		} else {
 			meta = meta.With("idempotency-key", nil) // it may be there and blank
@@ -66,11 +66,6 @@ func MetaTransport(profileURL string, base http.RoundTripper) http.RoundTripper 
 		httpx.SetBody(r, data)
 		return sendCall(base, r, c.id)
 	})
-}
-
-func quote(s string) json.RawMessage {
-	quoted, _ := json.Marshal(s) // a string always encodes
-	return quoted
 }
 
 func givenKey(r *http.Request, c Call) string {
