@@ -39,6 +39,11 @@ type MerchantConfig struct {
 	// them. That happens by itself if the profile names such a version.
 	MirrorSigningKeys bool
 
+	// Releases lists the older UCP releases that your code also speaks, such as "2026-04-08".
+	// A profile for each is derived from Profile, and ProfileHandler serves it at the main
+	// profile's path, a slash and the release. One in OlderProfiles wins over a derived one.
+	Releases []string
+
 	// OlderProfiles are the profiles that the "supported_versions" of Profile names.
 	// ProfileHandler serves each at its URL's path. One that is left out is fetched.
 	OlderProfiles [][]byte
@@ -165,7 +170,16 @@ func NewMerchant(cfg MerchantConfig) (*Merchant, error) {
 	}
 	m := new(Merchant)
 	m.party, err = newParty(partyConfig{
-		profile.Business, signature.SignerConfig{Profile: url}, cfg.Profile, cfg.OlderProfiles, cfg.Keys, cfg.MirrorSigningKeys, cfg.Profiles, cfg.Network, cfg.Logger,
+		role:              profile.Business,
+		signer:            signature.SignerConfig{Profile: url},
+		Profile:           cfg.Profile,
+		Releases:          cfg.Releases,
+		OlderProfiles:     cfg.OlderProfiles,
+		Keys:              cfg.Keys,
+		MirrorSigningKeys: cfg.MirrorSigningKeys,
+		Profiles:          cfg.Profiles,
+		Network:           cfg.Network,
+		Logger:            cfg.Logger,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("MerchantConfig.%w", err)

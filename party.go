@@ -36,6 +36,7 @@ type partyConfig struct {
 	role              profile.Role
 	signer            signature.SignerConfig
 	Profile           []byte
+	Releases          []string
 	OlderProfiles     [][]byte
 	Keys              []*jwk.PrivateKey
 	MirrorSigningKeys bool

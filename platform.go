@@ -32,6 +32,11 @@ type PlatformConfig struct {
 	// them. That happens by itself if the profile names such a version.
 	MirrorSigningKeys bool
 
+	// Releases lists the older UCP releases that your code also speaks, such as "2026-04-08".
+	// A profile for each is derived from Profile, and ProfileHandler serves it at the main
+	// profile's path, a slash and the release. One in OlderProfiles wins over a derived one.
+	Releases []string
+
 	// OlderProfiles let you call businesses that are a release behind. Give each a URL
 	// in the "supported_versions" of Profile; ProfileHandler serves it at that URL's
 	// path. To such a business, that URL is your identity.
@@ -97,7 +102,19 @@ func NewPlatform(cfg PlatformConfig) (*Platform, error) {
 		}
 	}
 	signer := signature.SignerConfig{Profile: url, Headers: cfg.SignHeaders, WebBotAuthKey: cfg.WebBotAuthKey}
-	if p.party, err = newParty(partyConfig{profile.Platform, signer, cfg.Profile, cfg.OlderProfiles, cfg.Keys, cfg.MirrorSigningKeys, cfg.Profiles, cfg.Network, cfg.Logger}); err != nil {
+	p.party, err = newParty(partyConfig{
+		role:              profile.Platform,
+		signer:            signer,
+		Profile:           cfg.Profile,
+		Releases:          cfg.Releases,
+		OlderProfiles:     cfg.OlderProfiles,
+		Keys:              cfg.Keys,
+		MirrorSigningKeys: cfg.MirrorSigningKeys,
+		Profiles:          cfg.Profiles,
+		Network:           cfg.Network,
+		Logger:            cfg.Logger,
+	})
+	if err != nil {
 		return nil, fmt.Errorf("PlatformConfig.%w", err)
 	}
 	if p.transport, err = cfg.Network.Transport(); err != nil {
