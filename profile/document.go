@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"maps"
+	"slices"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
@@ -18,7 +19,7 @@ const defaultMaxKeys = 64
 // release. Decode [Document.Raw] for the rest, such as payment handlers.
 type Document struct {
 	raw, version, webhookURL string
-	rest, mcp                string // the shopping service's endpoints
+	services                 map[string]endpoints // by name; each has at least one
 	keys                     jwk.Set
 	supported                map[string]string
 	offers                   map[string][]offer // by capability, newest first
@@ -62,8 +63,7 @@ func parse(data []byte, maxBytes int64, maxKeys int) (*Document, *Error) {
 		return nil, fail(ErrMalformed, "in the profile, %v", err)
 	}
 	doc.readCapabilities(ucp.At("capabilities"))
-	services := objects(ucp.At("services", shoppingService))
-	doc.rest, doc.mcp = endpoint(doc.version, services, "rest"), endpoint(doc.version, services, "mcp")
+	doc.readServices(ucp.At("services"))
 	doc.supported = map[string]string{}
 	for version, value := range members(ucp.At("supported_versions")) {
 		if url, ok := jsonobj.String(value); ok && isDate(version) {
@@ -107,19 +107,25 @@ func (d *Document) WebhookURL() string { return d.orEmpty().webhookURL }
 // older release that a business serves to the URL of its profile for that release.
 func (d *Document) SupportedVersions() map[string]string { return maps.Clone(d.orEmpty().supported) }
 
-// Endpoint returns the URL of the shopping service for the transport "rest" or
-// "mcp", or "" if there is none. It prefers the entry of the profile's own version,
-// and since 2026-08-25 takes no other. The profile's owner chose the URL, so dial
-// it only through [Network.Transport].
-func (d *Document) Endpoint(transport string) string {
+// Endpoint is [Document.EndpointOf] for the shopping service, "dev.ucp.shopping".
+func (d *Document) Endpoint(transport string) string { return d.EndpointOf(shoppingService, transport) }
+
+// EndpointOf returns the URL of a service, such as "dev.ucp.lodging", for the transport
+// "rest" or "mcp", or "" if there is none. It prefers the entry of the profile's own
+// version, and since 2026-08-25 takes no other for a dev.ucp.* service. The profile's
+// owner chose the URL, so dial it only through [Network.Transport].
+func (d *Document) EndpointOf(service, transport string) string {
 	switch transport {
 	case "rest":
-		return d.orEmpty().rest
+		return d.orEmpty().services[service].rest
 	case "mcp":
-		return d.orEmpty().mcp
+		return d.orEmpty().services[service].mcp
 	}
 	return ""
 }
+
+// Services returns the sorted names of the services that have a REST or MCP endpoint.
+func (d *Document) Services() []string { return slices.Sorted(maps.Keys(d.orEmpty().services)) }
 
 // Lists reports whether the profile lists a capability, such as
 // "dev.ucp.shopping.checkout". An entry with no version does not count, and since
@@ -131,7 +137,10 @@ func (d *Document) size() int64 {
 	if d == nil {
 		return 0
 	}
-	size := len(d.raw) + len(d.version) + len(d.webhookURL) + len(d.rest) + len(d.mcp)
+	size := len(d.raw) + len(d.version) + len(d.webhookURL)
+	for name, service := range d.services {
+		size += 128 + len(name) + len(service.rest) + len(service.mcp)
+	}
 	for _, url := range d.supported {
 		size += 96 + len(url)
 	}

@@ -95,8 +95,30 @@ func (d *Document) readCapability(name string, entry jsonobj.Object) {
 	d.offers[name] = append(d.offers[name], o)
 }
 
-// endpoint finds the shopping service's endpoint for a transport among its entries.
-func endpoint(release string, entries []jsonobj.Object, transport string) (found string) {
+// endpoints are the URLs of one service.
+type endpoints struct {
+	rest, mcp string
+}
+
+func (d *Document) readServices(value json.RawMessage) {
+	d.services = map[string]endpoints{}
+	for name, listed := range members(value) {
+		if name == "" || len(name) > maxName {
+			continue
+		}
+		entries := objects(listed)
+		service := endpoints{
+			rest: endpoint(d.version, name, entries, "rest"),
+			mcp:  endpoint(d.version, name, entries, "mcp"),
+		}
+		if service != (endpoints{}) {
+			d.services[name] = service
+		}
+	}
+}
+
+// endpoint finds a service's endpoint for a transport among its entries.
+func endpoint(release, service string, entries []jsonobj.Object, transport string) (found string) {
 	for _, entry := range entries {
 		var url string
 		if entry.Text("transport") == transport {
@@ -104,7 +126,7 @@ func endpoint(release string, entries []jsonobj.Object, transport string) (found
 		} else if entry.At(transport) != nil { // the shape of 2026-01-11
 			url, _ = jsonobj.String(entry.At(transport, "endpoint"))
 		}
-		if url == "" || whyIgnored(release, shoppingService, entry) != "" {
+		if url == "" || whyIgnored(release, service, entry) != "" {
 			continue
 		}
 		if entry.Text("version") == release {
