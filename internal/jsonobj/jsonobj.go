@@ -8,13 +8,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 )
 
 // ErrNotObject reports input that is anything but one JSON object.
 var ErrNotObject = errors.New("not a JSON object")
+
+func errOtherCase(name string) error { return fmt.Errorf("%q appears in another letter case", name) }
+func errRepeated(name string) error  { return fmt.Errorf("%q appears twice", name) }
 
 // A Member is one name and value, with the value's bytes as written.
 type Member struct {
@@ -25,31 +27,25 @@ type Member struct {
 // An Object lists members in order, duplicates included.
 type Object []Member
 
-// Parse splits an object into its members, which alias data.
+// Parse splits an object into its members, which alias data. It allocates for
+// each member, so use a [Selection] on a stranger's large body.
 func Parse(data []byte) (Object, error) {
-	dec := json.NewDecoder(bytes.NewReader(data))
-	if open, err := dec.Token(); err != nil || open != json.Delim('{') {
+	if !json.Valid(data) {
+		return nil, ErrNotObject
+	}
+	return Split(data)
+}
+
+// Split is Parse for a value that is known to be valid JSON, such as a member's.
+func Split(valid []byte) (Object, error) {
+	c := cursor{data: valid}
+	if !c.enterObject() {
 		return nil, ErrNotObject
 	}
 	var object Object
-	for dec.More() {
-		token, err := dec.Token()
-		name, _ := token.(string)
-		var size length
-		if err == nil {
-			err = dec.Decode(&size)
-		}
-		if err != nil {
-			return nil, ErrNotObject
-		}
-		end := int(dec.InputOffset())
-		object = append(object, Member{name, data[end-int(size) : end : end]})
-	}
-	if closing, err := dec.Token(); err != nil || closing != json.Delim('}') {
-		return nil, ErrNotObject
-	}
-	if _, err := dec.Token(); !errors.Is(err, io.EOF) {
-		return nil, ErrNotObject
+	for quoted := c.nextName(); quoted != nil; quoted = c.nextName() {
+		name, _ := String(quoted)
+		object = append(object, Member{Name: name, Value: c.value()})
 	}
 	return object, nil
 }
@@ -57,19 +53,11 @@ func Parse(data []byte) (Object, error) {
 // BrokenLine returns the line of data's first syntax error, or 0. The error
 // itself would quote the text, which may be secret.
 func BrokenLine(data []byte) int {
-	syntax, broken := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(length)))
+	syntax, broken := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage)))
 	if !broken {
 		return 0
 	}
 	return 1 + bytes.Count(data[:max(syntax.Offset-1, 0)], []byte("\n"))
-}
-
-// length measures a value without copying it.
-type length int
-
-func (l *length) UnmarshalJSON(data []byte) error {
-	*l = length(len(data))
-	return nil
 }
 
 // Get returns the member with exactly this name, or nil if it is absent or
@@ -88,9 +76,9 @@ func (o Object) find(name string, match func(a, b string) bool) (json.RawMessage
 		switch {
 		case !match(m.Name, name):
 		case m.Name != name:
-			return nil, fmt.Errorf("%q appears in another letter case", name)
+			return nil, errOtherCase(name)
 		case value != nil:
-			return nil, fmt.Errorf("%q appears twice", name)
+			return nil, errRepeated(name)
 		default:
 			value = m.Value
 		}
@@ -104,7 +92,7 @@ func (o Object) find(name string, match func(a, b string) bool) (json.RawMessage
 // Child returns the object that Only finds, or nil if the member is no object.
 func (o Object) Child(name string) (Object, error) {
 	value, err := o.Only(name)
-	child, _ := Parse(value)
+	child, _ := Split(value)
 	return child, err
 }
 
@@ -121,15 +109,18 @@ func (o Object) At(path ...string) json.RawMessage {
 	if len(path) == 1 {
 		return value
 	}
-	child, _ := Parse(value)
+	child, _ := Split(value)
 	return child.At(path[1:]...)
 }
 
 // String decodes a JSON string, and reports false for any other value.
 func String(value json.RawMessage) (string, bool) {
+	if len(value) == 0 || value[0] != '"' {
+		return "", false
+	}
 	var s string
-	ok := len(value) > 0 && value[0] == '"' && json.Unmarshal(value, &s) == nil
-	return s, ok
+	err := json.Unmarshal(value, &s)
+	return s, err == nil
 }
 
 // Quote encodes s as a JSON string.
@@ -155,12 +146,19 @@ func (o Object) With(name string, value json.RawMessage) Object {
 
 // Bytes encodes the object, leaving each value as written.
 func (o Object) Bytes() []byte {
-	out := []byte{'{'}
+	size := len("{}")
+	for _, m := range o {
+		size += len(m.Name) + len(`"":,`) + len(m.Value)
+	}
+	out := make([]byte, 0, size)
+	out = append(out, '{')
 	for i, m := range o {
 		if i > 0 {
 			out = append(out, ',')
 		}
-		out = append(append(append(out, Quote(m.Name)...), ':'), m.Value...)
+		out = append(out, Quote(m.Name)...)
+		out = append(out, ':')
+		out = append(out, m.Value...)
 	}
 	return append(out, '}')
 }

@@ -43,3 +43,31 @@ func TestOnlyRefusesAnotherLetterCase(t *testing.T) {
 		t.Errorf("got %q; want an error", value)
 	}
 }
+
+// A Selection must find what Parse and Only do, which FuzzParse holds to encoding/json.
+func FuzzSelection(f *testing.F) {
+	for _, seed := range []string{
+		`{"ask":{"id":1},"id":null}`, `{"\u0061sk" : { "i\u0064" : "}\"" } }`, `{"aſk":1}`, `{"as\u212a":{}}`, `{"id":1,"id":2}`,
+		`{"ask":{"ID":1}}`, `{"ask":[{"id":1}],"i\nd":2}`, `{"ask":{"id":1},"ask":{}}`, `{"id":1}}`, `,{}`, `{"":{},"\ud800":1}`,
+	} {
+		f.Add([]byte(seed))
+	}
+	selection := jsonobj.Select("id", "ask.id")
+	f.Fuzz(func(t *testing.T, data []byte) {
+		_, _ = jsonobj.Split(data) // it must not panic on text that is not JSON
+		top, wantErr := jsonobj.Parse(data)
+		fields, err := selection.Read(data)
+		if (err == nil) != (wantErr == nil) || fields.Len("") != len(top) {
+			t.Fatalf("Read: %d members, %v; Parse: %d members, %v", fields.Len(""), err, len(top), wantErr)
+		}
+		ask, askErr := top.Child("ask")
+		for path, object := range map[string]jsonobj.Object{"id": top, "ask.id": ask} {
+			want, wantErr := object.Only("id")
+			refused := wantErr != nil || path == "ask.id" && askErr != nil
+			got, err := fields.Only(path)
+			if (err != nil) != refused || !bytes.Equal(got, want) {
+				t.Fatalf("%s = %q, %v; want %q, refused: %t", path, got, err, want, refused)
+			}
+		}
+	})
+}
