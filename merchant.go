@@ -1,21 +1,26 @@
 package ucpsig
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/ucpsig/ucpsig/idempotency"
+	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/once"
+	"github.com/ucpsig/ucpsig/internal/wire"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/ap2"
-	"github.com/ucpsig/ucpsig/signature/mcpauth"
 	"github.com/ucpsig/ucpsig/webhook"
 )
 
@@ -53,6 +58,18 @@ type MerchantConfig struct {
 	// error refuses the request: with 401, or as it is if it is a *signature.Error.
 	Authenticate func(r *http.Request) (Credentials, error)
 
+	// Admit is where a shop blocks callers or limits their rate. It is asked about every
+	// request whose caller has passed the other checks, replays included, and before the key
+	// is looked at, so its refusal uses up no key. An error refuses the request, also in
+	// report-only mode: with 403, or as it is if it is a *signature.Error.
+	Admit func(r *http.Request, caller Caller) error
+
+	// Policies adds rules for single operations, on REST and MCP alike. A key is an
+	// operation's MCP name, such as "search_catalog", or "tool:" and the name of an MCP tool
+	// of your own. If any operation is open to anonymous callers, so are the MCP messages
+	// that a client needs to connect, such as initialize and tools/list.
+	Policies map[string]Policy
+
 	// AllowAnonymous serves callers who neither sign nor have credentials for their
 	// profile. They have no identity. A signature that fails is still refused.
 	AllowAnonymous bool
@@ -69,7 +86,7 @@ type MerchantConfig struct {
 	InsecureReportOnly bool
 
 	// SignAllResponses signs every response that is not a stream. By default only the
-	// responses to completing a checkout are signed.
+	// responses that tell the outcome of a completion are signed.
 	SignAllResponses bool
 
 	// BindResponses makes a response's signature cover its request too, so that it fits
@@ -111,8 +128,9 @@ type MerchantConfig struct {
 // AP2Config is what a [Merchant] needs for AP2, the extension in which a shop signs each
 // checkout and the platform proves with a mandate that the buyer agreed to it.
 type AP2Config struct {
-	// Checkout returns the JSON of the checkout with this id as it stands, or nil if there
-	// is none. It needs at least the id, currency, totals and line_items.
+	// Checkout returns the JSON of the checkout or booking session with this id as it stands,
+	// or nil if there is none. It needs at least the id, currency, totals and line_items.
+	// Whatever it has of status, payment and fulfillment is checked too.
 	Checkout func(ctx context.Context, id string) ([]byte, error)
 
 	// Trust reports whether you take the word of the platform at this profile URL that
@@ -123,55 +141,37 @@ type AP2Config struct {
 	RequireMandate bool
 }
 
-// A Policy changes a [Merchant]'s rules for some routes; see [Merchant.WithPolicy].
-// A field that is left zero changes nothing.
-type Policy struct {
-	AllowAnonymous, AllowSecondRun, SignAllResponses, InsecureReportOnly bool // as in MerchantConfig
-
-	// RequireIdentity refuses anonymous callers, even in report-only mode. Reading an
-	// order needs it. RequireSignature also refuses callers who only have a token.
-	RequireIdentity, RequireSignature bool
-
-	// RequireHeaders must be present in a signed request and covered by its signature.
-	RequireHeaders []string
-
-	// ReadOnly says that these REST routes change nothing, so their POSTs need no key.
-	ReadOnly bool
-}
-
 // A Merchant is one shop. It is cheap to make, safe for concurrent use, and needs no closing.
 type Merchant struct {
 	cfg    MerchantConfig
-	policy Policy
 	party  *party
 	sender *webhook.Sender
+	site   wire.Site
 
-	verifier  *signature.Verifier
+	sessions       *once.Set
+	guard          *idempotency.Guard
+	reportingGuard *idempotency.Guard // lets a request without a key run
+	ap2            *ap2.Merchant      // nil unless it is configured
+
+	// These differ between the results of WithPolicy.
+	policy    Policy
+	loosest   Policy // lets in whoever may make some call
+	verifiers map[wire.Binding]*signature.Verifier
 	responses *signature.ResponseSigner
-	once      *idempotency.Guard
-	mcp       *mcpauth.Guard
-	ap2       *ap2.Merchant // nil unless it is configured
 }
 
 // NewMerchant returns a Merchant, or an error that says what to mend in cfg.
 func NewMerchant(cfg MerchantConfig) (*Merchant, error) {
-	url, err := wellKnown(cfg.Origin)
-	switch {
-	case err != nil:
+	profileURL, err := wellKnown(cfg.Origin)
+	if err != nil {
 		return nil, fmt.Errorf("MerchantConfig.Origin %w", err)
-	case cfg.Store == nil:
-		return nil, errors.New("MerchantConfig.Store is required: use sqlstore or redisstore, or idempotency.NewMemoryStore while you try things out")
-	case cfg.Webhooks.Signer != nil || cfg.Webhooks.SignerFor != nil:
-		return nil, errors.New("MerchantConfig.Webhooks signs with Keys; leave its Signer and SignerFor unset")
 	}
-	cfg.Origin = strings.TrimSuffix(url, profile.WellKnownPath)
-	if cfg.Budget == nil {
-		cfg.Budget = signature.NewBudget(0)
+	if err := cfg.validate(); err != nil {
+		return nil, err
 	}
-	m := new(Merchant)
-	m.party, err = newParty(partyConfig{
+	party, err := newParty(partyConfig{
 		role:              profile.Business,
-		signer:            signature.SignerConfig{Profile: url},
+		signer:            signature.SignerConfig{Profile: profileURL},
 		Profile:           cfg.Profile,
 		Releases:          cfg.Releases,
 		OlderProfiles:     cfg.OlderProfiles,
@@ -184,65 +184,200 @@ func NewMerchant(cfg MerchantConfig) (*Merchant, error) {
 	if err != nil {
 		return nil, fmt.Errorf("MerchantConfig.%w", err)
 	}
-	if cfg.Webhooks.Signer, cfg.Webhooks.Network = m.party.signer(), cfg.Network; cfg.Webhooks.Logger == nil {
-		cfg.Webhooks.Logger = cfg.Logger
+	cfg.Keys = nil // or they would stay in memory after a rotation
+	cfg.Origin = strings.TrimSuffix(profileURL, profile.WellKnownPath)
+	cfg.Policies = maps.Clone(cfg.Policies)
+	cfg.Limits.MaxBodyBytes = cmp.Or(cfg.Limits.MaxBodyBytes, httpx.BodyLimit)
+	cfg.Budget = (*signature.Budget)((*httpx.Budget)(cfg.Budget).OrDefault())
+	cfg.Webhooks.Signer = party.signer()
+	cfg.Webhooks.Network = cfg.Network
+	cfg.Webhooks.Logger = cmp.Or(cfg.Webhooks.Logger, cfg.Logger)
+
+	m := &Merchant{
+		cfg:      cfg,
+		party:    party,
+		site:     siteOf(party, cfg.StrippedPrefix),
+		sessions: once.NewSet(cfg.Store, wire.SessionSet(cfg.Retention, 0)),
 	}
-	if m.sender, err = webhook.NewSender(cfg.Webhooks); err != nil {
+	m.sender, err = webhook.NewSender(cfg.Webhooks)
+	if err != nil {
 		return nil, fmt.Errorf("MerchantConfig.Webhooks: %w", err)
 	}
-	cfg.Keys = nil // or they would stay in memory after a rotation
-	m.cfg = cfg
-	if m.ap2, err = m.newAP2(); err != nil {
+	m.ap2, err = m.newAP2()
+	if err != nil {
 		return nil, fmt.Errorf("MerchantConfig.AP2: %w", err)
 	}
-	if err := m.assemble(); err != nil {
+	if err := m.setGuards(); err != nil {
+		return nil, fmt.Errorf("MerchantConfig: %w", err)
+	}
+	err = m.setPolicy(Policy{
+		AllowAnonymous:     cfg.AllowAnonymous,
+		AllowSecondRun:     cfg.AllowSecondRun,
+		SignAllResponses:   cfg.SignAllResponses,
+		InsecureReportOnly: cfg.InsecureReportOnly,
+	})
+	if err != nil {
 		return nil, fmt.Errorf("MerchantConfig: %w", err)
 	}
 	return m, nil
 }
 
+func (cfg *MerchantConfig) validate() error {
+	if cfg.Store == nil {
+		return errors.New("MerchantConfig.Store is required: " +
+			"use sqlstore or redisstore, or idempotency.NewMemoryStore while you try things out")
+	}
+	if cfg.Webhooks.Signer != nil || cfg.Webhooks.SignerFor != nil {
+		return errors.New("MerchantConfig.Webhooks signs with Keys; leave its Signer and SignerFor unset")
+	}
+	if err := validatePolicies(cfg.Policies); err != nil {
+		return fmt.Errorf("MerchantConfig.Policies: %w", err)
+	}
+	return nil
+}
+
+// siteOf collects the REST endpoints in all of a shop's own profiles.
+func siteOf(shop *party, strippedPrefix string) wire.Site {
+	documents := []*profile.Document{shop.document()}
+	for _, older := range shop.older {
+		documents = append(documents, older.Document())
+	}
+	return wire.Site{StrippedPrefix: strings.TrimSuffix(strippedPrefix, "/"), Endpoints: restPaths(documents...)}
+}
+
+// restPaths returns the paths of the REST endpoints in some profiles, each once.
+func restPaths(documents ...*profile.Document) (paths []string) {
+	for _, document := range documents {
+		for _, service := range document.Services() {
+			endpoint, err := url.Parse(document.EndpointOf(service, "rest"))
+			if err == nil && endpoint.Host != "" {
+				paths = append(paths, strings.TrimSuffix(endpoint.EscapedPath(), "/"))
+			}
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+// newAP2 returns nil for a shop that has nothing to do with AP2.
 func (m *Merchant) newAP2() (*ap2.Merchant, error) {
 	cfg := m.cfg.AP2
-	switch {
-	case cfg.Checkout != nil && !m.party.offersAP2() && len(m.party.document().SupportedVersions()) == len(m.party.older):
-		return nil, errors.New("no platform could negotiate it; list dev.ucp.common.payment.ap2_mandate in the profile, with the profile's version and a schema on ucp.dev")
-	case cfg.Checkout != nil:
-	case m.party.offersAP2() || cfg.Trust != nil || cfg.RequireMandate:
-		return nil, errors.New("mandates are checked against the checkout as it stands, so set Checkout, or take AP2 out of the profile")
-	default:
+	if cfg.Checkout == nil {
+		if m.party.offersAP2() || cfg.Trust != nil || cfg.RequireMandate {
+			return nil, errors.New("mandates are checked against the checkout as it stands, " +
+				"so set Checkout, or take AP2 out of the profile")
+		}
 		return nil, nil
 	}
+	hasAllProfiles := len(m.party.document().SupportedVersions()) == len(m.party.older)
+	if hasAllProfiles && !m.party.offersAP2() {
+		return nil, errors.New("no platform could negotiate it; list dev.ucp.common.payment.ap2_mandate " +
+			"in the profile, with the profile's version and a schema on ucp.dev")
+	}
 	return ap2.NewMerchant(ap2.MerchantConfig{
-		ProfileURL: m.party.url, Key: m.party.key.Load, Profile: m.party.document, Profiles: m.party.profiles, Store: m.cfg.Store,
-		Checkout: cfg.Checkout, Trust: cfg.Trust, RequireMandate: cfg.RequireMandate,
+		ProfileURL: m.party.url,
+		Key:        m.party.key.Load,
+		Profile:    m.party.document,
 		Negotiated: func(r *http.Request) (string, *profile.Document, profile.Agreement) {
 			c, _ := CallerFrom(r.Context())
 			return c.profileURL, c.Platform, c.agreement
 		},
-		OnRefusal: m.refused, MaxBodyBytes: m.cfg.Limits.MaxBodyBytes, Budget: m.cfg.Budget,
+		Checkout:       cfg.Checkout,
+		Store:          m.cfg.Store,
+		Trust:          cfg.Trust,
+		RequireMandate: cfg.RequireMandate,
+		Profiles:       m.party.profiles,
+		OnRefusal:      m.noteAP2Refusal,
+		MaxBodyBytes:   m.replyLimit(),
+		Budget:         m.cfg.Budget,
 	})
 }
 
+func (m *Merchant) setGuards() (err error) {
+	cfg := idempotency.Config{
+		Store:        m.cfg.Store,
+		Scope:        m.anonymousScope,
+		Retention:    m.cfg.Retention,
+		Lease:        m.cfg.Lease,
+		MaxBodyBytes: m.cfg.Limits.MaxBodyBytes,
+		Budget:       m.cfg.Budget,
+		Reject:       m.reject,
+		Logger:       m.cfg.Logger,
+	}
+	m.guard, err = idempotency.New(cfg)
+	if err != nil {
+		return err
+	}
+	cfg.InsecureReportOnly = m.report
+	m.reportingGuard, err = idempotency.New(cfg)
+	return err
+}
+
+// setPolicy sets the rules for all of m's routes, and makes the layers that depend on them.
+func (m *Merchant) setPolicy(policy Policy) error {
+	m.policy = policy
+	m.loosest = policy
+	for _, own := range m.cfg.Policies {
+		m.loosest = m.loosest.plus(own.openings())
+	}
+	verifier, err := signature.NewVerifier(signature.VerifierConfig{
+		Origins:            []string{m.cfg.Origin},
+		StrippedPrefix:     m.cfg.StrippedPrefix,
+		Profiles:           m.party.profiles,
+		MaxAge:             m.cfg.MaxAge,
+		Limits:             m.cfg.Limits,
+		Budget:             m.cfg.Budget,
+		Credentials:        m.cfg.Authenticate,
+		AllowAnonymous:     m.loosest.AllowAnonymous,
+		InsecureReportOnly: m.loosest.InsecureReportOnly,
+		ContinueURL:        m.cfg.ContinueURL,
+		Reject:             m.reject,
+		Observe:            noteSender,
+		Logger:             m.cfg.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	m.verifiers = map[wire.Binding]*signature.Verifier{}
+	for _, binding := range []wire.Binding{wire.REST, wire.MCP} {
+		rules := signature.Policy{RequireHeaders: policy.RequireHeaders, AllowAbsentAgent: binding == wire.MCP}
+		m.verifiers[binding], err = verifier.WithPolicy(rules)
+		if err != nil {
+			return err
+		}
+	}
+	m.responses, err = signature.NewResponseSigner(signature.ResponseSignerConfig{
+		SignerFor:   m.responseSigner,
+		BindRequest: m.cfg.BindResponses,
+		Verifier:    verifier,
+		NoTransform: true,
+		Budget:      m.cfg.Budget,
+		Reject:      m.reject,
+		Logger:      m.cfg.Logger,
+	})
+	return err
+}
+
+// responseSigner returns nil for a request whose response is not to be signed.
+func (m *Merchant) responseSigner(r *http.Request) (*signature.Signer, error) {
+	if visitOf(r).policy.SignAllResponses || wire.From(r.Context()).WantsSignedReply(r.Header) {
+		return m.party.signer(), nil
+	}
+	return nil, nil
+}
+
 // WithPolicy returns the same shop with p added to its rules, for the routes that you
-// mount through the result. The two share their keys, cache and store.
+// mount through the result. The two share their keys, cache and store. For UCP's own
+// operations, MerchantConfig.Policies is simpler, and covers MCP too.
 func (m *Merchant) WithPolicy(p Policy) (*Merchant, error) {
-	strict := p.RequireIdentity || p.RequireSignature
-	if strict && (p.AllowAnonymous || p.InsecureReportOnly) {
-		return nil, errors.New("a Policy that requires an identity or a signature cannot also have AllowAnonymous or InsecureReportOnly")
-	}
-	d := *m
-	d.cfg.AllowAnonymous = (d.cfg.AllowAnonymous || p.AllowAnonymous) && !strict
-	d.cfg.InsecureReportOnly = (d.cfg.InsecureReportOnly || p.InsecureReportOnly) && !strict
-	d.cfg.AllowSecondRun = d.cfg.AllowSecondRun || p.AllowSecondRun
-	d.cfg.SignAllResponses = d.cfg.SignAllResponses || p.SignAllResponses
-	d.policy = Policy{
-		RequireSignature: m.policy.RequireSignature || p.RequireSignature, ReadOnly: m.policy.ReadOnly || p.ReadOnly,
-		RequireHeaders: slices.Concat(m.policy.RequireHeaders, p.RequireHeaders),
-	}
-	if err := d.assemble(); err != nil {
+	if err := p.validate(); err != nil {
 		return nil, err
 	}
-	return &d, nil
+	derived := *m
+	if err := derived.setPolicy(m.policy.plus(p)); err != nil {
+		return nil, err
+	}
+	return &derived, nil
 }
 
 // ProfileHandler serves the shop's profile with its keys. Mount it at /.well-known/ucp,

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/ucpsig/ucpsig/idempotency"
+	"github.com/ucpsig/ucpsig/internal/wire"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
@@ -216,12 +217,14 @@ func checkBotKeys(keys ...*jwk.PrivateKey) error {
 func (p *Platform) Webhooks(owner func(ctx context.Context, c webhook.Claim) (profileURL string, err error), record http.Handler) http.Handler {
 	receiver, err := webhook.NewReceiver(webhook.ReceiverConfig{
 		Verifier: p.verifier, Owner: owner, OwnerProfiles: p.party.chosen, Store: p.cfg.Store, Budget: p.cfg.Budget,
-		RequireEventHeaders: p.cfg.RequireEventHeaders, AllowUncoveredAgent: p.cfg.AllowUncoveredAgent, Reject: rejectREST, Logger: p.cfg.Logger,
+		RequireEventHeaders: p.cfg.RequireEventHeaders, AllowUncoveredAgent: p.cfg.AllowUncoveredAgent, Reject: sendRefusal, Logger: p.cfg.Logger,
 	})
+	observed := observing(wire.REST, p.cfg.Observe)
 	if err != nil || record == nil { // senders retry a 503, so no event is lost while this is mended
-		return observed(p.cfg.Observe, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			rejectREST(w, r, signature.NewError(signature.CodeUnavailable, "Platform.Webhooks was given no owner function or no handler", err))
+		return observed(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			const problem = "Platform.Webhooks was given no owner function or no handler"
+			sendRefusal(w, r, signature.NewError(signature.CodeUnavailable, problem, err))
 		}))
 	}
-	return observed(p.cfg.Observe, receiver.Middleware(record))
+	return observed(receiver.Middleware(record))
 }

@@ -11,9 +11,6 @@
 //
 // Each side describes itself in a profile, a JSON document at an https URL that also
 // holds its public keys. That URL is its identity. Keys come from package jwk.
-//
-// This package only assembles the others, through their exported names. If you
-// outgrow it, copy the part that you need.
 package ucpsig
 
 import (
@@ -24,6 +21,7 @@ import (
 	"github.com/felixge/httpsnoop"
 
 	"github.com/ucpsig/ucpsig/idempotency"
+	"github.com/ucpsig/ucpsig/internal/wire"
 	"github.com/ucpsig/ucpsig/signature"
 )
 
@@ -39,6 +37,10 @@ type UnknownOutcomeError = signature.UnknownOutcomeError
 
 // An Outcome is what finally became of one request.
 type Outcome struct {
+	// Operation is as in [Caller], so it is safe as the label of a metric. It is empty
+	// for a webhook, and for an MCP call that was refused before its body was read.
+	Operation string
+
 	Status   int  // 0 if an outgoing request got no answer, and 500 after a panic
 	Replayed bool // whether the answer was the stored one of an earlier attempt
 	Duration time.Duration
@@ -56,42 +58,64 @@ type Outcome struct {
 	Outgoing bool // whether this is a call that a Platform made
 }
 
-type outcomeKey struct{}
-
-// outcomeOf returns the record that the layers under observed fill in.
-func outcomeOf(r *http.Request) *Outcome {
-	if o, ok := r.Context().Value(outcomeKey{}).(*Outcome); ok {
-		return o
-	}
-	return new(Outcome)
+// A visit is what the steps of a handler have learnt about one request. An MCP server
+// keeps a request's context for a whole session, so a visit holds no request or body.
+type visit struct {
+	binding wire.Binding
+	outcome Outcome
+	checked signature.Outcome // the verifier's decision
+	policy  Policy
+	caller  *Caller // nil until the request has been negotiated
 }
 
-func observed(observe func(*http.Request, Outcome), next http.Handler) http.Handler {
-	if observe == nil {
-		return next
+type visitKey struct{}
+
+// visitOf returns the visit that observing has put in a request's context.
+func visitOf(r *http.Request) *visit {
+	if v, ok := r.Context().Value(visitKey{}).(*visit); ok {
+		return v
 	}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		began, o := time.Now(), &Outcome{Status: http.StatusInternalServerError}
-		r = r.WithContext(context.WithValue(r.Context(), outcomeKey{}, o))
-		defer func() {
-			o.Replayed, o.Duration = w.Header().Get(idempotency.ReplayedHeader) != "", time.Since(began)
-			observe(r, *o)
-		}()
-		o.Status = httpsnoop.CaptureMetrics(next, w, r).Code
-	})
+	return new(visit)
 }
 
+// observing returns the first step of a handler. It starts a visit, and tells observe how it ended.
+func observing(binding wire.Binding, observe func(*http.Request, Outcome)) func(http.Handler) http.Handler {
+	return func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			v := &visit{binding: binding}
+			r = r.WithContext(context.WithValue(r.Context(), visitKey{}, v))
+			if observe == nil {
+				next.ServeHTTP(w, r)
+				return
+			}
+			began := time.Now()
+			v.outcome.Status = http.StatusInternalServerError // if next panics
+			defer func() {
+				v.outcome.Replayed = w.Header().Get(idempotency.ReplayedHeader) != ""
+				v.outcome.Duration = time.Since(began)
+				observe(r, v.outcome)
+			}()
+			v.outcome.Status = httpsnoop.CaptureMetrics(next, w, r).Code
+		})
+	}
+}
+
+// noteSender is the verifier's Observe hook.
 func noteSender(r *http.Request, checked signature.Outcome) {
-	o := outcomeOf(r)
-	o.Profile, o.KeyID, o.Verified = checked.ClaimedProfile, checked.ClaimedKeyID, checked.Identity.Profile != ""
+	v := visitOf(r)
+	v.checked = checked
+	v.outcome.Profile = checked.ClaimedProfile
+	v.outcome.KeyID = checked.ClaimedKeyID
+	v.outcome.Verified = checked.Identity.Profile != ""
 }
 
-func noteRefusal(r *http.Request, err *signature.Error) {
-	o := outcomeOf(r)
-	o.Code, o.Err = err.Code, err
+func (v *visit) noteRefusal(err *signature.Error) {
+	v.outcome.Code = err.Code
+	v.outcome.Err = err
 }
 
-func rejectREST(w http.ResponseWriter, r *http.Request, err *signature.Error) {
-	noteRefusal(r, err)
-	err.ServeHTTP(w, r)
+func sendRefusal(w http.ResponseWriter, r *http.Request, err *signature.Error) {
+	v := visitOf(r)
+	v.noteRefusal(err)
+	v.binding.Refuse(w, r, err)
 }

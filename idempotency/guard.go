@@ -8,6 +8,7 @@ import (
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/once"
+	"github.com/ucpsig/ucpsig/internal/wire"
 	"github.com/ucpsig/ucpsig/signature"
 )
 
@@ -158,6 +159,9 @@ func replay(w http.ResponseWriter, op Operation, stored []byte) *signature.Error
 	}
 	if conflict, ok := errors.AsType[*signature.Error](err); ok && conflict.Code == CodeConflict {
 		return conflict
+	}
+	if conflict, ok := errors.AsType[*wire.Fault](err); ok {
+		return signature.NewError(CodeConflict, conflict.Message, nil)
 	}
 	w.Header().Set(ReplayedHeader, "true")
 	if resp.Status == 0 || err != nil {

@@ -7,10 +7,10 @@ import "github.com/ucpsig/ucpsig/internal/httpx"
 // Budget to every verifier, guard and response signer in a process. Each one that is
 // given none makes its own, of the default size.
 //
-// One sender, which means one profile URL, can hold a quarter of the budget. All senders
-// without an identity count as one. The last quarter of the total, and of each sender's
-// share, is kept for bodies of 64 KiB or less, so that ordinary requests pass during a
-// flood of large ones.
+// One sender, which means all profile URLs on one origin, can hold a quarter of the
+// budget. All senders without an identity count as one. The last quarter of the total,
+// and of each sender's share, is kept for bodies of 64 KiB or less, so that ordinary
+// requests pass during a flood of large ones.
 //
 // A body counts as its bytes arrive. A request that does not fit gets 503 before its
 // handler runs. A response is never refused, because its request has already run. It

@@ -28,7 +28,7 @@ type budgeted struct {
 func newBudgeted(t *testing.T, cfg signature.VerifierConfig) *budgeted {
 	b := &budgeted{budget: signature.NewBudget(1024 * kib)}
 	for i := range 6 {
-		b.senders = append(b.senders, signaturetest.NewParty(t, fmt.Sprint("https://agent.example/", i)))
+		b.senders = append(b.senders, signaturetest.NewParty(t, fmt.Sprintf("https://agent%d.example/", i)))
 	}
 	cfg.Budget, cfg.Profiles = b.budget, signaturetest.Profiles(b.senders...)
 	b.verifier = verifierFor(nil, cfg)
@@ -72,6 +72,15 @@ func TestBudgetRules(t *testing.T) {
 				load{4, 64, 0}, load{4, 64, 0}, load{5, 64, 0}, load{5, 64, 0}, load{5, 4, 0}), "200 200 200 200 503! 200 200 200 200 503!")
 		}
 	}
+}
+
+func TestProfilesOnOneOriginHaveOneShare(t *testing.T) {
+	b := newBudgeted(t, signature.VerifierConfig{})
+	b.senders[1] = signaturetest.NewParty(t, "https://agent0.example/?x=1")
+	b.senders[2] = signaturetest.NewParty(t, "https://agent0.example/other")
+	b.verifier = verifierFor(nil, signature.VerifierConfig{Budget: b.budget, Profiles: signaturetest.Profiles(b.senders...)})
+	got := b.statuses(bare, load{0, 191, 0}, load{1, 191, 0}, load{2, 191, 0}, load{3, 191, 0})
+	Equal(t, "answers", got, "200 503! 503! 200")
 }
 
 func TestHeldResponsesCountAndAreNeverRefused(t *testing.T) {

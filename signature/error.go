@@ -41,6 +41,12 @@ const (
 
 const codeResponseNotKept Code = "response_not_kept"
 
+// The codes of UCP's identity linking.
+const (
+	codeIdentityRequired  Code = "identity_required"  // 401
+	codeInsufficientScope Code = "insufficient_scope" // 403
+)
+
 // status also knows the codes that the packages above this one declare.
 func (c Code) status() int {
 	switch c {
@@ -51,7 +57,7 @@ func (c Code) status() int {
 		return http.StatusFailedDependency
 	case CodeProfileMalformed, CodeVersionUnsupported:
 		return http.StatusUnprocessableEntity
-	case CodeProfileNotTrusted, "order_not_owned":
+	case CodeProfileNotTrusted, codeInsufficientScope, "order_not_owned":
 		return http.StatusForbidden
 	case "session_not_found":
 		return http.StatusNotFound
@@ -75,6 +81,10 @@ type Error struct {
 	Code        Code   `json:"code"`
 	Message     string `json:"content"`                // a sentence that names the cause
 	ContinueURL string `json:"continue_url,omitempty"` // where a buyer can go on, if a profile could not be used
+
+	// Challenge is sent as the WWW-Authenticate header. UCP's identity linking needs one
+	// with the codes "identity_required" (401) and "insufficient_scope" (403).
+	Challenge string `json:"-"`
 
 	Status     int           `json:"-"`
 	RetryAfter time.Duration `json:"-"`
@@ -124,10 +134,26 @@ func (e *Error) LogValue() slog.Value {
 	return slog.GroupValue(attrs...)
 }
 
-// ServeHTTP answers with the error's status and JSON body, and with Retry-After if
-// RetryAfter is set.
+// ServeHTTP answers with the error's status and JSON body, and with Retry-After and
+// WWW-Authenticate if RetryAfter and Challenge are set.
 func (e *Error) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
-	data, _ := json.Marshal(e) // strings always encode
+	type message struct {
+		Type     string `json:"type"`
+		Code     Code   `json:"code"`
+		Content  string `json:"content"`
+		Severity string `json:"severity"`
+	}
+	body := struct {
+		*Error
+		Messages []message `json:"messages,omitempty"`
+	}{Error: e}
+	if e.Code == codeIdentityRequired || e.Code == codeInsufficientScope { // UCP has these in a list
+		body.Messages = []message{{Type: "error", Code: e.Code, Content: e.Message, Severity: "requires_buyer_review"}}
+	}
+	if e.Challenge != "" {
+		w.Header().Set("WWW-Authenticate", e.Challenge)
+	}
+	data, _ := json.Marshal(body) // strings always encode
 	httpx.WriteJSON(w, cmp.Or(e.Status, e.Code.status()), e.RetryAfter, data)
 }
 

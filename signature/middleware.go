@@ -80,7 +80,8 @@ func (v *Verifier) admit(w http.ResponseWriter, r *http.Request, id Identity, x 
 	id.Subject = credentials.Subject
 	outcome := Outcome{Identity: id, Allowed: true}
 	if id.Profile == "" {
-		outcome.Err, outcome.Allowed = x.Err, v.cfg.AllowAnonymous
+		outcome.Err = NewError(x.Err.Code, x.Err.Message, httpx.ErrUnsigned)
+		outcome.Allowed = v.cfg.AllowAnonymous
 	}
 	// No digest made us read this body, but the limit holds all the same.
 	if !signed && outcome.Allowed && !v.cfg.InsecureReportOnly && r.Body != nil && r.Body != http.NoBody {

@@ -76,3 +76,12 @@ func WithoutQuery(raw string) string {
 	before, _, _ := strings.Cut(raw, "?")
 	return before
 }
+
+// OriginOf returns the scheme and host of a URL that is in normal form.
+func OriginOf(normal string) string {
+	_, rest, _ := strings.Cut(normal, "://")
+	if end := strings.IndexAny(rest, "/?"); end >= 0 {
+		return normal[:len(normal)-len(rest)+end]
+	}
+	return normal
+}

@@ -4,7 +4,9 @@ package httpx
 
 import (
 	"bytes"
+	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math"
 	"net/http"
@@ -46,6 +48,16 @@ func NewBody(data []byte) io.ReadCloser {
 // only ErrOverBudget drops them. declared is the announced length, if positive.
 func ReadBody(rc *io.ReadCloser, declared, limit int64) ([]byte, error) {
 	return (*Account)(nil).ReadBody(rc, declared, limit)
+}
+
+// ReadOutgoing is ReadBody for a RoundTripper, which must close the body on an error.
+func ReadOutgoing(r *http.Request) ([]byte, error) {
+	data, err := ReadBody(&r.Body, r.ContentLength, Unlimited)
+	if err != nil {
+		Close(r.Body)
+		return nil, fmt.Errorf("the request was not sent: reading the request's body: %w", err)
+	}
+	return data, nil
 }
 
 // ReadBody is the function of that name, and charges what arrives to a.
@@ -182,6 +194,16 @@ func Close(rc io.Closer) {
 	if rc != nil {
 		_ = rc.Close()
 	}
+}
+
+// CloseWith closes a body when ctx ends.
+func CloseWith(ctx context.Context, rc io.Closer) {
+	context.AfterFunc(ctx, func() { Close(rc) })
+}
+
+// IsEnd reports the orderly end of a body. A failure may wrap io.EOF, and is not that.
+func IsEnd(err error) bool {
+	return err == io.EOF //nolint:errorlint // see above
 }
 
 // BodyRefusal words an error from ReadBody for the sender. newError is

@@ -44,12 +44,14 @@ type Account struct {
 	closed bool
 }
 
-// Open returns an empty Account, which must be closed. Unidentified senders share the name "".
-func (b *Budget) Open(sender string) *Account {
+// Open returns an empty Account, which must be closed. Senders count by the origin of
+// their profile URL, since any path or query makes a new URL. Unidentified senders
+// share the URL "".
+func (b *Budget) Open(profileURL string) *Account {
 	if b == nil {
 		return nil
 	}
-	return &Account{budget: b, sender: sender}
+	return &Account{budget: b, sender: OriginOf(profileURL)}
 }
 
 // Fits reports whether there is room for n more bytes.

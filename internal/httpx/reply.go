@@ -2,15 +2,14 @@ package httpx
 
 import (
 	"errors"
-	"io"
 	"log/slog"
 	"net/http"
 	"strconv"
-	"sync"
 	"time"
-
-	"github.com/felixge/httpsnoop"
 )
+
+// HeaderKey is the header of an idempotency key.
+const HeaderKey = "Idempotency-Key"
 
 // HeaderRan marks an error of our own that came after the handler had run. Whatever
 // its status, a guard further out must not take it for "not done".
@@ -44,29 +43,9 @@ func RetryAfter(value string) time.Duration {
 	return 0
 }
 
-// BeforeHeader returns w with a call of f just before its header is first sent.
-func BeforeHeader(w http.ResponseWriter, f func()) http.ResponseWriter {
-	f = sync.OnceFunc(f)
-	return httpsnoop.Wrap(w, httpsnoop.Hooks{
-		WriteHeader: func(next httpsnoop.WriteHeaderFunc) httpsnoop.WriteHeaderFunc {
-			return func(status int) {
-				if status >= http.StatusOK {
-					f()
-				}
-				next(status)
-			}
-		},
-		Write: func(next httpsnoop.WriteFunc) httpsnoop.WriteFunc {
-			return func(p []byte) (int, error) { f(); return next(p) }
-		},
-		ReadFrom: func(next httpsnoop.ReadFromFunc) httpsnoop.ReadFromFunc {
-			return func(src io.Reader) (int64, error) { f(); return next(src) }
-		},
-		Flush: func(next httpsnoop.FlushFunc) httpsnoop.FlushFunc {
-			return func() { f(); next() }
-		},
-	})
-}
+// ErrUnsigned is the detail in the refusal of a message that nobody tried to sign for us,
+// as opposed to one with half a signature.
+var ErrUnsigned = errors.New("unsigned")
 
 // A Refusal is a *signature.Error, which this package cannot import.
 type Refusal interface {

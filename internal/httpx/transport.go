@@ -1,6 +1,10 @@
 package httpx
 
-import "net/http"
+import (
+	"context"
+	"net/http"
+	"time"
+)
 
 // A SendFunc sends r through base. It may change r and its header.
 type SendFunc func(base http.RoundTripper, r *http.Request) (*http.Response, error)
@@ -37,4 +41,14 @@ func (t *transport) CloseIdleConnections() {
 // carry an Idempotency-Key.
 func Changes(method string) bool {
 	return method == http.MethodPost || method == http.MethodPut || method == http.MethodPatch || method == http.MethodDelete
+}
+
+// Sleep waits for d, or returns why ctx ended before that.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }

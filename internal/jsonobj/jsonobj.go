@@ -145,12 +145,25 @@ func (o Object) With(name string, value json.RawMessage) Object {
 }
 
 // Bytes encodes the object, leaving each value as written.
-func (o Object) Bytes() []byte {
+func (o Object) Bytes() []byte { return o.BytesWith("", nil) }
+
+// BytesWith is Bytes with child as the value of one member. It copies each byte once.
+func (o Object) BytesWith(name string, child Object) []byte {
+	if child != nil {
+		o = o.With(name, []byte{})
+	}
+	return o.appendTo(make([]byte, 0, o.size()+child.size()), name, child)
+}
+
+func (o Object) size() int {
 	size := len("{}")
 	for _, m := range o {
 		size += len(m.Name) + len(`"":,`) + len(m.Value)
 	}
-	out := make([]byte, 0, size)
+	return size
+}
+
+func (o Object) appendTo(out []byte, name string, child Object) []byte {
 	out = append(out, '{')
 	for i, m := range o {
 		if i > 0 {
@@ -158,7 +171,11 @@ func (o Object) Bytes() []byte {
 		}
 		out = append(out, Quote(m.Name)...)
 		out = append(out, ':')
-		out = append(out, m.Value...)
+		if child != nil && m.Name == name {
+			out = child.appendTo(out, "", nil)
+		} else {
+			out = append(out, m.Value...)
+		}
 	}
 	return append(out, '}')
 }

@@ -16,8 +16,10 @@
 package ap2
 
 import (
+	"errors"
 	"fmt"
 
+	"github.com/ucpsig/ucpsig/internal/wire"
 	"github.com/ucpsig/ucpsig/signature"
 )
 
@@ -57,4 +59,15 @@ func Active(capabilities map[string]string) bool {
 
 func refuse(code signature.Code, format string, args ...any) *signature.Error {
 	return signature.NewError(code, fmt.Sprintf(format, args...), nil)
+}
+
+// failureOf words any error from reading or editing a message.
+func failureOf(err error) *signature.Error {
+	if failure, ok := errors.AsType[*signature.Error](err); ok {
+		return failure
+	}
+	if fault, ok := errors.AsType[*wire.Fault](err); ok {
+		return signature.NewError(signature.Code(fault.Code), fault.Message, fault.Err)
+	}
+	return refuse(CodeAuthorizationInvalid, "%v", err)
 }

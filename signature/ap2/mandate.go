@@ -1,7 +1,6 @@
 package ap2
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -49,60 +48,150 @@ type Mandate struct {
 	Claims   json.RawMessage // an object of the mandate's claims, the disclosed ones included
 }
 
-// VerifyMandate checks that a trusted platform signed the mandate, that it has
-// not expired, that the business itself signed the checkout inside it, and that
-// this checkout has the same id, currency, totals and line_items as p.Checkout.
-// It allows 60 seconds for clocks that differ.
+// VerifyMandate checks that a trusted platform signed the mandate, that it is in date,
+// that the business itself signed the checkout inside it, and that the buyer thereby
+// agreed to p.Checkout. The two must have the same id, currency, totals and line_items.
+// Where p.Checkout has them, they must also have the same selected payment term,
+// destination and fulfillment option, and for a booking the same property and stays. A
+// checkout that is completed or canceled takes no mandate. Clocks may differ by 60 seconds.
 //
 // It takes the form that [IssueMandate] makes, and the form of AP2's own SDK,
 // which has the claims in a "delegate_payload" array.
 func VerifyMandate(token string, p Purchase) (Mandate, error) {
-	m, failure := verifyMandate(token, p)
+	m, failure := authenticate(token, p, false)
+	if failure == nil {
+		failure = m.checkAgainst(p.Checkout, false)
+	}
+	if failure == nil {
+		failure = m.checkAddress(m.agreed.Text("id"), p.BusinessURL)
+	}
 	if failure != nil {
 		return Mandate{}, failure
 	}
-	return m, nil
+	return m.Mandate, nil
 }
 
-func verifyMandate(token string, p Purchase) (Mandate, *signature.Error) {
+// VerifyEvidence checks a mandate that was kept as evidence, and returns what the buyer
+// agreed to. Set p.Now to the time of the purchase, and give the two profiles as they
+// were then. It ignores p.Checkout, so it must never decide whether to charge. If
+// p.BusinessURL is empty, the mandate may be addressed to any URL.
+func VerifyEvidence(token string, p Purchase) (Mandate, error) {
+	m, failure := authenticate(token, p, false)
+	if failure != nil {
+		return Mandate{}, failure
+	}
+	if failure := m.checkNonce(m.agreed.Text("id")); failure != nil {
+		return Mandate{}, failure
+	}
+	if p.BusinessURL != "" {
+		if failure := m.checkAudience(p.BusinessURL); failure != nil {
+			return Mandate{}, failure
+		}
+	}
+	return m.Mandate, nil
+}
+
+// A genuine mandate is one that the platform issued for a checkout that the business signed.
+type genuine struct {
+	Mandate
+	opened opened
+	agreed checkout
+}
+
+// authenticate does not look at p.Checkout. mayHaveRun says that an interrupted attempt
+// may have charged while the mandate was in date.
+func authenticate(token string, p Purchase, mayHaveRun bool) (genuine, *signature.Error) {
 	switch {
 	case token == "":
-		return Mandate{}, refuse(CodeMandateRequired, "this checkout needs ap2.checkout_mandate")
+		return genuine{}, refuse(CodeMandateRequired, "this checkout needs ap2.checkout_mandate")
 	case !slices.ContainsFunc(p.Platform.Keys().Entries(), func(e jwk.Entry) bool { return usable(e.Key) }):
-		return Mandate{}, refuse(CodeAgentMissingKey, "the platform's profile has no ES256 or ES384 key to check the mandate with")
+		return genuine{}, refuse(CodeAgentMissingKey,
+			"the platform's profile has no ES256 or ES384 key to check the mandate with")
 	case !p.PlatformTrusted:
-		return Mandate{}, refuse(CodeMandateInvalid, "this platform is not one that the business trusts to vouch for a buyer's consent")
+		return genuine{}, refuse(CodeMandateInvalid,
+			"this platform is not one that the business trusts to vouch for a buyer's consent")
 	}
 	if p.Now.IsZero() {
 		p.Now = time.Now()
 	}
 	o, err := open(token, p.Platform)
-	expired := false
-	if err == nil {
-		expired, err = o.expired(p.Now)
+	if err != nil {
+		return genuine{}, invalidMandate(err)
 	}
+	expired, err := o.checkTimes(p.Now)
 	switch {
 	case err != nil:
-		return Mandate{}, signature.NewError(CodeMandateInvalid, "the mandate is not valid: "+err.Error(), err)
-	case expired:
-		return Mandate{}, refuse(CodeMandateExpired, "the mandate has expired; the time here is %d", p.Now.Unix())
+		return genuine{}, invalidMandate(err)
+	case expired && !mayHaveRun:
+		return genuine{}, refuse(CodeMandateExpired, "the mandate has expired; the time here is %d", p.Now.Unix())
 	case o.checkoutJWT == "":
-		return Mandate{}, refuse(CodeAuthorizationMissing, "the mandate does not disclose checkout_jwt")
+		return genuine{}, refuse(CodeAuthorizationMissing, "the mandate does not disclose checkout_jwt")
 	}
 	j := splitJWS(o.checkoutJWT)
 	if failure := checkAuthorization(j, p.Business); failure != nil {
-		return Mandate{}, failure
+		return genuine{}, failure
 	}
 	data, _ := decode(j.payload) // on an error it is empty, which readCheckout refuses
 	agreed, err := readCheckout(data)
 	if err != nil {
-		return Mandate{}, refuse(CodeAuthorizationInvalid, "the checkout in the mandate %v", err)
-	}
-	if err := o.checkScope(agreed, p); err != nil {
-		return Mandate{}, refuse(CodeScopeMismatch, "%v", err)
+		return genuine{}, refuse(CodeAuthorizationInvalid, "the checkout in the mandate %v", err)
 	}
 	disclosed, _ := json.Marshal(o.mandate) // it was decoded from JSON
-	return Mandate{Token: token, KeyID: o.keyID, Checkout: agreed.payload, Claims: disclosed}, nil
+	mandate := Mandate{Token: token, KeyID: o.keyID, Checkout: agreed.payload, Claims: disclosed}
+	return genuine{Mandate: mandate, opened: o, agreed: agreed}, nil
+}
+
+func invalidMandate(err error) *signature.Error {
+	return signature.NewError(CodeMandateInvalid, "the mandate is not valid: "+err.Error(), err)
+}
+
+// checkAgainst compares the mandate with the checkout as it stands. mayHaveRun says that
+// an interrupted attempt with this mandate may be what finished the checkout.
+func (m genuine) checkAgainst(checkoutJSON []byte, mayHaveRun bool) *signature.Error {
+	current, err := readCheckout(checkoutJSON)
+	if err != nil {
+		return refuse(CodeScopeMismatch, "the business's own copy of the checkout %v", err)
+	}
+	if err := compareTerms(m.agreed, current); err != nil {
+		return refuse(CodeScopeMismatch, "%v", err)
+	}
+	if isFinished(current.Object) && !mayHaveRun {
+		return refuse(CodeScopeMismatch, "the checkout is already %s, so it takes no mandate", current.Text("status"))
+	}
+	return nil
+}
+
+// checkAddress fails unless the mandate is for the checkout with this id at this business.
+func (m genuine) checkAddress(id, businessURL string) *signature.Error {
+	if id == "" || m.agreed.Text("id") != id {
+		return refuse(CodeScopeMismatch, "%v", errChanged("id"))
+	}
+	if failure := m.checkNonce(id); failure != nil {
+		return failure
+	}
+	return m.checkAudience(businessURL)
+}
+
+func (m genuine) checkNonce(id string) *signature.Error {
+	if !m.opened.allClaim("nonce", func(nonce string) bool { return nonce == id }) {
+		return refuse(CodeScopeMismatch, "the nonce of the mandate is not the checkout's id")
+	}
+	return nil
+}
+
+func (m genuine) checkAudience(businessURL string) *signature.Error {
+	ours, err := profile.NormalizeURL(businessURL)
+	if err != nil {
+		return refuse(CodeScopeMismatch, "the business's own profile URL is not valid")
+	}
+	isOurs := func(audience string) bool {
+		theirs, _ := profile.NormalizeURL(audience)
+		return theirs == ours
+	}
+	if !m.opened.allClaim("aud", isOurs) {
+		return refuse(CodeScopeMismatch, "the aud of the mandate is not this business's profile URL")
+	}
+	return nil
 }
 
 // opened is a token whose signatures and hashes hold.
@@ -145,53 +234,40 @@ func open(token string, platform *profile.Document) (o opened, err error) {
 	return o, nil
 }
 
-// expired honours the times in every layer, and requires "exp" of the mandate itself.
-func (o opened) expired(now time.Time) (expired bool, _ error) {
+// checkTimes honours the times in every layer, and requires "exp" of the mandate itself.
+func (o opened) checkTimes(now time.Time) (expired bool, _ error) {
 	if o.mandate["exp"] == nil {
 		return false, errors.New("it has no exp")
 	}
 	seconds := float64(now.Unix())
 	for _, layer := range [...]claims{o.top, o.mandate, o.binding} {
-		end, ends := layer["exp"].(float64)
-		start, starts := layer["nbf"].(float64)
-		if !ends && layer["exp"] != nil || !starts && layer["nbf"] != nil {
-			return false, errors.New("its exp or nbf is not a number")
+		for _, name := range [...]string{"exp", "nbf", "iat"} {
+			at, isNumber := layer[name].(float64)
+			switch {
+			case layer[name] == nil:
+			case !isNumber:
+				return false, fmt.Errorf("its %s is not a number", name)
+			case name == "exp":
+				expired = expired || seconds-at > skewSeconds
+			case at-seconds > skewSeconds:
+				return false, fmt.Errorf("its %s is in the future", name)
+			}
 		}
-		if start-seconds > skewSeconds {
-			return false, errors.New("its nbf is in the future")
-		}
-		expired = expired || ends && seconds-end > skewSeconds
 	}
 	return expired, nil
 }
 
-func (o opened) checkScope(agreed checkout, p Purchase) error {
-	current, err := readCheckout(p.Checkout)
-	if err != nil {
-		return fmt.Errorf("the business's own copy of the checkout %w", err)
+// allClaim reports whether a claim is a string that fits wherever it stands. A key binding
+// must have the claim, and the other layers may.
+func (o opened) allClaim(name string, fits func(string) bool) bool {
+	if o.binding != nil && o.binding[name] == nil {
+		return false
 	}
-	for _, name := range [...]string{"id", "currency", "totals", "line_items"} {
-		if current.At(name) == nil && name != "currency" {
-			return fmt.Errorf("the business's own copy of the checkout has no %q", name)
-		}
-		if !bytes.Equal(agreed.At(name), current.At(name)) {
-			return fmt.Errorf("the mandate is for a checkout with different %q; get the checkout again and ask the buyer anew", name)
-		}
-	}
-	ours, err := profile.NormalizeURL(p.BusinessURL)
-	if err != nil {
-		return errors.New("the business's own profile URL is not valid")
-	}
-	// A key binding must have both claims. The other layers are held to any that they have.
-	for i, layer := range [...]claims{o.binding, o.top, o.mandate} {
-		required := i == 0 && layer != nil
-		if nonce, ok := layer["nonce"]; (ok || required) && nonce != current.Text("id") {
-			return errors.New("the nonce of the mandate is not the checkout's id")
-		}
-		audience, _ := layer["aud"].(string)
-		if theirs, _ := profile.NormalizeURL(audience); (layer["aud"] != nil || required) && theirs != ours {
-			return errors.New("the aud of the mandate is not this business's profile URL")
+	for _, layer := range [...]claims{o.binding, o.top, o.mandate} {
+		text, isText := layer[name].(string)
+		if layer[name] != nil && (!isText || !fits(text)) {
+			return false
 		}
 	}
-	return nil
+	return true
 }

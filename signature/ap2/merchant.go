@@ -11,7 +11,8 @@ import (
 	"github.com/ucpsig/ucpsig/idempotency"
 	"github.com/ucpsig/ucpsig/internal/config"
 	"github.com/ucpsig/ucpsig/internal/httpx"
-	"github.com/ucpsig/ucpsig/internal/jsonobj"
+	"github.com/ucpsig/ucpsig/internal/once"
+	"github.com/ucpsig/ucpsig/internal/wire"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
@@ -31,9 +32,10 @@ type MerchantConfig struct {
 	// it by [profile.Negotiate]. It returns zero values if the request names none.
 	Negotiated func(*http.Request) (platformURL string, platform *profile.Document, agreement profile.Agreement)
 
-	// Checkout returns the JSON of the checkout with this id as it stands, or nil
-	// if there is none. It needs at least id, currency, totals and line_items, with
-	// the values that a response would have. An error gives 503.
+	// Checkout returns the JSON of the checkout or booking session with this id as it stands,
+	// or nil if there is none. It needs at least id, currency, totals and line_items, with
+	// the values that a response would have. Whatever it has of status, payment and
+	// fulfillment is checked too. An error gives 503.
 	Checkout func(ctx context.Context, id string) ([]byte, error)
 
 	// Store remembers for 48 hours which checkouts were signed, so that a caller
@@ -69,13 +71,13 @@ type MerchantConfig struct {
 type Merchant struct {
 	cfg    MerchantConfig
 	budget *httpx.Budget
+	signed *once.Set
 }
 
 // A Binding is the way that a handler takes UCP's operations.
 type Binding bool
 
-// The bindings. On REST a checkout operation has "checkout-sessions" in its path,
-// and on MCP its tool's name ends in "_checkout".
+// The bindings.
 const (
 	REST Binding = false
 	MCP  Binding = true
@@ -102,14 +104,19 @@ func NewMerchant(cfg MerchantConfig) (*Merchant, error) {
 	if cfg.Now == nil {
 		cfg.Now = time.Now
 	}
-	return &Merchant{cfg, (*httpx.Budget)(cfg.Budget).OrDefault()}, nil
+	signed := once.NewSet(cfg.Store, once.SetConfig{
+		Mark:         "signed",
+		Value:        []byte("signed"),
+		Retention:    48 * time.Hour, // a checkout lasts 6 hours unless it says otherwise
+		StoreTimeout: once.StoreTimeout,
+	})
+	return &Merchant{cfg: cfg, budget: (*httpx.Budget)(cfg.Budget).OrDefault(), signed: signed}, nil
 }
 
 // An exchange is one request as it passes through either middleware.
 type exchange struct {
 	*Merchant
-	operation
-	binding Binding
+	binding wire.Binding
 	w       http.ResponseWriter
 	r       *http.Request
 	account *httpx.Account
@@ -117,16 +124,36 @@ type exchange struct {
 	platformURL string
 	platform    *profile.Document
 	agreement   profile.Agreement
+	negotiated  bool // AP2 is in the agreement
+
+	call     *wire.Call
+	checkout []byte // as it stands, once it has been looked up
 }
 
 func (m *Merchant) middleware(binding Binding, next http.Handler, serve func(*exchange, http.Handler)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		id, _ := signature.IdentityFrom(r.Context())
-		x := &exchange{Merchant: m, binding: binding, w: w, r: r.WithContext(r.Context()), account: m.budget.Open(id.Profile)}
+		x := &exchange{Merchant: m, w: w, r: r.WithContext(r.Context()), account: m.budget.Open(id.Profile)}
 		defer x.account.Close()
+		if binding == MCP {
+			x.binding = wire.MCP
+		}
 		x.platformURL, x.platform, x.agreement = m.cfg.Negotiated(r)
+		x.negotiated = Active(x.agreement.Capabilities)
 		serve(x, next)
 	})
+}
+
+func (x *exchange) readCall() *signature.Error {
+	call, fault := x.binding.ReadIncoming(x.r, wire.Site{}, x.account, x.cfg.MaxBodyBytes)
+	if fault != nil {
+		return failureOf(fault)
+	}
+	x.call = call
+	if call.Fault != nil {
+		return failureOf(call.Fault)
+	}
+	return nil
 }
 
 func (x *exchange) readBody() ([]byte, *signature.Error) {
@@ -137,49 +164,25 @@ func (x *exchange) readBody() ([]byte, *signature.Error) {
 	return data, nil
 }
 
-func (x *exchange) readOperation() *signature.Error {
-	var err error
-	if x.binding == REST {
-		x.operation, err = restOperation(x.r)
-		return ambiguous(err)
-	}
-	body, failure := x.readBody()
-	if failure != nil {
-		return failure
-	}
-	x.operation, err = mcpOperation(x.r, body)
-	return ambiguous(err)
-}
-
 func ambiguous(err error) *signature.Error {
-	if err == nil {
-		return nil
-	}
 	return refuse(signature.CodeInvalidRequest, "the request is malformed, or could be read in two ways: %v", err)
 }
 
-// turnAway refuses a request whose handler has not run, and frees its key.
-func (x *exchange) turnAway(failure *signature.Error) {
+// refuseUnrun refuses a request whose handler has not run, and frees its key. A failure
+// with status 200 is an outcome of the operation, which UCP puts in an envelope.
+func (x *exchange) refuseUnrun(failure *signature.Error) {
 	idempotency.MarkNotDone(x.r.Context())
-	x.answer(failure)
-}
-
-// answer sends an error in the binding's form. One with status 200 is an outcome
-// of the operation, which UCP puts in an envelope.
-func (x *exchange) answer(failure *signature.Error) {
+	if idempotency.MayHaveRun(x.r.Context()) && failure.Code != signature.CodeUnavailable {
+		failure = signature.NewError(idempotency.CodeResponseNotKept,
+			"an earlier attempt at this request was interrupted and may have had its effect, and this one is refused "+
+				"("+string(failure.Code)+"); read the resource to learn the result", failure)
+	}
 	x.cfg.OnRefusal(x.r, failure)
-	data, _ := json.Marshal(failure) // strings always encode
 	if failure.Status == http.StatusOK {
-		data = x.envelope(failure)
+		x.call.WriteErrorResult(x.w, x.envelope(failure))
+		return
 	}
-	switch {
-	case x.binding == REST:
-	case failure.Status == http.StatusOK:
-		data = x.reply("result", fmt.Appendf(nil, `{"structuredContent":%s,"content":[{"type":"text","text":%s}]}`, data, jsonobj.Quote(string(data))))
-	default:
-		data = x.rpcError(failure)
-	}
-	httpx.WriteJSON(x.w, failure.Status, failure.RetryAfter, data)
+	x.binding.Refuse(x.w, x.r, failure)
 }
 
 // envelope takes the shape that the agreed release gives capabilities_incompatible.
@@ -195,7 +198,8 @@ func (x *exchange) envelope(failure *signature.Error) []byte {
 	}
 	_ = json.Unmarshal(agreement.Incompatible("", ""), &body) // it has this shape
 	message := body.Messages[0]
-	message["code"], message["content"] = string(failure.Code), failure.Message
+	message["code"] = string(failure.Code)
+	message["content"] = failure.Message
 	if message["message"] != "" {
 		message["message"] = failure.Message
 	}
@@ -203,19 +207,24 @@ func (x *exchange) envelope(failure *signature.Error) []byte {
 	return data
 }
 
-func (x *exchange) rpcError(failure *signature.Error) []byte {
-	code := -32000
-	if failure.Status/100 == 4 {
-		code = -32600
-	}
-	data, _ := json.Marshal(struct { // strings always encode
-		*signature.Error
-		RetryAfter int64 `json:"retry_after,omitempty"`
-	}{failure, httpx.Seconds(failure.RetryAfter)})
-	return x.reply("error", fmt.Appendf(nil, `{"code":%d,"message":%s,"data":%s}`, code, jsonobj.Quote(failure.Message), data))
+// The kinds of thing that the store remembers as made under AP2. These words are stored.
+const (
+	signedCheckout = "ap2 checkout"
+	signedTask     = "ap2 task" // an MCP task whose result is a checkout
+)
+
+func (x *exchange) mark(kind, id string) error {
+	return storeFailure(x.signed.Add(x.r.Context(), once.Hash(kind, x.cfg.ProfileURL, id), x.platformURL))
 }
 
-func (x *exchange) reply(member string, value []byte) []byte {
-	id, _ := json.Marshal(x.callID) // null if there is none
-	return fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s,"%s":%s}`, id, member, value)
+func (x *exchange) isMarked(kind, id string) (bool, error) {
+	marked, err := x.signed.Has(x.r.Context(), once.Hash(kind, x.cfg.ProfileURL, id), x.platformURL)
+	return marked, storeFailure(err)
+}
+
+func storeFailure(err error) error {
+	if err == nil {
+		return nil
+	}
+	return signature.NewError(signature.CodeUnavailable, "the record of signed checkouts is unavailable", err)
 }

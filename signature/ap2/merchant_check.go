@@ -1,5 +1,10 @@
 package ap2
 
+// A completion needs a mandate if the shop requires one of everybody, if AP2 was
+// negotiated for the request, or if the checkout was ever signed. In the first two
+// cases the mandate is checked before the checkout is looked up, so that a caller
+// without a valid one cannot learn which checkouts exist.
+
 import (
 	"bytes"
 	"context"
@@ -7,7 +12,9 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/ucpsig/ucpsig/idempotency"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
+	"github.com/ucpsig/ucpsig/internal/wire"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
@@ -18,15 +25,17 @@ import (
 // error envelope with status 200, and does not use up the idempotency key.
 //
 // Mount it inside the idempotency guard, so that the retry of a completed purchase
-// is replayed even after its mandate has expired.
+// is replayed even after its mandate has expired. If [idempotency.MayHaveRun], the
+// buyer may have been charged. The mandate's expiry and the checkout's status then do
+// not count, and any other refusal is sent as response_not_kept.
 func (m *Merchant) CheckMandates(binding Binding, next http.Handler) http.Handler {
 	return m.middleware(binding, next, func(x *exchange, next http.Handler) {
-		failure := x.readOperation()
-		if failure == nil && x.completes {
+		failure := x.readCall()
+		if failure == nil && x.call.Effect == wire.Completes {
 			failure = x.checkCompletion()
 		}
 		if failure != nil {
-			x.turnAway(failure)
+			x.refuseUnrun(failure)
 			return
 		}
 		next.ServeHTTP(x.w, x.r)
@@ -45,72 +54,130 @@ func MandateFrom(ctx context.Context) (Mandate, bool) {
 	return m, ok
 }
 
-// outcome marks a refusal as the operation's own answer.
-func outcome(failure *signature.Error) *signature.Error {
+// asOutcome marks a refusal as the operation's own answer.
+func asOutcome(failure *signature.Error) *signature.Error {
 	failure.Status = http.StatusOK
 	return failure
 }
 
+func notFound() *signature.Error {
+	return asOutcome(refuse("not_found", "there is no checkout with this id"))
+}
+
 func (x *exchange) checkCompletion() *signature.Error {
-	ctx := x.r.Context()
-	data, err := x.cfg.Checkout(ctx, x.checkoutID)
+	id, err := x.call.ResourceID()
 	if err != nil {
-		return signature.NewError(signature.CodeUnavailable, "the checkout could not be looked up, so nothing was run", err)
+		return ambiguous(err)
 	}
-	// An id that we read differently from the router ends here too.
-	current, _ := jsonobj.Parse(trimBOM(data))
-	if x.checkoutID == "" || current.Text("id") != x.checkoutID {
-		return outcome(refuse("not_found", "there is no checkout with this id"))
+	needed, failure := x.needsMandate(id)
+	if failure != nil || !needed {
+		return failure
 	}
-	if !x.cfg.RequireMandate && !Active(x.agreement.Capabilities) && !showsAP2(current) {
-		if signed, failure := x.remembers(x.checkoutID); failure != nil || !signed {
-			return failure
-		}
-	}
-	token, failure := x.readMandate()
+	mandate, failure := x.readMandate(id)
 	if failure != nil {
 		return failure
 	}
-	platformURL, err := profile.NormalizeURL(x.platformURL)
-	p := Purchase{
-		Checkout: data, BusinessURL: x.cfg.ProfileURL, Business: x.cfg.Profile(), Now: x.cfg.Now(),
-		Platform: x.platform, PlatformTrusted: err == nil && x.cfg.Trust != nil && x.cfg.Trust(ctx, platformURL),
-	}
-	if p.PlatformTrusted && x.cfg.Profiles != nil {
-		header, _ := splitJWS(token).readHeader() // verifyMandate reports a bad one
-		if _, err := p.Platform.Keys().Find(header.KeyID); header.KeyID != "" && errors.Is(err, jwk.ErrNotFound) {
-			if p.Platform, err = x.cfg.Profiles.Profile(ctx, platformURL, header.KeyID); err != nil {
-				return signature.ProfileError(err)
-			}
-		}
-	}
-	mandate, failure := verifyMandate(token, p)
+	current, failure := x.lookUp(id)
 	if failure != nil {
-		return outcome(failure)
+		return failure
 	}
-	x.r = x.r.WithContext(context.WithValue(ctx, mandateKey{}, mandate))
+	if current == nil {
+		return notFound()
+	}
+	if failure := mandate.checkAgainst(current, idempotency.MayHaveRun(x.r.Context())); failure != nil {
+		return asOutcome(failure)
+	}
+	x.r = x.r.WithContext(context.WithValue(x.r.Context(), mandateKey{}, mandate.Mandate))
 	return nil
 }
 
-// showsAP2 reports whether a checkout itself says that it was made under AP2.
-func showsAP2(c jsonobj.Object) bool {
-	capabilities := c.At("ucp", "capabilities") // an object or, in the first release, an array
-	return c.At("ap2", "merchant_authorization") != nil ||
-		slices.ContainsFunc(capabilityNames[:], func(name string) bool { return bytes.Contains(capabilities, jsonobj.Quote(name)) })
+func (x *exchange) needsMandate(id string) (bool, *signature.Error) {
+	if x.cfg.RequireMandate || x.negotiated && x.call.MayBeUCPCompletion() {
+		return true, nil
+	}
+	current, failure := x.lookUp(id)
+	switch {
+	case failure != nil:
+		return false, failure
+	case current == nil && x.call.MayBeUCPCompletion():
+		return false, notFound() // an id that we read differently from the router ends here too
+	case current == nil:
+		return false, nil // the shop's own operation completes something else
+	case x.negotiated || showsAP2(current):
+		return true, nil
+	}
+	signed, err := x.isMarked(signedCheckout, id)
+	if err != nil {
+		return false, failureOf(err)
+	}
+	return signed, nil
 }
 
-func (x *exchange) readMandate() (string, *signature.Error) {
-	var read exact
-	if x.binding == MCP { // the first releases have ap2 beside the checkout, not in it
-		token := mandateIn(&read, read.object(x.arguments, "checkout"), x.arguments)
-		return token, ambiguous(read.err)
+// lookUp returns the checkout with this id as it stands, or nil. It asks the shop once.
+func (x *exchange) lookUp(id string) ([]byte, *signature.Error) {
+	if x.checkout != nil || id == "" {
+		return x.checkout, nil
 	}
-	data, failure := x.readBody()
-	if failure != nil || len(data) == 0 {
-		return "", failure
+	data, err := x.cfg.Checkout(x.r.Context(), id)
+	if err != nil {
+		return nil, signature.NewError(signature.CodeUnavailable,
+			"the checkout could not be looked up, so nothing was run", err)
 	}
-	var body jsonobj.Object
-	body, read.err = jsonobj.Parse(data)
-	token := mandateIn(&read, body)
-	return token, ambiguous(read.err)
+	if current, _ := jsonobj.Parse(trimBOM(data)); current.Text("id") == id {
+		x.checkout = data
+	}
+	return x.checkout, nil
+}
+
+// showsAP2 reports whether a checkout itself says that it was made under AP2.
+func showsAP2(checkoutJSON []byte) bool {
+	c, _ := jsonobj.Split(trimBOM(checkoutJSON))
+	capabilities := c.At("ucp", "capabilities") // an object or, in the first release, an array
+	isListed := func(name string) bool { return bytes.Contains(capabilities, jsonobj.Quote(name)) }
+	return c.At("ap2", "merchant_authorization") != nil || slices.ContainsFunc(capabilityNames[:], isListed)
+}
+
+// readMandate returns the request's mandate if that is genuine, and is for this id.
+func (x *exchange) readMandate(id string) (genuine, *signature.Error) {
+	body, failure := x.readBody()
+	if failure != nil {
+		return genuine{}, failure
+	}
+	token, err := x.call.Mandate(body)
+	if err != nil {
+		return genuine{}, ambiguous(err)
+	}
+	p, failure := x.purchase(token)
+	if failure != nil {
+		return genuine{}, failure
+	}
+	mandate, failure := authenticate(token, p, idempotency.MayHaveRun(x.r.Context()))
+	if failure == nil {
+		failure = mandate.checkAddress(id, p.BusinessURL)
+	}
+	if failure != nil {
+		return genuine{}, asOutcome(failure)
+	}
+	return mandate, nil
+}
+
+// purchase gathers the two parties. It asks for a trusted platform's profile again if
+// the mandate names a key that the negotiated one lacks.
+func (x *exchange) purchase(token string) (Purchase, *signature.Error) {
+	ctx := x.r.Context()
+	p := Purchase{BusinessURL: x.cfg.ProfileURL, Business: x.cfg.Profile(), Platform: x.platform, Now: x.cfg.Now()}
+	platformURL, err := profile.NormalizeURL(x.platformURL)
+	p.PlatformTrusted = err == nil && x.cfg.Trust != nil && x.cfg.Trust(ctx, platformURL)
+	if !p.PlatformTrusted || x.cfg.Profiles == nil {
+		return p, nil
+	}
+	header, _ := splitJWS(token).readHeader() // authenticate reports a bad one
+	if _, err := p.Platform.Keys().Find(header.KeyID); header.KeyID == "" || !errors.Is(err, jwk.ErrNotFound) {
+		return p, nil
+	}
+	p.Platform, err = x.cfg.Profiles.Profile(ctx, platformURL, header.KeyID)
+	if err != nil {
+		return p, signature.ProfileError(err)
+	}
+	return p, nil
 }

@@ -165,7 +165,6 @@ func TestNoSpellingOfACompletionGetsPast(t *testing.T) {
 			"/ucp/Checkout-Sessions/chk_1/COMPLETE", "//ucp//checkout-sessions//chk_1//complete", "/ucp/checkout%2Dsessions/chk%5F1/%63omplete",
 			checkoutPath + "%2Fcomplete", "/a/../checkout-sessions;v=1/chk_1/complete",
 		},
-		"200 not_found":       {checkoutPath + "/./complete", checkoutPath + "/complete/../../chk_2/complete", "/checkout-sessions/teapot/complete"},
 		"400 invalid_request": {completePath + "/.", completePath + "%20", completePath + "/more", checkoutPath + "%5Ccomplete"},
 	} {
 		for _, path := range paths {
@@ -173,6 +172,13 @@ func TestNoSpellingOfACompletionGetsPast(t *testing.T) {
 				Equal(t, path, result(s.do(method, path, "")), want)
 			}
 		}
+	}
+	for _, path := range []string{checkoutPath + "/./complete", checkoutPath + "/complete/../../chk_2/complete", "/checkout-sessions/teapot/complete"} {
+		Equal(t, path, result(s.do("POST", path, "")), "200 mandate_required")
+		Equal(t, path+" with chk_1's mandate", result(s.do("POST", path, withMandate(mandateFor(sign(teapots))))), "200 "+mismatch)
+		s.caller = plainURL
+		Equal(t, path+" without AP2", result(s.do("POST", path, "")), "200 not_found")
+		s.caller = agentURL
 	}
 	w := httptest.NewRecorder()
 	http.StripPrefix("/ucp/checkout-sessions", s.handler(ap2.REST)).ServeHTTP(w, httptest.NewRequest("POST", completePath, nil))
@@ -197,7 +203,7 @@ func TestHowTheMandateIsRead(t *testing.T) {
 		{"/mcp", call(swap(good, "{", `{"id":"chk_1",`)), passes},
 		{"/mcp", call(`{"id":"chk_1","checkout":{}}`), "200 mandate_required"},
 		{"/mcp", `{"jsonrpc":"2.0","id":7,"method":"Complete_Checkout ","params":{"id":"chk_1"}}`, "200 mandate_required"},
-		{"/mcp", call(`{"checkout":` + good + `}`), "200 not_found"},
+		{"/mcp", call(`{"checkout":` + good + `}`), "200 " + mismatch},
 		{"/mcp", call(`{"id":"chk_1","ID":"chk_2","checkout":` + good + `}`), ambiguous},
 		{"/mcp", call(`{"id":"chk_1","checkout":` + swap(good, "{", `{"id":"chk_2",`) + `}`), ambiguous},
 		{"/mcp", call(`{"id":"chk_1","checkout":` + swap(good, "{", `{"ap2":{},`) + `}`), ambiguous},
@@ -218,11 +224,12 @@ func TestRefusalsOnMCPAndInJanuary(t *testing.T) {
 	envelope := strings.TrimSpace(s.do("POST", completePath, "").Body.String())
 	Contains(t, envelope, `"status":"requires_escalation","messages":[{"code":"mandate_required",`)
 	Contains(t, envelope, `"message":"this checkout needs`)
-	Equal(t, "on MCP", strings.TrimSpace(s.do("POST", "/mcp", toolCall("complete_checkout", `{"id":"chk_1"}`)).Body.String()), toolResult(envelope, envelope))
+	asError := swap(swap(toolResult(envelope, envelope), `"result":{`, `"result":{"resultType":"complete",`), `"}]}}`, `"}],"isError":true}}`)
+	Equal(t, "on MCP", strings.TrimSpace(s.do("POST", "/mcp", toolCall("complete_checkout", `{"id":"chk_1"}`)).Body.String()), asError)
 	Contains(t, s.do("POST", "/mcp", "{").Body.String(), `{"jsonrpc":"2.0","id":null,"error":{"code":-32600,`)
 
 	s.cfg.Checkout = func(context.Context, string) ([]byte, error) { return nil, errors.New("secret") }
-	w := s.do("POST", "/mcp", toolCall("complete_checkout", `{"id":"chk_1"}`))
+	w := s.do("POST", "/mcp", toolCall("complete_checkout", `{"id":"chk_1","checkout":`+withMandate(mandateFor(sign(teapots)))+`}`))
 	Equal(t, "a failed lookup", fmt.Sprint(result(w), w.Header()["Retry-After"], strings.Contains(w.Body.String(), "secret")), "503 unavailable[1] false")
 	Contains(t, w.Body.String(), `"id":7,"error":{"code":-32000,`)
 }

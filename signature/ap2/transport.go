@@ -4,13 +4,16 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/ucpsig/ucpsig/internal/config"
 	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/wire"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 )
@@ -50,76 +53,80 @@ func NewTransport(base http.RoundTripper, cfg TransportConfig) (http.RoundTrippe
 	if err := config.Default("TransportConfig.MaxBodyBytes", &cfg.MaxBodyBytes, httpx.BodyLimit); err != nil {
 		return nil, err
 	}
-	return httpx.Transport(base, cfg.send), nil
+	tasks, _ := lru.New[[sha256.Size]byte, struct{}](maxTasks) // the size is positive
+	c := &checker{cfg: cfg, tasks: tasks}
+	return httpx.Transport(base, c.send), nil
 }
 
-func (cfg TransportConfig) send(base http.RoundTripper, r *http.Request) (*http.Response, error) {
-	data, err := httpx.ReadBody(&r.Body, r.ContentLength, httpx.Unlimited)
+const maxTasks = 4096
+
+// A checker verifies the checkouts that one business sends.
+type checker struct {
+	cfg TransportConfig
+
+	// tasks has the hashed ids of the latest MCP tasks whose result is a checkout. In the
+	// result of any other task, a checkout is told by its members.
+	tasks *lru.Cache[[sha256.Size]byte, struct{}]
+}
+
+func (c *checker) send(base http.RoundTripper, r *http.Request) (*http.Response, error) {
+	body, err := httpx.ReadOutgoing(r)
 	if err != nil {
-		httpx.Close(r.Body)
-		return nil, fmt.Errorf("reading the request's body: %w", err)
+		return nil, err
 	}
-	if len(data) > 0 {
-		r.GetBody = func() (io.ReadCloser, error) { return httpx.NewBody(data), nil }
-	}
+	call := firstCall(r, body)
+	ctx, _ := wire.Attach(r.Context(), call) // for the redirects that may follow
+	r = r.WithContext(ctx)
 	if r.Header.Get("Accept-Encoding") != "identity" {
 		r.Header.Del("Accept-Encoding") // so that base asks only for what it will unpack
 	}
-	f := &finder{onCheckout: asksForCheckout(r), visit: func(checkout, structured []byte) ([]byte, *signature.Error) {
-		return checkout, cfg.verify(r.Context(), checkout, structured)
-	}}
 	resp, err := base.RoundTrip(r)
 	if err != nil {
 		return nil, err
 	}
-	resp.Request, f.status = cmp.Or(resp.Request, r), resp.StatusCode
-	if failure := cfg.check(f, resp); failure != nil {
+	resp.Request = cmp.Or(resp.Request, r)
+	editor := wire.Editor{
+		Strict: call.OnCheckout() || call.PollsTask(),
+		Limit:  c.cfg.MaxBodyBytes,
+		Edit:   func(status int, message []byte) ([]byte, error) { return nil, c.check(ctx, call, status, message) },
+	}
+	err = editor.Check(resp, func(err error) error {
+		return &signature.ResponseError{Status: resp.StatusCode, Header: resp.Header, Err: failureOf(err)}
+	})
+	if err != nil {
 		httpx.Close(resp.Body)
-		return nil, responseError(resp, failure)
+		return nil, err
 	}
 	return resp, nil
 }
 
-// asksForCheckout goes by the first request, as a redirect could lead anywhere.
-func asksForCheckout(r *http.Request) bool {
-	for r.Response != nil && r.Response.Request != nil {
-		r = r.Response.Request
+// firstCall goes by the first request, as a redirect could lead anywhere.
+func firstCall(r *http.Request, body []byte) *wire.Call {
+	if r.Response != nil && r.Response.Request != nil {
+		if call := wire.From(r.Response.Request.Context()); call != nil {
+			return call
+		}
 	}
-	var data []byte
-	if r.GetBody != nil {
-		body, _ := r.GetBody() // the copy that send made
-		data, _ = httpx.ReadBody(&body, 0, httpx.Unlimited)
-	}
-	rest, _ := restOperation(r)
-	mcp, _ := mcpOperation(r, data)
-	return rest.onCheckout || mcp.onCheckout
+	return wire.ReadOutgoing(r, body)
 }
 
-func (cfg TransportConfig) check(f *finder, resp *http.Response) *signature.Error {
-	switch {
-	case !f.inspects(resp.Header):
-		return nil
-	case !httpx.IsEventStream(resp.Header):
-	case encoding(resp.Header) != "":
-		return refuse(CodeAuthorizationInvalid, "the event stream is compressed")
-	default:
-		resp.Header.Del("Content-Length")
-		resp.ContentLength = -1
-		resp.Body = &verifiedStream{ReadCloser: resp.Body, resp: resp, events: eventFilter{limit: cfg.MaxBodyBytes, edit: func(data []byte) ([]byte, *signature.Error) {
-			_, failure := f.message(data)
+func (c *checker) check(ctx context.Context, call *wire.Call, status int, message []byte) error {
+	onCheckout := call.OnCheckout()
+	if task, _ := call.TaskIn(message); task != "" {
+		id := sha256.Sum256([]byte(task))
+		if onCheckout && !call.Listens() {
+			c.tasks.Add(id, struct{}{})
+		}
+		onCheckout = onCheckout || c.tasks.Contains(id)
+	}
+	visit := func(checkout, structured []byte) ([]byte, error) {
+		if failure := c.cfg.verify(ctx, checkout, structured); failure != nil {
 			return nil, failure
-		}}}
-		return nil
+		}
+		return checkout, nil
 	}
-	data, err := httpx.ReadBody(&resp.Body, 0, cfg.MaxBodyBytes)
-	switch {
-	case errors.Is(err, httpx.ErrTooLarge) && !f.onCheckout: // such as a large catalog
-		return nil
-	case err != nil:
-		return httpx.BodyRefusal(signature.NewError, err, cfg.MaxBodyBytes)
-	}
-	_, failure := f.body(resp.Header, data, cfg.MaxBodyBytes)
-	return failure
+	_, err := finder{onCheckout: onCheckout, status: status, visit: visit}.replace(message)
+	return err
 }
 
 func (cfg TransportConfig) verify(ctx context.Context, data, structured []byte) *signature.Error {
@@ -139,41 +146,4 @@ func (cfg TransportConfig) verify(ctx context.Context, data, structured []byte) 
 		return signature.ProfileError(err)
 	}
 	return checkAuthorization(j, business)
-}
-
-func responseError(resp *http.Response, failure *signature.Error) error {
-	return &signature.ResponseError{Status: resp.StatusCode, Header: resp.Header, Err: failure}
-}
-
-// A verifiedStream yields events up to the first that fails.
-type verifiedStream struct {
-	io.ReadCloser
-	resp   *http.Response
-	events eventFilter
-	ready  []byte
-	err    error
-}
-
-func (s *verifiedStream) Read(p []byte) (int, error) {
-	for len(s.ready) == 0 && s.err == nil && len(p) > 0 {
-		var (
-			n       int
-			failure *signature.Error
-		)
-		n, s.err = s.ReadCloser.Read(p)
-		if s.ready, failure = s.events.feed(p[:n]); failure == nil && errors.Is(s.err, io.EOF) {
-			var last []byte
-			last, failure = s.events.end()
-			s.ready = append(s.ready, last...)
-		}
-		if failure != nil {
-			s.err = responseError(s.resp, failure)
-		}
-	}
-	if len(s.ready) == 0 {
-		return 0, s.err
-	}
-	n := copy(p, s.ready)
-	s.ready = s.ready[n:]
-	return n, nil
 }

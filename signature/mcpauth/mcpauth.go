@@ -8,13 +8,13 @@ package mcpauth
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"net/http"
-	"strings"
 
 	"github.com/ucpsig/ucpsig/idempotency"
 	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/once"
+	"github.com/ucpsig/ucpsig/internal/wire"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 )
@@ -29,9 +29,9 @@ type Config struct {
 	// applies to the checks of this package, except that of BindSessions.
 	Idempotency idempotency.Config
 
-	// NeedsKey picks further operations that need an idempotency key.
-	// complete_checkout, cancel_checkout and cancel_cart always do. Any call that
-	// has a key in its meta runs once, whether it needs one or not.
+	// NeedsKey picks further operations that need an idempotency key. Completions and
+	// UCP's cancellations always do. Any other call runs once if it has a key in its meta,
+	// or if it has one in its header and is not one of UCP's reads.
 	NeedsKey func(operation string) bool
 
 	// BindSessions lets a session serve only the caller who opened it. Set it unless
@@ -54,37 +54,43 @@ type Config struct {
 type Guard struct {
 	cfg      Config
 	once     *idempotency.Guard
-	sessions *sessions
+	sessions *once.Set
 	budget   *httpx.Budget
 	reject   signature.RejectFunc
 }
 
 // New returns a Guard.
 func New(cfg Config) (*Guard, error) {
-	once := &cfg.Idempotency
 	if cfg.Verifier == nil {
 		return nil, errors.New("Config.Verifier is required")
 	}
-	if once.Exempt != nil || once.Fingerprint != nil || once.NotDone != nil || once.Replay != nil || once.Reject != nil {
-		return nil, errors.New("leave the Exempt, Fingerprint, NotDone, Replay and Reject of Config.Idempotency unset; to pick operations, use NeedsKey")
+	keys := &cfg.Idempotency
+	if keys.Exempt != nil || keys.Fingerprint != nil || keys.NotDone != nil || keys.Replay != nil || keys.Reject != nil {
+		return nil, errors.New("leave the Exempt, Fingerprint, NotDone, Replay and Reject of Config.Idempotency unset; " +
+			"to pick operations, use NeedsKey")
 	}
-	if once.Reject = cfg.Reject; cfg.Reject == nil {
-		once.Reject = Reject
+	if cfg.Reject == nil {
+		cfg.Reject = Reject
 	}
-	g := &Guard{budget: (*httpx.Budget)(once.Budget).OrDefault(), reject: httpx.Rejecter(once.Reject, once.Logger)}
-	once.Budget, once.MaxBodyBytes = (*signature.Budget)(g.budget), cmp.Or(once.MaxBodyBytes, httpx.BodyLimit)
-	var err error
-	if g.once, err = idempotency.New(*once); err != nil {
+	budget := (*httpx.Budget)(keys.Budget).OrDefault()
+	keys.Reject = cfg.Reject
+	keys.Budget = (*signature.Budget)(budget)
+	keys.MaxBodyBytes = cmp.Or(keys.MaxBodyBytes, httpx.BodyLimit)
+	guard, err := idempotency.New(*keys)
+	if err != nil {
 		return nil, err
 	}
-	if cfg.Verifier, err = cfg.Verifier.WithPolicy(signature.Policy{AllowAbsentAgent: true, Reject: once.Reject}); err != nil {
+	cfg.Verifier, err = cfg.Verifier.WithPolicy(signature.Policy{AllowAbsentAgent: true, Reject: cfg.Reject})
+	if err != nil {
 		return nil, err
 	}
-	if cfg.BindSessions {
-		g.sessions = newSessions(*once)
-	}
-	g.cfg = cfg
-	return g, nil
+	return &Guard{
+		cfg:      cfg,
+		once:     guard,
+		sessions: once.NewSet(keys.Store, wire.SessionSet(keys.Retention, keys.StoreTimeout)),
+		budget:   budget,
+		reject:   httpx.Rejecter(cfg.Reject, keys.Logger),
+	}, nil
 }
 
 // Middleware verifies each request, checks a call's meta against it, and runs
@@ -94,80 +100,89 @@ func New(cfg Config) (*Guard, error) {
 // It refuses batches, and messages that JSON parsers could read in two ways. A client
 // that accepts only JSON gets the result as JSON, even from a server that streams.
 func (g *Guard) Middleware(next http.Handler) http.Handler {
-	next = g.servePlain(g.runOnce(next))
+	next = g.serveAsAccepted(g.runOnce(next))
 	if g.cfg.Responses != nil {
 		next = g.cfg.Responses.Middleware(next)
 	}
 	if g.cfg.Before != nil {
 		next = g.cfg.Before(next)
 	}
-	return g.cfg.Verifier.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		id, _ := signature.IdentityFrom(r.Context())
-		var (
-			c   Call
-			err *signature.Error
-		)
-		if r.Method == http.MethodPost {
-			account, limit := g.budget.Open(id.Profile), g.cfg.Idempotency.MaxBodyBytes
-			defer account.Close()
-			data, readErr := account.ReadBody(&r.Body, r.ContentLength, limit)
-			if readErr != nil {
-				g.reject(w, r, httpx.BodyRefusal(signature.NewError, readErr, limit))
-				return
-			}
-			c, err = check(r, id, data)
-		}
-		if report := g.cfg.Idempotency.InsecureReportOnly; err != nil && report != nil {
-			report(r, err)
-			err = nil
-		}
-		if err == nil && g.sessions != nil { // never only reported: the session would lend its opener's identity
-			err = g.sessions.check(r)
-		}
-		if err != nil {
-			g.reject(w, r, err)
-			return
-		}
-		if g.sessions != nil {
-			w = g.sessions.record(w, r)
-		}
-		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callKey{}, c)))
-	}))
+	return g.cfg.Verifier.Middleware(g.receive(next))
 }
 
-func check(r *http.Request, id signature.Identity, data []byte) (Call, *signature.Error) {
-	c, err := parseCall(data, reader{})
-	if err != nil {
-		return Call{}, signature.NewError(signature.CodeInvalidRequest, "the body must be one unambiguous JSON-RPC message: "+err.Error(), nil)
+func (g *Guard) receive(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		id, _ := signature.IdentityFrom(r.Context())
+		account := g.budget.Open(id.Profile)
+		defer account.Close()
+		call, fault := wire.MCP.ReadIncoming(r, wire.Site{}, account, g.cfg.Idempotency.MaxBodyBytes)
+		if fault != nil {
+			g.reject(w, r, refusalOf(fault))
+			return
+		}
+		ctx, release := wire.Attach(r.Context(), call)
+		defer release()
+		r = r.WithContext(ctx)
+		fault = call.CheckMeta(r.Header, id.Profile, profile.ParseAgent, profile.NormalizeURL)
+		if report := g.cfg.Idempotency.InsecureReportOnly; fault != nil && report != nil {
+			report(r, refusalOf(fault))
+			fault = nil
+		}
+		if fault == nil && g.cfg.BindSessions {
+			owner := g.sessionOwner(r, id)
+			fault = owner.Check(r) // never only reported: the session would lend its opener's identity
+			w = owner.Record(w, r)
+		}
+		if fault != nil {
+			g.reject(w, r, refusalOf(fault))
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+func (g *Guard) sessionOwner(r *http.Request, id signature.Identity) wire.SessionOwner {
+	owner := wire.SessionOwner{Sessions: g.sessions, Profile: id.Profile, Origin: id.Origin, Subject: id.Subject}
+	if scope := g.cfg.Idempotency.Scope; scope != nil && id.Profile == "" {
+		defer httpx.Preserve(r)()
+		owner.Scope = scope(r)
 	}
-	caller, named := id.Profile, id.Profile != ""
-	if !named && len(r.Header["Ucp-Agent"]) > 0 {
-		caller, _ = profile.ParseAgent(r.Header) // a broken one agrees with nothing
-		named = true
-	}
-	if inMeta, err := profile.NormalizeURL(c.Profile); named && c.Profile != "" && (err != nil || inMeta != caller) {
-		return c, signature.NewError(signature.CodeProfileNotTrusted, "the profile in meta is not the one that UCP-Agent or the credentials name", nil)
-	}
-	if header := r.Header["Idempotency-Key"]; c.key != "" && len(header) > 0 && strings.Join(header, ", ") != c.key {
-		return c, signature.NewError(idempotency.CodeKeyInvalid,
-			"the idempotency-key in meta is not the one in the Idempotency-Key header; in Go, sign with mcpauth.Transport", nil)
-	}
-	return c, nil
+	return owner
+}
+
+func (g *Guard) serveAsAccepted(next http.Handler) http.Handler {
+	limit := max(g.cfg.Idempotency.MaxBodyBytes, httpx.BodyLimit)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		id, _ := signature.IdentityFrom(r.Context())
+		account := g.budget.Open(id.Profile)
+		defer account.Close()
+		call := wire.From(r.Context())
+		if call == nil {
+			g.reject(w, r, signature.NewError(signature.CodeUnavailable, "Config.Before dropped the request's context", nil))
+			return
+		}
+		if fault := call.ServeAsAccepted(w, r, next, limit, account); fault != nil {
+			g.reject(w, r, refusalOf(fault))
+		}
+	})
 }
 
 // runOnce comes after the response signer, which must see the request as it was sent.
 func (g *Guard) runOnce(next http.Handler) http.Handler {
-	following := follow(next, cmp.Or(g.cfg.Idempotency.MaxResponseBytes, httpx.StoredLimit))
+	limit := cmp.Or(g.cfg.Idempotency.MaxResponseBytes, httpx.StoredLimit)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		c := CallFrom(r.Context())
-		if c.key == "" && !c.needsKey() && (c.Operation == "" || g.cfg.NeedsKey == nil || !g.cfg.NeedsKey(c.Operation)) {
+		call := wire.From(r.Context())
+		operation := cmp.Or(call.Tool, call.Method)
+		isPicked := g.cfg.NeedsKey != nil && operation != "" && g.cfg.NeedsKey(operation)
+		if !isPicked && !call.RunsOnce(r.Header) {
 			next.ServeHTTP(w, r)
 			return
 		}
-		if c.key != "" {
-			r = r.Clone(r.Context())
-			r.Header.Set("Idempotency-Key", c.key)
+		op := idempotency.Operation{
+			NotDone: func(resp *idempotency.Response) bool { return !call.PrepareToStore((*wire.Reply)(resp)) },
+			Replay:  func(resp *idempotency.Response) error { return call.Replay((*wire.Reply)(resp)) },
 		}
-		g.once.Serve(w, r, following, c.operation())
+		op.Payload, op.FormerPayload = call.Payload()
+		g.once.Serve(w, call.WithKey(r), call.FollowToResult(next, limit), op)
 	})
 }

@@ -1,0 +1,191 @@
+package wire
+
+// This file is the one scanner of server-sent events. Events are written afresh from
+// what it understood, without the lines that the standard says to ignore. So no
+// client's parser can find data in a stream that the code here has not seen.
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+
+	"github.com/ucpsig/ucpsig/internal/httpx"
+)
+
+// An Event is one server-sent event, or one comment line.
+type Event struct {
+	Data []byte // its data lines, each ended by a line feed
+
+	id         string
+	fields     []byte // its other lines, each ended by a line feed
+	isComment  bool   // it is sent on its own, since its job is to keep a stream open
+	unfinished bool   // the stream ended before its blank line
+}
+
+// Bytes returns the event as it goes in a stream.
+func (e Event) Bytes() []byte {
+	out := bytes.Clone(e.fields)
+	if e.isComment {
+		return out
+	}
+	data := bytes.ReplaceAll(e.Data, []byte("\r"), nil) // in JSON it can only be spacing
+	for line := range bytes.Lines(data) {
+		out = append(out, "data: "...)
+		out = append(out, bytes.TrimSuffix(line, []byte("\n"))...)
+		out = append(out, '\n')
+	}
+	return append(out, '\n')
+}
+
+// A scanner splits a stream into events as its bytes arrive.
+type scanner struct {
+	limit   int64 // of one event
+	line    []byte
+	event   Event
+	started bool // past the place of a byte-order mark
+	afterCR bool // a line feed would belong to the same line end
+}
+
+// feed returns the events that p completes.
+func (s *scanner) feed(p []byte) (events []Event, _ error) {
+	for len(p) > 0 {
+		if s.afterCR {
+			p = bytes.TrimPrefix(p, []byte("\n"))
+			s.afterCR = false
+			continue
+		}
+		end := bytes.IndexAny(p, "\r\n")
+		if end < 0 {
+			end = len(p)
+		}
+		if int64(len(s.event.fields)+len(s.event.Data)+len(s.line)+end) > s.limit {
+			return events, fmt.Errorf("an event is larger than %d bytes: %w", s.limit, httpx.ErrTooLarge)
+		}
+		s.line = append(s.line, p[:end]...)
+		if end == len(p) {
+			break
+		}
+		s.afterCR = p[end] == '\r'
+		p = p[end+1:]
+		events = s.endLine(events)
+	}
+	return events, nil
+}
+
+func (s *scanner) endLine(events []Event) []Event {
+	line := s.line
+	if !s.started {
+		line = bytes.TrimPrefix(line, []byte("\ufeff"))
+	}
+	s.started = true
+	s.line = s.line[:0]
+	if len(line) == 0 {
+		events = append(events, s.event)
+		s.event = Event{}
+		return events
+	}
+	name, value, _ := bytes.Cut(line, []byte(":"))
+	value = bytes.TrimPrefix(value, []byte(" "))
+	switch string(name) {
+	case "":
+		events = append(events, Event{fields: appendLine(nil, line), isComment: true})
+	case "data":
+		s.event.Data = appendLine(s.event.Data, value)
+	case "id":
+		s.event.id = string(value)
+		s.event.fields = appendLine(s.event.fields, line)
+	case "event", "retry":
+		s.event.fields = appendLine(s.event.fields, line)
+	}
+	return events
+}
+
+func appendLine(to, line []byte) []byte { return append(append(to, line...), '\n') }
+
+// end returns a last event that lacks its blank line, which some clients accept.
+func (s *scanner) end() (events []Event) {
+	if len(s.line) == 0 && s.event.Data == nil && s.event.fields == nil {
+		return nil
+	}
+	if len(s.line) > 0 {
+		events = s.endLine(events)
+	}
+	s.event.unfinished = true
+	events = append(events, s.event)
+	s.event = Event{}
+	return events
+}
+
+// An eventReader reads the events of a body.
+type eventReader struct {
+	source  io.Reader
+	scanner scanner
+	buffer  []byte
+	ready   []Event
+	err     error
+}
+
+func newEventReader(source io.Reader, limit int64) *eventReader {
+	return &eventReader{source: source, scanner: scanner{limit: limit}, buffer: make([]byte, 4<<10)}
+}
+
+// next returns the next event, or io.EOF after the last.
+func (r *eventReader) next() (Event, error) {
+	for len(r.ready) == 0 && r.err == nil {
+		n, readErr := r.source.Read(r.buffer)
+		r.ready, r.err = r.scanner.feed(r.buffer[:n])
+		if r.err == nil {
+			r.err = readErr
+		}
+		if httpx.IsEnd(r.err) {
+			r.ready = append(r.ready, r.scanner.end()...)
+		}
+	}
+	if len(r.ready) == 0 {
+		return Event{}, r.err
+	}
+	event := r.ready[0]
+	r.ready = r.ready[1:]
+	return event, nil
+}
+
+// findResponse returns the JSON-RPC response in a whole stream, or else the ID to
+// resume the stream from.
+func findResponse(stream []byte) (response []byte, lastID string) {
+	events := newEventReader(bytes.NewReader(stream), httpx.Unlimited)
+	for {
+		event, err := events.next()
+		if err != nil {
+			return nil, lastID
+		}
+		if IsResponse(event.Data) {
+			return event.Data, ""
+		}
+		if event.id != "" {
+			lastID = event.id
+		}
+	}
+}
+
+// A pieceBody is a response body that is produced piece by piece.
+type pieceBody struct {
+	next  func() ([]byte, error) // with an error it may return a last piece
+	close func() error
+
+	ready []byte
+	err   error
+}
+
+func (b *pieceBody) Read(p []byte) (int, error) {
+	for len(b.ready) == 0 && b.err == nil && len(p) > 0 {
+		b.ready, b.err = b.next()
+	}
+	if len(b.ready) == 0 {
+		return 0, b.err
+	}
+	n := copy(p, b.ready)
+	b.ready = b.ready[n:]
+	return n, nil
+}
+
+func (b *pieceBody) Close() error { return b.close() }

@@ -1,0 +1,157 @@
+package ucpsig
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/wire"
+	"github.com/ucpsig/ucpsig/signature"
+)
+
+// A Policy adds to a [Merchant]'s rules, for one operation in MerchantConfig.Policies or
+// for some routes through [Merchant.WithPolicy]. A field that is left zero changes
+// nothing. Where several policies apply, what one requires no other can waive.
+type Policy struct {
+	AllowAnonymous, AllowSecondRun, SignAllResponses, InsecureReportOnly bool // as in MerchantConfig
+
+	// RequireIdentity refuses anonymous callers, even in report-only mode. Reading an
+	// order needs it. RequireSignature also refuses callers who only have a token.
+	RequireIdentity, RequireSignature bool
+
+	// RequireHeaders must be present in a signed request and covered by its signature.
+	RequireHeaders []string
+
+	// ReadOnly says that a tool of your own, or these REST routes, change nothing. They
+	// then need no key, and their responses are not stored. It never applies to
+	// completing a checkout or a booking.
+	ReadOnly bool
+}
+
+func (p Policy) isStrict() bool { return p.RequireIdentity || p.RequireSignature }
+
+func (p Policy) validate() error {
+	if p.isStrict() && (p.AllowAnonymous || p.InsecureReportOnly) {
+		return errors.New("a Policy that requires an identity or a signature " +
+			"cannot also have AllowAnonymous or InsecureReportOnly")
+	}
+	for _, name := range p.RequireHeaders {
+		if !httpguts.ValidHeaderFieldName(name) {
+			return fmt.Errorf("Policy.RequireHeaders: %q is not a header name", name)
+		}
+	}
+	return nil
+}
+
+// validatePolicies checks MerchantConfig.Policies.
+func validatePolicies(policies map[string]Policy) error {
+	for name, p := range policies {
+		if err := p.validate(); err != nil {
+			return fmt.Errorf("%q: %w", name, err)
+		}
+		op := wire.Find(name)
+		tool, isOwn := strings.CutPrefix(name, wire.OwnTool)
+		switch {
+		case op != nil && op.Effect != wire.Reads && p.ReadOnly:
+			return fmt.Errorf("%q changes something, so it cannot be ReadOnly", name)
+		case isOwn && wire.Find(tool) != nil:
+			return fmt.Errorf("%q is one of UCP's operations; name it %q", name, tool)
+		case op == nil && (!isOwn || tool == ""):
+			return fmt.Errorf(`%q is not a UCP operation; use one of %s, or "tool:" and the name of your own MCP tool`,
+				name, strings.Join(wire.Names(), ", "))
+		}
+	}
+	return nil
+}
+
+// plus returns the rules of both policies.
+func (p Policy) plus(q Policy) Policy {
+	sum := Policy{
+		AllowSecondRun:   p.AllowSecondRun || q.AllowSecondRun,
+		SignAllResponses: p.SignAllResponses || q.SignAllResponses,
+		RequireIdentity:  p.RequireIdentity || q.RequireIdentity,
+		RequireSignature: p.RequireSignature || q.RequireSignature,
+		RequireHeaders:   slices.Concat(p.RequireHeaders, q.RequireHeaders),
+		ReadOnly:         p.ReadOnly || q.ReadOnly,
+	}
+	if !sum.isStrict() {
+		sum.AllowAnonymous = p.AllowAnonymous || q.AllowAnonymous
+		sum.InsecureReportOnly = p.InsecureReportOnly || q.InsecureReportOnly
+	}
+	return sum
+}
+
+// protections returns the part of p that asks for more.
+func (p Policy) protections() Policy {
+	return Policy{
+		SignAllResponses: p.SignAllResponses,
+		RequireIdentity:  p.RequireIdentity,
+		RequireSignature: p.RequireSignature,
+		RequireHeaders:   p.RequireHeaders,
+	}
+}
+
+// openings returns the part of p that lets more callers in.
+func (p Policy) openings() Policy {
+	return Policy{AllowAnonymous: p.AllowAnonymous, InsecureReportOnly: p.InsecureReportOnly}
+}
+
+// policyFor returns the rules for one call.
+func (m *Merchant) policyFor(call *wire.Call) Policy {
+	policy := m.policy
+	if call.Binding == wire.MCP {
+		policy.ReadOnly = false // that of WithPolicy is for REST routes
+	}
+	if call.Connects() {
+		return policy.plus(m.loosest.openings())
+	}
+	for name, own := range m.cfg.Policies {
+		if call.Is(name) {
+			policy = policy.plus(own)
+		} else if call.MayBe(name) {
+			policy = policy.plus(own.protections())
+		}
+	}
+	return policy
+}
+
+// nameOf returns a call's operation. It is one of a fixed set, whatever the caller sent.
+func (m *Merchant) nameOf(call *wire.Call) string {
+	if call.Operation != "" || call.Tool == "" {
+		return call.Operation
+	}
+	name := wire.OwnTool + call.Tool
+	if _, hasPolicy := m.cfg.Policies[name]; hasPolicy && call.Is(name) {
+		return name
+	}
+	return ""
+}
+
+// checkSender returns why p refuses the sender that the verifier found, or nil. The
+// verifier lets in whoever may make some call, since it cannot know which this is.
+func (p Policy) checkSender(checked signature.Outcome) *signature.Error {
+	isAnonymous := checked.Err != nil && errors.Is(checked.Err, httpx.ErrUnsigned)
+	if checked.Err != nil && (!isAnonymous || !p.AllowAnonymous) {
+		return checked.Err
+	}
+	id := checked.Identity
+	if id.KeyID == "" && p.RequireSignature {
+		return signature.NewError(signature.CodeSignatureMissing,
+			"this operation needs a signature, whatever other credentials the request has", nil)
+	}
+	uncovered := slices.DeleteFunc(slices.Clone(p.RequireHeaders), id.Covers)
+	if id.KeyID == "" || len(uncovered) == 0 {
+		return nil
+	}
+	for i, name := range uncovered {
+		uncovered[i] = strings.ToLower(name)
+	}
+	err := signature.NewError(signature.CodeSignatureInvalid,
+		"for this operation, the signature must also cover "+strings.Join(uncovered, ", "), nil)
+	err.Uncovered = uncovered
+	return err
+}
