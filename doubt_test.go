@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/ucpsig/ucpsig"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 )
 
@@ -24,7 +25,8 @@ func loseFirst(status int) func(http.ResponseWriter, *http.Request, http.Handler
 }
 
 func TestAGatewaysFailureLeavesADoubtThatNoRefusalEnds(t *testing.T) {
-	a, s := newAgent(t, nil), newShop(t, nil)
+	a := newAgent(t, func(cfg *ucpsig.PlatformConfig) { cfg.Retry.Attempts = 2 })
+	s := newShop(t, nil)
 	s.proxy(loseFirst(524))
 	Equal(t, "after a CDN's timeout", answer(post(t.Context(), a.discover(s).Client(), s.url+pay, "{}")), "200 run 1")
 	for _, status := range []int{http.StatusConflict, http.StatusTooEarly} {

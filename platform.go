@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/ucpsig/ucpsig/idempotency"
+	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/once"
 	"github.com/ucpsig/ucpsig/internal/wire"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
@@ -55,6 +57,11 @@ type PlatformConfig struct {
 	// Retry limits how long a call is retried. Default: 45 seconds, and 20 for one attempt.
 	Retry signature.RetryConfig
 
+	// WrapTransport, if set, wraps the transport that sends each attempt at a call, as for
+	// tracing. The attempt is signed by then, so the wrapper may add headers but must change
+	// none. It must not retry. For tokens, use [Business.WithCredentials].
+	WrapTransport func(next http.RoundTripper) http.RoundTripper
+
 	// SignHeaders names further headers for signatures to cover, such as Authorization.
 	SignHeaders []string
 
@@ -82,7 +89,9 @@ type PlatformConfig struct {
 type Platform struct {
 	cfg       PlatformConfig
 	party     *party
-	transport http.RoundTripper
+	network   http.RoundTripper // holds the connections
+	transport http.RoundTripper // sends through network
+	doubts    *once.Doubts      // so that a retry after an unknown outcome reads the checkout first
 	verifier  *signature.Verifier
 	directory *signature.Directory
 }
@@ -93,7 +102,7 @@ func NewPlatform(cfg PlatformConfig) (*Platform, error) {
 	if err != nil {
 		return nil, fmt.Errorf(`PlatformConfig.ProfileURL: %w, as in "https://agent.example/.well-known/ucp"`, err)
 	}
-	p := new(Platform)
+	p := &Platform{doubts: once.NewDoubts()}
 	if cfg.WebBotAuthKey != nil {
 		if err := checkBotKeys(cfg.WebBotAuthKey); err != nil {
 			return nil, fmt.Errorf("PlatformConfig.WebBotAuthKey: %w", err)
@@ -118,8 +127,16 @@ func NewPlatform(cfg PlatformConfig) (*Platform, error) {
 	if err != nil {
 		return nil, fmt.Errorf("PlatformConfig.%w", err)
 	}
-	if p.transport, err = cfg.Network.Transport(); err != nil {
+	p.network, err = cfg.Network.Transport()
+	if err != nil {
 		return nil, fmt.Errorf("PlatformConfig.%w", err)
+	}
+	p.transport = httpx.NeverResending(p.network)
+	if cfg.WrapTransport != nil {
+		p.transport = cfg.WrapTransport(p.transport)
+	}
+	if p.transport == nil { // the layers above would fall back on a transport with no address guard
+		return nil, errors.New("PlatformConfig.WrapTransport returned nil")
 	}
 	if _, err := signature.RetryTransport(p.transport, cfg.Retry); err != nil {
 		return nil, fmt.Errorf("PlatformConfig.Retry: %w", err)

@@ -102,6 +102,10 @@ func TestALostResponseIsAskedForAgain(t *testing.T) {
 		a, s := newAgent(t, nil), newShop(t, nil)
 		var attempts []string
 		s.proxy(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+			if r.Method == http.MethodGet { // this shop cannot show a checkout
+				http.NotFound(w, r)
+				return
+			}
 			body := Text(r.Body)
 			r.Body = io.NopCloser(strings.NewReader(body))
 			if attempts = append(attempts, r.Header.Get("Idempotency-Key")+" "+r.Header.Get("Request-Id")+" "+body); len(attempts) == 1 {

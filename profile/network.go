@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"crypto/tls"
 	"crypto/x509"
 	"net/http"
 	"net/netip"
@@ -23,6 +24,10 @@ type Network struct {
 
 	// RootCAs replaces the system's certificate authorities.
 	RootCAs *x509.CertPool
+
+	// Certificates are client certificates, for servers that authenticate callers by mutual
+	// TLS. One is shown to any server that asks for it, but never to Proxy.
+	Certificates []tls.Certificate
 
 	// Proxy is an http or https egress proxy, with credentials if it needs them.
 	// Names are still resolved and checked here, and the proxy is asked to CONNECT

@@ -172,7 +172,7 @@ func (rv *ResponseVerifier) Transport(base http.RoundTripper) http.RoundTripper 
 		business, err := rv.expect(r.Context())
 		if err != nil {
 			httpx.Close(r.Body)
-			return nil, notSent{fmt.Errorf("the request was not sent: %w", err)}
+			return nil, httpx.NotSent{Err: fmt.Errorf("the request was not sent: %w", err)}
 		}
 		// Asking for gzip ourselves stops net/http from unpacking what the digest covers.
 		accepted := r.Header.Get("Accept-Encoding")

@@ -34,7 +34,7 @@ func (s *Signer) Transport(base http.RoundTripper) http.RoundTripper {
 			}
 		} else if err := s.SignRequest(r); err != nil {
 			httpx.Close(r.Body)
-			return nil, notSent{err}
+			return nil, httpx.NotSent{Err: err}
 		}
 		resp, err := base.RoundTrip(r)
 		// leftOrigin needs the request as we saw it, whatever base made of it.

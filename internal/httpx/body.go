@@ -30,7 +30,8 @@ var ErrTooLarge = errors.New("body too large")
 
 type buffer struct {
 	bytes.Reader
-	data []byte
+	data     []byte
+	sentOnce bool // see SetBodyOnce
 }
 
 func (*buffer) Close() error { return nil }
@@ -117,12 +118,29 @@ func (p *partial) Close() error { return p.source.Close() }
 
 // SetBody makes data the body of an outgoing request.
 func SetBody(r *http.Request, data []byte) {
-	r.ContentLength = int64(len(data))
-	if len(data) == 0 {
-		r.Body, r.GetBody = http.NoBody, nil
+	if b, ok := r.Body.(*buffer); ok && b.sentOnce {
+		SetBodyOnce(r, data)
 		return
 	}
-	r.Body, r.GetBody = NewBody(data), func() (io.ReadCloser, error) { return NewBody(data), nil }
+	setBody(r, data, false)
+	if len(data) > 0 {
+		r.GetBody = func() (io.ReadCloser, error) { return NewBody(data), nil }
+	}
+}
+
+// SetBodyOnce is SetBody without GetBody, also after a later SetBody. With GetBody and an
+// Idempotency-Key, net/http sends a request again by itself if a reused connection drops.
+func SetBodyOnce(r *http.Request, data []byte) { setBody(r, data, true) }
+
+func setBody(r *http.Request, data []byte, sentOnce bool) {
+	r.ContentLength = int64(len(data))
+	r.GetBody = nil
+	r.Body = http.NoBody
+	if len(data) > 0 {
+		b := &buffer{data: data, sentOnce: sentOnce}
+		b.Reset(data)
+		r.Body = b
+	}
 }
 
 type metered struct {

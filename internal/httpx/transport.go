@@ -3,6 +3,7 @@ package httpx
 import (
 	"context"
 	"net/http"
+	"strings"
 	"time"
 )
 
@@ -52,3 +53,30 @@ func Sleep(ctx context.Context, d time.Duration) error {
 		return context.Cause(ctx)
 	}
 }
+
+// NeverResending returns base, which ends in net/http, without that package's own resends
+// of a request that has no body. It makes them if the header map has the key
+// "Idempotency-Key", and in lower case that is the same field on the wire.
+func NeverResending(base http.RoundTripper) http.RoundTripper {
+	return Transport(base, func(base http.RoundTripper, r *http.Request) (*http.Response, error) {
+		asGiven := *r
+		r.Header = r.Header.Clone()
+		for _, name := range [...]string{HeaderKey, "X-" + HeaderKey} {
+			if lines, ok := r.Header[name]; ok {
+				delete(r.Header, name)
+				r.Header[strings.ToLower(name)] = lines
+			}
+		}
+		resp, err := base.RoundTrip(r)
+		if err == nil {
+			resp.Request = &asGiven
+		}
+		return resp, err
+	})
+}
+
+// NotSent marks an error of ours that came before any byte left.
+type NotSent struct{ Err error }
+
+func (e NotSent) Error() string { return e.Err.Error() }
+func (e NotSent) Unwrap() error { return e.Err }

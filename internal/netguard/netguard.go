@@ -29,6 +29,7 @@ type Guard struct {
 	AllowLoopback           bool
 	AllowPrefixes           []netip.Prefix
 	RootCAs                 *x509.CertPool
+	Certificates            []tls.Certificate
 	Proxy                   *url.URL
 	InsecureProxyChecksHost bool
 }
@@ -92,7 +93,7 @@ func (g Guard) transport(keepAlive bool, gate checkFunc) *transport {
 	}
 	secure := &http.Transport{
 		DialContext:            direct(check),
-		TLSClientConfig:        &tls.Config{RootCAs: g.RootCAs, MinVersion: tls.VersionTLS12},
+		TLSClientConfig:        &tls.Config{RootCAs: g.RootCAs, Certificates: g.Certificates, MinVersion: tls.VersionTLS12},
 		DisableKeepAlives:      !keepAlive,
 		MaxIdleConns:           64,
 		MaxIdleConnsPerHost:    16,

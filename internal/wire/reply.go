@@ -164,12 +164,18 @@ type Answer struct {
 	// tool's isError or in UCP's error envelope.
 	Refused bool
 
-	Code      string // UCP's, if the error has one
-	Temporary bool   // a JSON-RPC error says that the server, and not the call, is at fault
-	Status    string // of the checkout, if the reply shows one and is no error
+	Code   string // UCP's, if the error has one
+	Status string // of the checkout, if the reply shows one and is no error
 
-	asksToRetry bool
-	needsInput  bool
+	AsksToRetry     bool // a JSON-RPC error has retry_after
+	IsInternalError bool // a JSON-RPC error says that the server failed, as status 500 does
+
+	needsInput bool
+}
+
+// IsSettled reports a checkout that no further completion may be sent for.
+func (a Answer) IsSettled() bool {
+	return a.Status == "completed" || a.Status == "complete_in_progress" || a.Status == "canceled"
 }
 
 // Answer reads a reply's JSON body, or the JSON-RPC response from its stream.
@@ -182,8 +188,8 @@ func (c *Call) Answer(status int, message []byte) Answer {
 		number, _ := strconv.Atoi(string(failure.At("code")))
 		a.Refused = true
 		a.Code = codeOf(data)
-		a.asksToRetry = data.At("retry_after") != nil
-		a.Temporary = a.asksToRetry || number == rpcInternalError
+		a.AsksToRetry = data.At("retry_after") != nil
+		a.IsInternalError = number == rpcInternalError && !a.AsksToRetry
 		return a
 	}
 	if c.Binding == MCP && body.At("result") != nil {

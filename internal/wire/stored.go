@@ -85,7 +85,7 @@ func (c *Call) PrepareToStore(reply *Reply) (isOutcome bool) {
 	}
 	a := c.Answer(reply.Status, message)
 	asksToLink := a.Code == "identity_required" || a.Code == "insufficient_scope"
-	return !a.needsInput && !a.asksToRetry && !asksToLink
+	return !a.needsInput && !a.AsksToRetry && !asksToLink
 }
 
 // Replay makes a stored reply the answer to the retry c.

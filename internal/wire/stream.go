@@ -35,7 +35,7 @@ func (s *Stream) Next() (_ Event, isResponse bool, _ error) {
 		if err != nil {
 			return Event{}, false, s.explain(err)
 		}
-		isEmpty := event.Data == nil && event.id == ""
+		isEmpty := event.isComment || event.Data == nil && event.fields == nil
 		isCut := event.unfinished && !json.Valid(event.Data)
 		if isEmpty || isCut {
 			continue
