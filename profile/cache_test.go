@@ -66,6 +66,7 @@ func TestSizeCoversWhatParseKeeps(t *testing.T) {
 		`"capabilities":{@"":0}`:                                `"#":[{"version":"1"}],`,
 		`"capabilities":{"a":[@0]}`:                             `{"version":"#"},`,
 		`"capabilities":{"a":[{"version":"1","extends":[@0]}]}`: `"#",`,
+		`"services":{@"":0}`:                                    `"#":{"mcp":{"endpoint":"u"}},`,
 		`"supported_versions":{@"":0}`:                          `"#-01-01":"u",`,
 	} {
 		var parts strings.Builder

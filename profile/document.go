@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
@@ -47,7 +48,7 @@ func parse(data []byte, maxBytes int64, maxKeys int) (*Document, *Error) {
 	if err != nil {
 		return nil, fail(ErrMalformed, "the profile is not a JSON object")
 	}
-	ucp, err := jsonobj.Parse(top.At("ucp"))
+	ucp, err := ucpMember(top)
 	if err != nil {
 		return nil, fail(ErrMalformed, `the profile needs one "ucp" object at its top level`)
 	}
@@ -71,6 +72,36 @@ func parse(data []byte, maxBytes int64, maxKeys int) (*Document, *Error) {
 		}
 	}
 	return doc, nil
+}
+
+// ucpMember returns the "ucp" object. Some early servers put its members at the top level.
+func ucpMember(top jsonobj.Object) (jsonobj.Object, error) {
+	value, err := top.Get("ucp")
+	if err != nil {
+		return nil, err
+	}
+	if value == nil && isDate(top.Text("version")) && top.At("services") != nil {
+		return top, nil
+	}
+	return jsonobj.Parse(value)
+}
+
+// resolvePaths puts the origin of the profile's own URL before each endpoint that is only
+// a path. It must be called before the document is shared.
+func (d *Document) resolvePaths(profileURL string) {
+	base, err := httpx.ParseURL(profileURL)
+	if err != nil {
+		return
+	}
+	resolve := func(endpoint string) string {
+		if !strings.HasPrefix(endpoint, "/") || strings.HasPrefix(endpoint, "//") {
+			return endpoint
+		}
+		return base.Scheme + "://" + base.Host + endpoint
+	}
+	for name, service := range d.services {
+		d.services[name] = endpoints{rest: resolve(service.rest), mcp: resolve(service.mcp)}
+	}
 }
 
 // keyList returns "keys" or, only if that is absent or null, "signing_keys". The
@@ -112,8 +143,10 @@ func (d *Document) Endpoint(transport string) string { return d.EndpointOf(shopp
 
 // EndpointOf returns the URL of a service, such as "dev.ucp.lodging", for the transport
 // "rest" or "mcp", or "" if there is none. It prefers the entry of the profile's own
-// version, and since 2026-08-25 takes no other for a dev.ucp.* service. The profile's
-// owner chose the URL, so dial it only through [Network.Transport].
+// version, and since 2026-08-25 takes no other for a dev.ucp.* service. In a document
+// from a [Resolver] or [Static], an endpoint that is only a path is on the profile's origin.
+//
+// The profile's owner chose the URL, so dial it only through [Network.Transport].
 func (d *Document) EndpointOf(service, transport string) string {
 	switch transport {
 	case "rest":

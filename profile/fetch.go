@@ -3,6 +3,7 @@ package profile
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"time"
@@ -88,20 +89,32 @@ func (r *Resolver) fetch(transport http.RoundTripper, url string, previous versi
 		if failure != nil {
 			return version{}, failure.Is(ErrUnreachable), failure
 		}
-		if next.doc, failure = parse(data, r.cfg.MaxBytes, r.cfg.MaxKeys); failure != nil {
+		next.doc, failure = parse(data, r.cfg.MaxBytes, r.cfg.MaxKeys)
+		if failure != nil {
 			return version{}, false, failure
 		}
+		next.doc.resolvePaths(url)
 		// Only a 200 sets it: a 304 with another ETag must not relabel our copy.
 		if etag := resp.Header.Get("ETag"); len(etag) <= maxETag {
 			next.etag = etag
 		}
 	case status/100 == 3:
-		return version{}, false, fail(ErrUnreachable, "the profile URL answered %d, and redirects are not followed; name the final URL", status)
+		return version{}, false, redirectError(resp)
 	default:
 		return version{}, status == http.StatusTooManyRequests || status >= 500, fail(ErrUnreachable, "the profile URL answered %d", status)
 	}
 	next.renew(resp.Header, began, &r.cfg)
 	return next, false, nil
+}
+
+// redirectError tells only the operator where the redirect leads, because that is fetched content.
+func redirectError(resp *http.Response) *Error {
+	e := fail(ErrUnreachable, "the profile URL answered %d, and redirects are not followed; name the final URL",
+		resp.StatusCode)
+	if to, err := resp.Location(); err == nil {
+		e.Err = fmt.Errorf("it redirects to %s", httpx.WithoutQuery(to.Redacted())) // fly cuts and quotes it
+	}
+	return e
 }
 
 func networkError(err error) *Error {

@@ -37,7 +37,7 @@ func (e *VersionError) Error() string {
 		problem = "UCP version " + e.Platform + " is not supported by this business"
 	}
 	if len(e.Supported) == 0 {
-		return problem + "; the business's profile names no valid version"
+		return problem + "; the business's profile names no valid version: its ucp.version must be a date"
 	}
 	return problem + "; use a platform profile of version " + strings.Join(e.Supported, " or ")
 }
@@ -103,8 +103,6 @@ func olderProfile(ctx context.Context, older Source, url, version string) (*Docu
 		return nil, fmt.Errorf("the business's profile for version %s: %w", version, err)
 	case doc.Version() != version:
 		return nil, fail(ErrMalformed, "the profile that supported_versions names for %s has another ucp.version", version)
-	case len(doc.supported) > 0:
-		return nil, fail(ErrMalformed, "the profile that supported_versions names for %s must not have supported_versions of its own", version)
 	}
 	return doc, nil
 }

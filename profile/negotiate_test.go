@@ -72,7 +72,8 @@ func TestOlderProfileIsChecked(t *testing.T) {
 		want   error
 	}{
 		{nil, profile.ErrUnreachable}, {profile.Static(nil), profile.ErrNotTrusted},
-		{serving(parsed(current, shop)), profile.ErrMalformed}, {serving(parsed(april, older)), profile.ErrMalformed},
+		{serving(parsed(current, shop)), profile.ErrMalformed},
+		{serving(parsed(april, older)), nil}, // its own supported_versions is never followed
 	} {
 		_, err := profile.Negotiate(t.Context(), parsed(current, older), parsed(april, shop), test.source)
 		is(t, err, test.want)

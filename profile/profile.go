@@ -79,7 +79,10 @@ func Static(documents map[string][]byte) Source {
 		if other, taken := source[url]; taken && (other.doc == nil || doc == nil || other.doc.raw != doc.raw) {
 			doc, err = nil, fail(ErrMalformed, "different documents are pinned under spellings of this profile URL")
 		}
-		source[url] = lookup{doc, err}
+		if doc != nil {
+			doc.resolvePaths(url)
+		}
+		source[url] = lookup{doc: doc, err: err}
 	}
 	return source
 }

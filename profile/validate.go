@@ -10,6 +10,7 @@ import (
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
+	"github.com/ucpsig/ucpsig/jwk"
 )
 
 // A Role is the side that a profile describes.
@@ -26,7 +27,8 @@ const maxProblems = 100
 var reverseDomain = regexp.MustCompile(`^[a-z][a-z0-9-]*(\.[a-z0-9][a-z0-9_-]*)+$`)
 
 // Validate checks a profile against the rules that its own UCP release sets for
-// a role. Keys are optional, and a byte-order mark is ignored. See also [Warnings].
+// a role. Keys are optional, but none may be private and no signing key may be broken.
+// A byte-order mark is ignored. See also [Warnings].
 //
 // The error joins one sentence for each of the first 100 problems, as
 // [errors.Join] does. Each names the place and the remedy, and wraps [ErrMalformed].
@@ -59,6 +61,8 @@ func validate(data []byte, role Role) *validator {
 		v.ucp(top)
 		v.keys(top, "keys")
 		v.keys(top, "signing_keys")
+		v.misplacedSecrets(top, "keys")
+		v.misplacedSecrets(top, "signing_keys")
 	}
 	return v
 }
@@ -294,15 +298,48 @@ func (v *validator) keys(top object, name string) {
 	if len(elements(list)) > defaultMaxKeys {
 		v.report(name, "has more than %d keys, which verifiers refuse; remove the retired ones", defaultMaxKeys)
 	}
-	v.each(node{name, list}, func(key object) {
-		v.field(key, "kid", true, anyText)
-		kty := v.field(key, "kty", true, anyText)
-		if v.release >= currentRelease && (kty == "EC" || kty == "OKP") {
-			v.field(key, "crv", true, anyText)
-			v.field(key, "x", true, anyText)
-			if kty == "EC" {
-				v.field(key, "y", true, anyText)
-			}
+	v.each(node{name, list}, v.key)
+}
+
+func (v *validator) key(key object) {
+	before := len(v.problems)
+	v.field(key, "kid", true, anyText)
+	kty := v.field(key, "kty", true, anyText)
+	if v.release >= currentRelease && (kty == "EC" || kty == "OKP") {
+		v.field(key, "crv", true, anyText)
+		v.field(key, "x", true, anyText)
+		if kty == "EC" {
+			v.field(key, "y", true, anyText)
 		}
-	})
+	}
+	complete := len(v.problems) == before
+	err := whyUnusable(key.Bytes())
+	forOthers := errors.Is(err, jwk.ErrUnsupported) || errors.Is(err, jwk.ErrNotForSigning)
+	if errors.Is(err, jwk.ErrPrivate) || err != nil && complete && !forOthers {
+		v.reportKey(key.place, err)
+	}
+}
+
+// misplacedSecrets looks under "ucp", where verifiers read no keys but anyone can read a private one.
+func (v *validator) misplacedSecrets(top object, name string) {
+	for i, key := range elements(top.At("ucp", name)) {
+		if err := whyUnusable(key); errors.Is(err, jwk.ErrPrivate) {
+			v.reportKey(fmt.Sprintf("ucp.%s[%d]", name, i), err)
+		}
+	}
+}
+
+func (v *validator) reportKey(place string, why error) {
+	if len(v.problems) < maxProblems {
+		v.problems = append(v.problems, &Error{Kind: ErrMalformed, Message: place + " cannot be used", Err: why})
+	}
+}
+
+// whyUnusable returns the reason why verifiers skip a key, or nil.
+func whyUnusable(key []byte) error {
+	set, err := jwk.ParseSet(fmt.Appendf(nil, "[%s]", key), 1)
+	if err != nil {
+		return err
+	}
+	return set.Entries()[0].Err
 }

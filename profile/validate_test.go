@@ -8,6 +8,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 )
 
@@ -47,6 +48,9 @@ func TestValidProfilesPass(t *testing.T) {
 
 func TestValidateNamesEachProblem(t *testing.T) {
 	const b, p = profile.Business, profile.Platform
+	key := newKey("k")
+	public := string(Must(key.Public().MarshalJSON()))
+	private := string(Must(key.ExportJWK()))
 	ucp := func(members string) string { return `{"ucp":{"version":"@",` + members + `}}` }
 	with := func(members string) string { return ucp(`"services":{},"payment_handlers":{},` + members) }
 	service := func(entry string) string {
@@ -106,6 +110,13 @@ func TestValidateNamesEachProblem(t *testing.T) {
 
 		{april, b, keys(`"signing_keys":[{"kty":"EC"},{"kid":"a"}]`), "signing_keys[0].kid|signing_keys[1].kty"},
 		{current, b, keys(`"keys":[{"kid":"a","kty":"EC"},{"kid":"b","kty":"OKP"},{"kid":"c","kty":"RSA"}]`), "[0].crv|[0].x|[0].y|[1].crv|[1].x"},
+		{current, b, keys(`"keys":[` + public + `,` + strings.Replace(public, `"sig"`, `"enc"`, 1) + `]`), ""},
+		{current, b, keys(`"keys":[` + public + `,` + private + `]`), "keys[1] cannot be used: " + jwk.ErrPrivate.Error()},
+		{april, p, keys(`"signing_keys":[{"kid":"r","kty":"RSA","d":"secret"}]`), "signing_keys[0] cannot be used"},
+		{april, b, with(`"keys":[` + private + `]`), "ucp.keys[0] cannot be used"},
+		{current, b, keys(`"keys":[` + strings.Replace(public, "ES256", "ES384", 1) + `]`), `"alg" does not fit its curve`},
+		{current, b, keys(`"keys":[{"kid":"a","kty":"EC","crv":"P-256","x":"AA","y":"AA"}]`), "not on its curve"},
+		{april, b, keys(`"signing_keys":[{"kid":"a","kty":"EC","crv":"P-256"}]`), "coordinate of the key is missing"},
 		{current, b, keys(`"keys":[],"keys":[],"signing_keys":{}`), "twice|must be an array"},
 		{current, b, keys(`"keys":[` + strings.Repeat(`{"kid":"a","kty":"RSA"},`, 64) + `{"kid":"a","kty":"RSA"}]`), "more than 64"},
 		{april, b, with(`"capabilities":{"a.b":[` + strings.Repeat("{},", 500) + `{}]}`), strings.Repeat("version is missing|", 100)},
