@@ -3,14 +3,19 @@ package ucpsig
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
 	"net/url"
+	"path"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
+	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
@@ -51,48 +56,30 @@ func newParty(cfg partyConfig) (*party, error) {
 	if err != nil {
 		return nil, fmt.Errorf("Keys: %w", err) //nolint:staticcheck // a field's name
 	}
-	publish := func(document []byte) (*profile.Handler, error) {
-		if err := profile.Validate(document, cfg.role); err != nil {
-			return nil, err
-		}
-		for _, warning := range profile.Warnings(document, cfg.role) {
-			cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)).Warn("ucpsig: in your profile, " + warning)
-		}
-		return profile.NewHandler(profile.HandlerConfig{Document: document, Keys: public, MirrorSigningKeys: cfg.MirrorSigningKeys})
+	p := &party{
+		url:      cfg.signer.Profile,
+		older:    map[string]*profile.Handler{},
+		signers:  map[string]*signature.Signer{},
+		profiles: cfg.Profiles,
 	}
-	p := &party{url: cfg.signer.Profile, older: map[string]*profile.Handler{}, signers: map[string]*signature.Signer{}}
-	if p.published, err = publish(cfg.Profile); err != nil {
-		return nil, fmt.Errorf("Profile is not valid: %w", err) //nolint:staticcheck // a field's name
+	urls, err := p.publishAll(cfg, public)
+	if err != nil {
+		return nil, err
 	}
-	urls := map[string]string{}
-	for version, raw := range p.document().SupportedVersions() {
-		if urls[version], err = profile.NormalizeURL(raw); err != nil {
-			return nil, fmt.Errorf("Profile: in supported_versions, %w", err) //nolint:staticcheck // a field's name
-		}
-	}
-	for i, document := range cfg.OlderProfiles {
-		h, err := publish(document)
-		if err != nil {
-			return nil, fmt.Errorf("OlderProfiles[%d] is not valid: %w", i, err)
-		}
-		at := urls[h.Document().Version()]
-		if at == "" || at == p.url || p.older[at] != nil || len(h.Document().SupportedVersions()) > 0 {
-			return nil, fmt.Errorf(`OlderProfiles[%d] needs a URL of its own, under its version in the "supported_versions" of Profile, and no "supported_versions" itself`, i)
-		}
-		p.older[at] = h
-	}
-	urls[p.document().Version()] = p.url
+	cfg.signer.Key = cfg.Keys[0]
 	for version, at := range urls {
-		cfg.signer.Key, cfg.signer.Profile = cfg.Keys[0], at
-		if p.signers[version], err = signature.NewSigner(cfg.signer); err != nil {
+		cfg.signer.Profile = at
+		p.signers[version], err = signature.NewSigner(cfg.signer)
+		if err != nil {
 			return nil, err
 		}
 	}
 	if err := p.setKeys(cfg.Keys); err != nil {
 		return nil, fmt.Errorf("Keys: %w", err) //nolint:staticcheck // a field's name
 	}
-	if p.profiles = cfg.Profiles; p.profiles == nil {
-		if p.profiles, err = profile.NewResolver(profile.ResolverConfig{Network: cfg.Network, Logger: cfg.Logger}); err != nil {
+	if p.profiles == nil {
+		p.profiles, err = profile.NewResolver(profile.ResolverConfig{Network: cfg.Network, Logger: cfg.Logger})
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -101,6 +88,122 @@ func newParty(cfg partyConfig) (*party, error) {
 		p.chosen = resolver.Approved()
 	}
 	return p, nil
+}
+
+// publishAll sets p.published and p.older, and returns the URL of each version's profile.
+//
+//nolint:staticcheck // its errors start with a field's name
+func (p *party) publishAll(cfg partyConfig, keys []jwk.PublicKey) (map[string]string, error) {
+	main, err := cfg.publish(cfg.Profile, keys)
+	if err != nil {
+		return nil, fmt.Errorf("Profile is not valid: %w", err)
+	}
+	cfg.warn(main.Document())
+	version := main.Document().Version()
+	releases := slices.DeleteFunc(slices.Clone(cfg.Releases), func(release string) bool { return release == version })
+	urls, err := p.olderURLs(main.Document(), releases)
+	if err != nil {
+		return nil, err
+	}
+
+	for i, document := range cfg.OlderProfiles {
+		h, err := cfg.publish(document, keys)
+		if err != nil {
+			return nil, fmt.Errorf("OlderProfiles[%d] is not valid: %w", i, err)
+		}
+		cfg.warn(h.Document())
+		at := urls[h.Document().Version()]
+		if at == "" || at == p.url || p.older[at] != nil || len(h.Document().SupportedVersions()) > 0 {
+			return nil, fmt.Errorf(`OlderProfiles[%d] needs a URL of its own, so name its version in Releases or in `+
+				`the "supported_versions" of Profile, and give it no "supported_versions" itself`, i)
+		}
+		p.older[at] = h
+	}
+
+	for _, release := range releases {
+		at := urls[release]
+		if h := p.older[at]; h != nil && h.Document().Version() == release {
+			continue
+		}
+		document, err := derive(main.Document(), release)
+		if err != nil {
+			return nil, fmt.Errorf("Releases: %w", err)
+		}
+		if at == p.url || p.older[at] != nil {
+			return nil, fmt.Errorf(`Profile: in "supported_versions", %s needs a URL of its own`, release)
+		}
+		p.older[at], err = cfg.publish(document, keys)
+		if err != nil {
+			return nil, fmt.Errorf("Releases: the profile derived for %s is not valid, "+
+				"so mend Profile or write that one in OlderProfiles: %w", release, err)
+		}
+	}
+
+	if len(releases) > 0 {
+		main, err = cfg.publish(supporting(main.Document(), urls), keys)
+		if err != nil {
+			return nil, fmt.Errorf("Releases: %w", err)
+		}
+	}
+	p.published = main
+	urls[version] = p.url
+	return urls, nil
+}
+
+// olderURLs returns the URLs in main's supported_versions, and one under main's own
+// for each release that has none there.
+//
+//nolint:staticcheck // its errors start with a field's name
+func (p *party) olderURLs(main *profile.Document, releases []string) (map[string]string, error) {
+	urls := map[string]string{}
+	for _, release := range releases {
+		at, err := url.JoinPath(p.url, release)
+		if err != nil {
+			return nil, fmt.Errorf("Releases: %.40q is not a release", release)
+		}
+		urls[release] = at
+	}
+	for version, raw := range main.SupportedVersions() {
+		at, err := profile.NormalizeURL(raw)
+		if err != nil {
+			return nil, fmt.Errorf("Profile: in supported_versions, %w", err)
+		}
+		urls[version] = at
+	}
+	return urls, nil
+}
+
+// supporting returns main's JSON with urls as its supported_versions.
+func supporting(main *profile.Document, urls map[string]string) []byte {
+	top, _ := jsonobj.Parse(main.Raw())
+	ucp, _ := jsonobj.Parse(top.At("ucp"))
+	versions, _ := json.Marshal(urls) // strings always encode
+	return top.With("ucp", ucp.With("supported_versions", versions).Bytes()).Bytes()
+}
+
+// publish validates a profile as it will be served, so that the keys which it replaces do not count.
+func (cfg partyConfig) publish(document []byte, keys []jwk.PublicKey) (*profile.Handler, error) {
+	h, err := profile.NewHandler(profile.HandlerConfig{
+		Document:          document,
+		Keys:              keys,
+		MirrorSigningKeys: cfg.MirrorSigningKeys,
+	})
+	if err != nil {
+		return nil, cmp.Or(profile.Validate(document, cfg.role), err) // Validate names the place
+	}
+	if err := profile.Validate(h.Document().Raw(), cfg.role); err != nil {
+		return nil, err
+	}
+	return h, nil
+}
+
+func (cfg partyConfig) warn(own *profile.Document) {
+	if cfg.Logger == nil {
+		return
+	}
+	for _, warning := range profile.Warnings(own.Raw(), cfg.role) {
+		cfg.Logger.Warn("ucpsig: in your profile, " + warning)
+	}
 }
 
 func publicKeys(keys []*jwk.PrivateKey) ([]jwk.PublicKey, error) {
@@ -165,6 +268,10 @@ func (p *party) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			h.ServeHTTP(w, r)
 			return
 		}
+	}
+	if release := path.Base(r.URL.Path); slices.Contains(olderReleases, release) && !strings.Contains(p.url, release) {
+		http.NotFound(w, r) // the main profile must not pass for that of a release which is not served
+		return
 	}
 	p.published.ServeHTTP(w, r)
 }

@@ -1,0 +1,294 @@
+package ucpsig
+
+// This file derives a party's profiles for older UCP releases from its main one.
+//
+// UCP's own services and capabilities, whose names start with "dev.ucp.", are dated and
+// linked anew, or left out if the release did not have them. A vendor's entries keep their
+// versions and URLs. Members that are not named here, "config" among them, stay as written.
+// The main profile has passed profile.Validate, and each derived one must pass it too.
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/ucpsig/ucpsig/internal/jsonobj"
+	"github.com/ucpsig/ucpsig/profile"
+)
+
+// The releases that a profile can be derived for. Being dates, they compare as text.
+const (
+	january11 = "2026-01-11"
+	january23 = "2026-01-23"
+	april8    = "2026-04-08"
+)
+
+var olderReleases = []string{april8, january23, january11}
+
+// An olderCapability is one of UCP's capabilities as the older releases published it.
+type olderCapability struct {
+	since  string // the first release that had it
+	spec   string // under https://ucp.dev/<release>/specification/
+	schema string // under https://ucp.dev/<release>/schemas/
+}
+
+var olderCapabilities = map[string]olderCapability{
+	"dev.ucp.common.identity_linking": {since: january11, spec: "identity-linking", schema: "common/identity_linking"},
+	"dev.ucp.shopping.ap2_mandate":    {since: january11, spec: "ap2-mandates", schema: "shopping/ap2_mandate"},
+	"dev.ucp.shopping.buyer_consent":  {since: january11, spec: "buyer-consent", schema: "shopping/buyer_consent"},
+	"dev.ucp.shopping.checkout":       {since: january11, spec: "checkout", schema: "shopping/checkout"},
+	"dev.ucp.shopping.discount":       {since: january11, spec: "discount", schema: "shopping/discount"},
+	"dev.ucp.shopping.fulfillment":    {since: january11, spec: "fulfillment", schema: "shopping/fulfillment"},
+	"dev.ucp.shopping.order":          {since: january11, spec: "order", schema: "shopping/order"},
+	"dev.ucp.shopping.cart":           {since: april8, spec: "cart", schema: "shopping/cart"},
+	"dev.ucp.shopping.catalog.lookup": {since: april8, spec: "catalog/lookup", schema: "shopping/catalog_lookup"},
+	"dev.ucp.shopping.catalog.search": {since: april8, spec: "catalog/search", schema: "shopping/catalog_search"},
+}
+
+// olderName returns what the older releases call a capability.
+func olderName(name string) string {
+	if name == "dev.ucp.common.payment.ap2_mandate" {
+		return "dev.ucp.shopping.ap2_mandate"
+	}
+	return name
+}
+
+func isVendors(name string) bool { return !strings.HasPrefix(name, "dev.ucp.") }
+
+// An entry is one element of the array that a profile lists under a name.
+type entry struct {
+	name string
+	jsonobj.Object
+}
+
+func (e *entry) set(member, text string) { e.Object = e.With(member, jsonobj.Quote(text)) }
+
+// setDefault gives a member a value unless it has one.
+func (e *entry) setDefault(member string, value json.RawMessage) {
+	if e.At(member) == nil {
+		e.Object = e.With(member, value)
+	}
+}
+
+// A derivation makes the profile for one release.
+type derivation struct {
+	main    *profile.Document
+	release string
+}
+
+// derive returns the JSON of main's counterpart in an older release.
+func derive(main *profile.Document, release string) ([]byte, error) {
+	if !slices.Contains(olderReleases, release) {
+		return nil, fmt.Errorf("no profile can be derived for %.40q; the known releases are %s, and Profile's own",
+			release, strings.Join(olderReleases, ", "))
+	}
+	if release > main.Version() || main.Version() < january23 {
+		return nil, fmt.Errorf("%s is not an earlier release than Profile's %s; write Profile for your newest release",
+			release, main.Version())
+	}
+	d := derivation{main: main, release: release}
+	top, _ := jsonobj.Parse(main.Raw())
+	ucp, _ := jsonobj.Parse(top.At("ucp"))
+	services := d.services(d.entries(ucp.At("services")))
+	capabilities := d.capabilities(d.entries(ucp.At("capabilities")))
+	handlers := d.entries(ucp.At("payment_handlers"))
+
+	ucp = ucp.With("version", jsonobj.Quote(release))
+	ucp = ucp.With("supported_versions", nil)
+	if release == january11 {
+		ucp = ucp.With("services", firstServices(services))
+		ucp = ucp.With("capabilities", firstCapabilities(capabilities))
+		ucp = ucp.With("payment_handlers", nil)
+		top = top.With("payment", firstPayment(handlers))
+	} else {
+		ucp = ucp.With("services", registry(services))
+		ucp = ucp.With("capabilities", registry(capabilities))
+		ucp = ucp.With("payment_handlers", registry(handlers))
+	}
+	return top.With("ucp", ucp.Bytes()).Bytes(), nil
+}
+
+// entries lists what an object of the main profile holds, less the vendors' entries that
+// say they need a later release.
+func (d derivation) entries(byName json.RawMessage) []entry {
+	var all []entry
+	names, _ := jsonobj.Parse(byName)
+	for _, member := range names {
+		var elements []json.RawMessage
+		_ = json.Unmarshal(member.Value, &elements) // Validate has checked the types
+		for _, element := range elements {
+			object, _ := jsonobj.Parse(element)
+			needs, _ := jsonobj.String(object.At("requires", "protocol", "min"))
+			if !isVendors(member.Name) || needs <= d.release {
+				all = append(all, entry{name: member.Name, Object: object})
+			}
+		}
+	}
+	return all
+}
+
+// redate makes one of UCP's own entries an entry of the release.
+func (d derivation) redate(e *entry, spec string) {
+	e.set("version", d.release)
+	e.set("spec", d.link("specification/"+spec))
+	e.Object = e.With("requires", nil)
+}
+
+func (d derivation) link(path string) string { return "https://ucp.dev/" + d.release + "/" + path }
+
+func (d derivation) services(all []entry) []entry {
+	var kept []entry
+	for _, e := range all {
+		transport := e.Text("transport")
+		if d.release < april8 && transport != "embedded" && e.At("endpoint") == nil {
+			continue // January cannot list a transport that a platform only calls
+		}
+		if isVendors(e.name) {
+			kept = append(kept, e)
+			continue
+		}
+		repeated := slices.ContainsFunc(kept, func(k entry) bool {
+			return k.name == e.name && k.Text("transport") == transport
+		})
+		// Of several versions of one transport, take the one that the main profile's readers use.
+		inUse := cmp.Or(d.main.Endpoint(transport), e.Text("endpoint")) == e.Text("endpoint")
+		if e.name != "dev.ucp.shopping" || repeated || !inUse {
+			continue
+		}
+		d.redate(&e, "overview")
+		if file := d.serviceSchema(transport); file != "" {
+			e.set("schema", d.link("services/shopping/"+file))
+		}
+		kept = append(kept, e)
+	}
+	return kept
+}
+
+// serviceSchema returns the name of the file that describes a transport. A2A has none.
+func (d derivation) serviceSchema(transport string) string {
+	if d.release == january23 {
+		return map[string]string{"rest": "openapi.json", "mcp": "openrpc.json", "embedded": "embedded.json"}[transport]
+	}
+	return map[string]string{
+		"rest":     "rest.openapi.json",
+		"mcp":      "mcp.openrpc.json",
+		"embedded": "embedded.openrpc.json",
+	}[transport]
+}
+
+// hasCapability reports whether a capability, by its older name, can exist in the release.
+func (d derivation) hasCapability(name string) bool {
+	known, ok := olderCapabilities[name]
+	return isVendors(name) || ok && known.since <= d.release
+}
+
+func (d derivation) capabilities(all []entry) []entry {
+	var kept []entry
+	for _, e := range all {
+		offered := d.main.Lists(e.name)
+		e.name = olderName(e.name)
+		parents, orphaned := d.parents(e)
+		if orphaned || !d.hasCapability(e.name) {
+			continue
+		}
+		e.Object = e.With("extends", parents)
+		if isVendors(e.name) {
+			kept = append(kept, e)
+			continue
+		}
+		repeated := slices.ContainsFunc(kept, func(k entry) bool { return k.name == e.name })
+		if repeated || !offered {
+			continue
+		}
+		known := olderCapabilities[e.name]
+		d.redate(&e, known.spec)
+		e.set("schema", d.link("schemas/"+known.schema+".json"))
+		kept = append(kept, e)
+	}
+	return kept
+}
+
+// parents returns a capability's "extends" for the release, or nil if it is no extension.
+// It is orphaned if the release has nothing of what it extends.
+func (d derivation) parents(e entry) (extends json.RawMessage, orphaned bool) {
+	if e.At("extends") == nil {
+		return nil, false
+	}
+	var names []string
+	if json.Unmarshal(e.At("extends"), &names) != nil {
+		names = []string{e.Text("extends")}
+	}
+	var kept []json.RawMessage
+	for _, name := range names {
+		if d.hasCapability(olderName(name)) {
+			kept = append(kept, jsonobj.Quote(olderName(name)))
+		}
+	}
+	if len(kept) == 0 {
+		return nil, true
+	}
+	if len(kept) == 1 || d.release < april8 { // January allows one parent
+		return kept[0], false
+	}
+	return array(kept), false
+}
+
+func array(elements []json.RawMessage) json.RawMessage {
+	encoded, _ := json.Marshal(append([]json.RawMessage{}, elements...)) // each is valid JSON
+	return encoded
+}
+
+// registry encodes entries as releases since 2026-01-23 do, in an array for each name.
+func registry(entries []entry) json.RawMessage {
+	byName := map[string][]json.RawMessage{}
+	for _, e := range entries {
+		byName[e.name] = append(byName[e.name], e.Bytes())
+	}
+	encoded, _ := json.Marshal(byName) // each is valid JSON
+	return encoded
+}
+
+// firstServices encodes services as 2026-01-11 does, as one object with a member for each transport.
+func firstServices(entries []entry) json.RawMessage {
+	var services jsonobj.Object
+	for _, e := range entries {
+		e.setDefault("spec", e.At("schema"))
+		service, _ := jsonobj.Parse(services.At(e.name))
+		if service.At(e.Text("transport")) != nil {
+			continue
+		}
+		binding := e.With("version", nil).With("spec", nil).With("transport", nil)
+		service = service.With("version", e.At("version"))
+		service = service.With("spec", e.At("spec"))
+		service = service.With(e.Text("transport"), binding.Bytes())
+		services = services.With(e.name, service.Bytes())
+	}
+	return services.Bytes()
+}
+
+// firstCapabilities encodes capabilities as 2026-01-11 does, in one array.
+func firstCapabilities(entries []entry) json.RawMessage {
+	var list []json.RawMessage
+	for _, e := range entries {
+		e.set("name", e.name)
+		e.setDefault("spec", e.At("schema")) // it was required then
+		list = append(list, e.Bytes())
+	}
+	return array(list)
+}
+
+// firstPayment encodes payment handlers as 2026-01-11 does, in an object beside "ucp".
+func firstPayment(handlers []entry) json.RawMessage {
+	var list []json.RawMessage
+	for _, e := range handlers {
+		e.set("name", e.name)
+		e.setDefault("spec", e.At("schema"))
+		e.setDefault("config_schema", e.At("schema"))
+		e.setDefault("instrument_schemas", json.RawMessage("[]"))
+		e.setDefault("config", json.RawMessage("{}"))
+		list = append(list, e.With("schema", nil).Bytes())
+	}
+	return jsonobj.Object{}.With("handlers", array(list)).Bytes()
+}
