@@ -9,6 +9,7 @@ import (
 	"io"
 	"log/slog"
 	"math/big"
+	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -81,7 +82,7 @@ func (c *checker) signatures(x *exam) ([]rfc9421.Signature, *Error) {
 	h := x.Message.Header
 	switch inputs, values := len(h[headerInput]) > 0, len(h[headerSignature]) > 0; {
 	case !inputs && !values:
-		return nil, NewError(CodeSignatureMissing, "the message is not signed: it has no Signature-Input and Signature headers", errUnsigned)
+		return nil, NewError(CodeSignatureMissing, whyUnsigned(h), errUnsigned)
 	case !inputs:
 		return nil, refuse(CodeSignatureMissing, "the message has a Signature header but no Signature-Input")
 	case !values:
@@ -107,8 +108,26 @@ func (c *checker) signatures(x *exam) ([]rfc9421.Signature, *Error) {
 	if len(ours) == 0 {
 		return nil, NewError(CodeSignatureMissing, "every signature has another application's tag; a UCP signature has none, or web-bot-auth", errUnsigned)
 	}
-	x.Step, x.Signature = StepParties, &ours[0]
+	if isRequest := x.Message.Status == 0; isRequest {
+		if !slices.ContainsFunc(ours, func(s rfc9421.Signature) bool { return !isForCDN(s) }) {
+			x.Step = StepCoverage
+			x.Signature = &ours[0]
+			return nil, skippedForCDN(x.Signature)
+		}
+		ours = slices.DeleteFunc(ours, isForCDN)
+	}
+	x.Step = StepParties
+	x.Signature = &ours[0]
 	return ours, nil
+}
+
+// whyUnsigned describes a message that has neither of RFC 9421's headers.
+func whyUnsigned(h http.Header) string {
+	if len(h[headerJanuarySignature]) > 0 {
+		return "the message has only a Request-Signature header, the form of UCP's January 2026 releases, " +
+			"which is not verified here; sign it with Signature-Input and Signature (RFC 9421)"
+	}
+	return "the message is not signed: it has no Signature-Input and Signature headers"
 }
 
 // verify returns the identity behind the first signature that passes every step.

@@ -15,6 +15,8 @@ const (
 	headerInput          = "Signature-Input"
 	headerSignature      = "Signature"
 	headerSignatureAgent = "Signature-Agent"
+
+	headerJanuarySignature = "Request-Signature"
 )
 
 const webBotAuthTag = "web-bot-auth"

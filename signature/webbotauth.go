@@ -141,3 +141,17 @@ func (b *webBotAuth) params(created time.Time) rfc9421.Params {
 	nonce := sharedAlphabet.Replace(base64.RawURLEncoding.EncodeToString(random[:]))
 	return rfc9421.Params{Created: created, Expires: created.Add(b.lifetime), Nonce: nonce, Tag: webBotAuthTag}
 }
+
+// isForCDN reports whether s is a Web Bot Auth signature that says nothing of the UCP profile.
+func isForCDN(s rfc9421.Signature) bool {
+	return s.Input.Params().Tag == webBotAuthTag && !covers(&s, agent.Name(), false)
+}
+
+// skippedForCDN is the error of a request whose only signatures are for a CDN. Such a request
+// counts as unsigned, so other credentials can vouch for it.
+func skippedForCDN(s *rfc9421.Signature) *Error {
+	err := invalid(s, "it has the tag web-bot-auth, and was skipped as made for a CDN; "+
+		"for UCP it must also cover ucp-agent and the other required components")
+	err.Err = errUnsigned
+	return err
+}

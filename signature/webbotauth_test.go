@@ -104,7 +104,7 @@ func TestIdentityComesFromACoveredUCPAgentAlone(t *testing.T) {
 		ErrorContains(t, err, "must also cover ucp-agent")
 		r.Header.Del("UCP-Agent")
 		_, err = v.VerifyRequest(r)
-		ErrorContains(t, err, "invalid_profile_url")
+		ErrorContains(t, err, "skipped as made for a CDN")
 	}
 	agent.Signer = Must(signature.NewSigner(signature.SignerConfig{
 		Key: agent.Key, Profile: agentURL, WebBotAuthForm: signature.FormIETF, WebBotAuthOrigin: otherURL,

@@ -5,7 +5,10 @@
 //	shop := agent.Verifier("https://shop.example").Middleware(api)
 //	response := agent.Do(shop, "POST", "https://shop.example/checkout-sessions", `{}`)
 //
-// If your code builds its own verifier, give it [Profiles].
+// If your code builds its own verifier, give it [Profiles]. For a party that negotiates
+// every capability of your shop, give it the shop's profile:
+//
+//	agent.SetDocument(string(shopProfile))
 package signaturetest
 
 import (
@@ -47,7 +50,9 @@ func NewParty(t testing.TB, profileURL string) *Party {
 }
 
 // SetDocument makes profileJSON the party's profile, with its key put in. Use it
-// to give handlers capabilities or a webhook URL, before making a verifier.
+// to give handlers capabilities or a webhook URL, before calling [Profiles] or making a
+// verifier. Given a shop's own profile, the party has that shop's release and all its
+// capabilities, AP2 included.
 func (p *Party) SetDocument(profileJSON string) {
 	p.t.Helper()
 	published, err := profile.NewHandler(profile.HandlerConfig{Document: []byte(profileJSON), Keys: []jwk.PublicKey{p.Key.Public()}})
