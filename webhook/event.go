@@ -33,8 +33,8 @@ type Event struct {
 	ID string
 
 	// Time is when the order changed. In a received event it is the Webhook-Timestamp
-	// header if the signature covers that, or else zero. Use it to drop a snapshot that
-	// is older than the one you have.
+	// header, in Unix seconds or RFC 3339, if the signature covers that, or else zero.
+	// Use it to drop a snapshot that is older than the one you have.
 	Time time.Time
 
 	OrderID string // the ID that Body names

@@ -72,7 +72,8 @@ type ReceiverConfig struct {
 	Retention time.Duration // how long an event is remembered; default 48 hours
 
 	// RequireEventHeaders refuses events without a covered Webhook-Id and
-	// Webhook-Timestamp, which Playground-style senders lack.
+	// Webhook-Timestamp, which Playground-style senders lack. A signer whose profile
+	// is dated 2026-10-16 or later needs them whatever this says.
 	RequireEventHeaders bool
 
 	// AllowUncoveredAgent accepts a signature that leaves UCP-Agent out, as the
@@ -179,16 +180,62 @@ func (rc *Receiver) check(r *http.Request) (id signature.Identity, e Event, held
 	if err != nil {
 		return id, e, held, signature.NewError(signature.CodeInvalidRequest, err.Error(), nil)
 	}
-	coveredID := covered(id, r, headerID)
-	c.Signer, e.OrderID, e.ID = id.Profile, c.OrderID, cmp.Or(coveredID, bodyID)
-	// 36 bits reach past the year 4000, and keep out milliseconds.
-	if seconds, err := strconv.ParseUint(covered(id, r, headerTime), 10, 36); err == nil {
-		e.Time = time.Unix(int64(seconds), 0).UTC()
-	}
-	if rc.cfg.RequireEventHeaders && (e.Time.IsZero() || coveredID == "") {
-		return id, e, held, signature.NewError(signature.CodeInvalidRequest, "Webhook-Id must not be empty, and Webhook-Timestamp must be in Unix seconds", nil)
+	c.Signer = id.Profile
+	e.OrderID = c.OrderID
+	e.ID = cmp.Or(covered(id, r, headerID), bodyID)
+	e.Time = parseTime(covered(id, r, headerTime))
+	if failure := rc.checkEventHeaders(r, id, e); failure != nil {
+		return id, e, held, failure
 	}
 	return id, e, held, rc.checkOwner(r.Context(), c)
+}
+
+// checkEventHeaders requires Webhook-Id and Webhook-Timestamp where the config or the signer's release does.
+func (rc *Receiver) checkEventHeaders(r *http.Request, id signature.Identity, e Event) *signature.Error {
+	const timeForms = "Webhook-Timestamp must be in Unix seconds or RFC 3339"
+	if !rc.cfg.RequireEventHeaders && !coversEventHeaders(id.Document.Version()) {
+		if id.Covers(headerTime) && e.Time.IsZero() && rc.cfg.Logger != nil {
+			rc.cfg.Logger.WarnContext(r.Context(), "ucpsig: an event has no time, because "+timeForms,
+				"profile", httpx.WithoutQuery(id.Profile))
+		}
+		return nil
+	}
+	var uncovered []string
+	for _, name := range [...]string{headerID, headerTime} {
+		if !id.Covers(name) {
+			uncovered = append(uncovered, strings.ToLower(name))
+		}
+	}
+	if uncovered != nil {
+		message := "in the signer's UCP release, the signature must also cover " + strings.Join(uncovered, ", ")
+		refusal := signature.NewError(signature.CodeSignatureInvalid, message, nil)
+		refusal.Uncovered = uncovered
+		return refusal
+	}
+	if e.Time.IsZero() || covered(id, r, headerID) == "" {
+		return signature.NewError(signature.CodeInvalidRequest, "Webhook-Id must not be empty, and "+timeForms, nil)
+	}
+	return nil
+}
+
+// coversEventHeaders reports whether senders on a UCP version must sign both event headers.
+// The rule entered UCP's draft on 2026-10-16.
+func coversEventHeaders(version string) bool {
+	_, err := time.Parse(time.DateOnly, version)
+	return version == "draft" || err == nil && version >= "2026-10-16"
+}
+
+// parseTime reads Unix seconds or RFC 3339, and returns the zero time for anything else.
+func parseTime(text string) time.Time {
+	// 36 bits reach past the year 4000, and keep out milliseconds.
+	if seconds, err := strconv.ParseUint(text, 10, 36); err == nil {
+		return time.Unix(int64(seconds), 0).UTC()
+	}
+	t, err := time.Parse(time.RFC3339, strings.ToUpper(text)) // the RFC allows "t" and "z"
+	if err != nil {
+		return time.Time{}
+	}
+	return t.UTC()
 }
 
 // verifyOwner gives a second chance to a business whose profile there was no budget

@@ -53,7 +53,7 @@ type SenderConfig struct {
 
 	// Grace is how long the answers 403 and key_not_found are retried. An event can
 	// arrive before the platform has recorded the order or seen a new key. The
-	// default is 15 minutes.
+	// default is 15 minutes. It does not apply to Google, which asks for no such retries.
 	Grace time.Duration
 
 	// Observe is called after every attempt, from many goroutines at once.
@@ -207,7 +207,9 @@ func (s *Sender) post(ctx context.Context, to *url.URL, e Event, began time.Time
 		return resp.StatusCode, nil
 	}
 	failure = refused(resp.StatusCode, answer, redactor(to.RawQuery, extra))
-	if age := time.Since(began); failure.passing() || age < s.cfg.Grace && failure.early() {
+	age := time.Since(began)
+	tooSoon := failure.early() && age < s.cfg.Grace && !isGoogle(to)
+	if failure.passing() || tooSoon {
 		failure.schedule(age, resp.Header.Get("Retry-After"))
 	}
 	return resp.StatusCode, failure
@@ -253,6 +255,17 @@ func newRequest(ctx context.Context, to *url.URL, e Event, extra http.Header) (*
 	request.Header.Set("User-Agent", cmp.Or(request.UserAgent(), "ucpsig"))
 	request.Header.Set("Idempotency-Key", e.ID)
 	request.Header.Set(headerID, e.ID)
-	request.Header.Set(headerTime, strconv.FormatInt(e.Time.Unix(), 10))
+	request.Header.Set(headerTime, timestamp(to, e.Time))
 	return request, nil
 }
+
+func timestamp(to *url.URL, t time.Time) string {
+	if isGoogle(to) {
+		return t.UTC().Format(time.RFC3339)
+	}
+	return strconv.FormatInt(t.Unix(), 10)
+}
+
+// isGoogle reports whether to is Google's receiver. Its guide departs from UCP: it shows
+// Webhook-Timestamp in RFC 3339, and asks that a refused request is not sent again.
+func isGoogle(to *url.URL) bool { return to.Host == "shoppingdataintegration.googleapis.com" }
