@@ -41,10 +41,12 @@ func (a *audit) likelyRole() profile.Role {
 // finish checks the document for a role.
 func (a *audit) finish(role profile.Role) {
 	if a.doc != nil {
-		a.Role = starters[role].name
+		a.Role = roleNames[role]
 		if problems, ok := profile.Validate(a.doc.Raw(), role).(interface{ Unwrap() []error }); ok {
 			for _, problem := range problems.Unwrap() {
-				a.errorf("invalid", "%v", problem)
+				if errors.Unwrap(problem) == nil { // the others are about keys, which have their own codes
+					a.errorf("invalid", "%v", problem)
+				}
 			}
 		}
 		for _, warning := range profile.Warnings(a.doc.Raw(), role) {

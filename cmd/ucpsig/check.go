@@ -14,6 +14,7 @@ import (
 	"github.com/pquerna/cachecontrol/cacheobject"
 	"github.com/spf13/pflag"
 
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/profile"
 )
 
@@ -184,7 +185,8 @@ func (a *audit) checkHosted(ctx context.Context, resolver *profile.Resolver, url
 	}
 	defer func() { _ = resp.Body.Close() }()
 	if resp.StatusCode/100 == 3 {
-		a.errorf("redirect", "it redirects (%d) to %.200q, and verifiers do not follow; serve it at this URL", resp.StatusCode, resp.Header.Get("Location"))
+		a.errorf("redirect", "it redirects (%d) to %.200q, and verifiers do not follow; "+
+			"serve it at this URL, or give them that one", resp.StatusCode, redirectTarget(resp))
 		return nil
 	}
 	if resp.StatusCode != http.StatusOK {
@@ -197,6 +199,15 @@ func (a *audit) checkHosted(ctx context.Context, resolver *profile.Resolver, url
 	a.checkHeaders(resp.Header)
 	a.parse(data)
 	return nil
+}
+
+// redirectTarget returns the whole URL that resp leads to, without a query or password, or "".
+func redirectTarget(resp *http.Response) string {
+	to, err := resp.Location()
+	if err != nil {
+		return ""
+	}
+	return httpx.WithoutQuery(to.Redacted())
 }
 
 func (a *audit) checkHeaders(h http.Header) {

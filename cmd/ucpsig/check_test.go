@@ -36,7 +36,8 @@ func TestCheckDocument(t *testing.T) {
 	only := func(name string, list ...string) string { return `,"` + name + `":[` + strings.Join(list, ",") + `]` }
 	keys := func(list ...string) string { return only("keys", list...) + only("signing_keys", list...) }
 	hook := func(url string) string {
-		return `,"capabilities":{` + orderEntry + `,"config":{"webhook_url":"` + url + `"}}]}`
+		return `,"capabilities":{"dev.ucp.shopping.order":[{"version":"2026-08-25","spec":"https://ucp.dev/order",
+			"schema":"https://ucp.dev/order.json","config":{"webhook_url":"` + url + `"}}]}`
 	}
 	for text, want := range map[string]string{
 		document(hook("https://agent.example/h"), keys(a)):                                                 "|",
@@ -148,4 +149,28 @@ func TestARefusedAddressNamesTheFlags(t *testing.T) {
 	refusal := profile.Network{}.CheckAddr(netip.MustParseAddr("10.0.0.1"))
 	Contains(t, networkHint(&profile.Error{Kind: profile.ErrInvalidURL, Err: refusal}), "--allow-prefix")
 	Equal(t, "the hint for another failure", networkHint(profile.ErrUnreachable), "")
+}
+
+func TestRedirectsAreNamedAndNotFollowed(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		Equal(t, "path", r.URL.Path, profile.WellKnownPath)
+		http.Redirect(w, r, "/www/ucp?secret", http.StatusMovedPermanently)
+	}))
+	defer server.Close()
+	url := server.URL + profile.WellKnownPath
+	target := server.URL + `/www/ucp"`
+	tool(t, "", "check", "--allow-loopback", server.URL).fails(t, 1, target)
+	tool(t, "", "send", "--throwaway", url).fails(t, 1, target)
+	Contains(t, tool(t, "", "send", "--key", newParty(t).key, "--profile-url", agentURL, url).stderr, target)
+
+	listing := file(t, string(Supporting(ShopProfile("2026-08-25", server.URL), "2026-04-08", url)))
+	platform := string(AgentProfile("2026-04-08", "https://agent.example", Checkout))
+	tool(t, platform, "check", "--allow-loopback", listing, "-").fails(t, 1, target)
+}
+
+func TestCheckABusinessThatDoesNoShopping(t *testing.T) {
+	document := tool(t, fmt.Sprintf(innProfile, "https://inn.example"), "keys", "--mirror", "--profile", "-", newParty(t).key)
+	r := tool(t, document.ok(t), "check", "--json", "-")
+	Equal(t, "findings", findings(t, r), "|")
+	Equal(t, "role", decode[audit](t, r).Role, "merchant")
 }

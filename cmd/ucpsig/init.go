@@ -2,12 +2,16 @@ package main
 
 import (
 	"bytes"
+	"cmp"
+	"embed"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"strings"
+	"text/template"
 
 	"github.com/spf13/pflag"
 
@@ -18,29 +22,31 @@ import (
 
 var initCommand = command{
 	name: "init", args: "merchant|platform [ORIGIN]", minArgs: 1, maxArgs: 2,
-	summary: "Write a new key and a valid profile, and print the Go that uses them.\n" +
+	summary: "Write a new key and a valid profile, and the Go that uses them.\n" +
 		"ORIGIN is where the profile will be served. The files are named after the role, and nothing is overwritten.",
-	example: "ucpsig init merchant https://shop.example",
+	example: "ucpsig init merchant --program http://localhost:8080",
 	setup: func(c *cli, flags *pflag.FlagSet) func([]string) error {
 		dir := flags.String("dir", ".", "write the files in this `FOLDER`")
+		program := flags.Bool("program", false, "write a main.go that runs as it is, instead of printing a few lines")
 		return func(args []string) error {
 			role, err := parseRole(args[0])
 			if err != nil {
 				return err
 			}
-			s := starters[role]
+			origin := ""
 			if len(args) > 1 {
-				if !strings.Contains(args[1], "://") {
-					args[1] = "https://" + args[1]
-				}
-				if s.origin, err = parseOrigin("the origin", strings.TrimSuffix(args[1], profile.WellKnownPath)); err != nil {
-					return err
-				}
+				origin = args[1]
+			}
+			s, err := newStarter(role, origin, *program)
+			if err != nil {
+				return err
 			}
 			return c.start(s, *dir)
 		}
 	},
 }
+
+var roleNames = map[profile.Role]string{profile.Business: "merchant", profile.Platform: "platform"}
 
 func parseRole(name string) (profile.Role, error) {
 	switch strings.ToLower(name) {
@@ -52,103 +58,174 @@ func parseRole(name string) (profile.Role, error) {
 	return 0, fmt.Errorf("the role must be merchant or platform, and not %q", name)
 }
 
-// A starter is what init writes for one role. In members, %s is the origin. In
-// code, the operands are the origin, the profile's URL and the two files.
-type starter struct{ name, origin, members, code string }
+//go:embed starter
+var starterFiles embed.FS
 
-const (
-	starterProfile = `{"ucp":{"version":"2026-08-25",%s,"payment_handlers":{}}}`
-	starterVersion = `"version":"2026-08-25",`
-	checkoutEntry  = `"dev.ucp.shopping.checkout":[{` + starterVersion +
-		`"spec":"https://ucp.dev/2026-08-25/specification/shopping/checkout","schema":"https://ucp.dev/2026-08-25/schemas/shopping/checkout.json"}]`
-	orderEntry = `"dev.ucp.shopping.order":[{` + starterVersion +
-		`"spec":"https://ucp.dev/2026-08-25/specification/shopping/order","schema":"https://ucp.dev/2026-08-25/schemas/shopping/order.json"`
+// A starter is what init writes for one role. The templates read its exported fields.
+type starter struct {
+	name    string
+	program bool
 
-	loadingCode = `	pem, err := os.ReadFile(%[3]q)
-	if err != nil {
-		log.Fatal(err)
-	}
-	key, err := jwk.ParsePrivate(pem)
-	if err != nil {
-		log.Fatal(err)
-	}
-	profileJSON, err := os.ReadFile(%[4]q)
-	if err != nil {
-		log.Fatal(err)
-	}
-`
-)
-
-var starters = map[profile.Role]starter{
-	profile.Business: {
-		"merchant", "https://shop.example",
-		`"services":{"dev.ucp.shopping":[{` + starterVersion + `"transport":"rest","endpoint":"%s/ucp"}]},"capabilities":{` + checkoutEntry + "," + orderEntry + `}]}`,
-		loadingCode + `	shop, err := ucpsig.NewMerchant(ucpsig.MerchantConfig{
-		Origin:  %[1]q,
-		Profile: profileJSON,
-		Keys:    []*jwk.PrivateKey{key},
-		// Memory serves one process. Replicas share a sqlstore or a redisstore.
-		Store: idempotency.NewMemoryStore(idempotency.MemoryConfig{}),%[5]s
-	})
-	if err != nil {
-		log.Fatal(err)
-	}
-	api := http.NewServeMux() // add your routes, such as "POST /ucp/checkout-sessions"
-	http.Handle("GET /.well-known/ucp", shop.ProfileHandler())
-	http.Handle("/ucp/", shop.REST(api))
-`,
-	},
-	profile.Platform: {
-		"platform", "https://agent.example",
-		`"services":{},"capabilities":{` + checkoutEntry + "," + orderEntry + `,"config":{"webhook_url":"%s/webhooks/orders"}}]}`,
-		loadingCode + `	agent, err := ucpsig.NewPlatform(ucpsig.PlatformConfig{
-		ProfileURL: %[2]q,
-		Profile:    profileJSON,
-		Keys:       []*jwk.PrivateKey{key},%[5]s
-	})
-	if err != nil {
-		log.Fatal(err)
-	}
-	http.Handle("GET /.well-known/ucp", agent.ProfileHandler())
-	// Call a merchant through agent.Discover, and mount agent.Webhooks at POST /webhooks/orders.
-`,
-	},
+	Origin, ProfileURL   string // they hold no character that JSON escapes
+	KeyFile, ProfileFile string
+	Listen               string // the address for the program's server
+	Local                bool   // whether Origin is on this machine
+	BehindProxy          bool   // whether Origin is https, which the program does not speak
 }
 
-func (c *cli) start(s starter, dir string) error {
+func newStarter(role profile.Role, origin string, program bool) (starter, error) {
+	example, port := "https://shop.example", "8080"
+	if role == profile.Platform {
+		example, port = "https://agent.example", "8081"
+	}
+	if program {
+		example = "http://localhost:" + port
+	}
+	origin = strings.TrimSuffix(cmp.Or(origin, example), profile.WellKnownPath)
+	if !strings.Contains(origin, "://") {
+		scheme := "https://"
+		if _, err := httpx.ParseURL("http://" + origin); err == nil && program { // only loopback may be http
+			scheme = "http://"
+		}
+		origin = scheme + origin
+	}
+	origin, err := parseOrigin("the origin", origin)
+	if err != nil {
+		return starter{}, err
+	}
+	u, _ := httpx.ParseURL(origin) // parseOrigin has checked it
+	s := starter{
+		name:        roleNames[role],
+		program:     program,
+		Origin:      origin,
+		ProfileURL:  origin + profile.WellKnownPath,
+		KeyFile:     roleNames[role] + ".pem",
+		ProfileFile: roleNames[role] + ".json",
+		Listen:      ":" + port,
+		Local:       httpx.IsLoopback(u.Hostname()),
+		BehindProxy: u.Scheme == "https",
+	}
+	if s.BehindProxy {
+		return s, nil
+	}
+	host := u.Hostname()
+	if strings.HasSuffix(host, ".localhost") { // not every system resolves these
+		host = "localhost"
+	}
+	s.Listen = net.JoinHostPort(host, cmp.Or(u.Port(), "80"))
+	return s, nil
+}
+
+// render fills in the role's template whose name ends in suffix.
+func (s starter) render(suffix string) ([]byte, error) {
+	templates, err := template.ParseFS(starterFiles, "starter/*.tmpl")
+	if err != nil {
+		return nil, err
+	}
+	var text bytes.Buffer
+	err = templates.ExecuteTemplate(&text, s.name+suffix, s)
+	return text.Bytes(), err
+}
+
+// A newFile is one of the files that init writes.
+type newFile struct {
+	name    string
+	about   string
+	content []byte
+	mode    os.FileMode
+}
+
+func (s starter) files() ([]newFile, error) {
 	key, err := jwk.Generate(jwk.ES256)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	secret, err := key.ExportPEM()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	published, err := profile.NewHandler(profile.HandlerConfig{
-		Document: fmt.Appendf(nil, starterProfile, fmt.Sprintf(s.members, s.origin)), Keys: []jwk.PublicKey{key.Public()},
-	})
+	document, err := s.profile(key.Public())
 	if err != nil {
-		return err
+		return nil, err
+	}
+	files := []newFile{
+		{name: s.KeyFile, about: "a private key. Keep it out of version control", content: secret, mode: 0o600},
+		{
+			name:    s.ProfileFile,
+			about:   "a profile with its public key, to be served at " + s.ProfileURL,
+			content: document,
+			mode:    0o644,
+		},
+	}
+	if !s.program {
+		return files, nil
+	}
+	source, err := s.render(" main.go")
+	if err != nil {
+		return nil, err
+	}
+	const about = "a program for a module that requires github.com/ucpsig/ucpsig"
+	return append(files, newFile{name: "main.go", about: about, content: source, mode: 0o644}), nil
+}
+
+func (s starter) profile(key jwk.PublicKey) ([]byte, error) {
+	keyless, err := s.render(".json")
+	if err != nil {
+		return nil, err
+	}
+	published, err := profile.NewHandler(profile.HandlerConfig{Document: keyless, Keys: []jwk.PublicKey{key}})
+	if err != nil {
+		return nil, err
 	}
 	var document bytes.Buffer
-	if err := json.Indent(&document, append(published.Document().Raw(), '\n'), "", "  "); err != nil {
-		return err
-	}
-	keyPath, profilePath := filepath.Join(dir, s.name+".pem"), filepath.Join(dir, s.name+".json")
+	err = json.Indent(&document, append(published.Document().Raw(), '\n'), "", "  ")
+	return document.Bytes(), err
+}
+
+// createAll writes every file or none.
+func createAll(dir string, files []newFile) error {
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return err
 	}
-	if err := createFile(profilePath, document.Bytes(), 0o644); err != nil {
+	for i, file := range files {
+		err := createFile(filepath.Join(dir, file.name), file.content, file.mode)
+		if err == nil {
+			continue
+		}
+		for _, written := range files[:i] {
+			err = errors.Join(err, os.Remove(filepath.Join(dir, written.name)))
+		}
 		return err
 	}
-	if err := createFile(keyPath, secret, 0o600); err != nil {
-		return errors.Join(err, os.Remove(profilePath)) // it publishes a key that was not kept
+	return nil
+}
+
+func (c *cli) start(s starter, dir string) error {
+	files, err := s.files()
+	if err != nil {
+		return err
 	}
-	url, network := s.origin+profile.WellKnownPath, ""
-	if u, _ := httpx.ParseURL(url); httpx.IsLoopback(u.Hostname()) {
-		network = "\n\t\t// For local development only.\n\t\tNetwork: profile.Network{AllowLoopback: true},"
+	advice, err := s.advice(dir)
+	if err != nil {
+		return err
 	}
-	return c.write(fmt.Appendf(nil, "Wrote %s, a private key. Keep it out of version control.\nWrote %s, a profile with its public key, to be served at %s.\n\n"+
-		"These lines use them, with the packages of github.com/ucpsig/ucpsig:\n\n%s",
-		printable(keyPath), printable(profilePath), url, fmt.Sprintf(s.code, s.origin, url, keyPath, profilePath, network)))
+	if err := createAll(dir, files); err != nil {
+		return err
+	}
+	var out []byte
+	for _, file := range files {
+		out = fmt.Appendf(out, "Wrote %s, %s.\n", printable(filepath.Join(dir, file.name)), file.about)
+	}
+	return c.write(fmt.Appendf(out, "\n%s", advice))
+}
+
+// advice says how to start the program, or else gives the lines for a program of the user's own.
+func (s starter) advice(dir string) ([]byte, error) {
+	if s.program {
+		return s.render(" next")
+	}
+	s.KeyFile = filepath.Join(dir, s.KeyFile)
+	s.ProfileFile = filepath.Join(dir, s.ProfileFile)
+	lines, err := s.render(" lines")
+	return fmt.Appendf(nil, "These lines use them, with the packages of github.com/ucpsig/ucpsig:\n\n%s", lines), err
 }

@@ -1,19 +1,20 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
+	"go/format"
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/profile"
 )
 
-// aroundInit runs each set of printed lines in turn, and prints the profile that it serves.
+// aroundInit runs each set of printed lines in turn, and prints the profiles that it serves.
 const aroundInit = `package main
 
 import (
@@ -32,37 +33,66 @@ func main() {
 	for _, lines := range []func(){%s} {
 		http.DefaultServeMux = http.NewServeMux()
 		lines()
-		w := httptest.NewRecorder()
-		http.DefaultServeMux.ServeHTTP(w, httptest.NewRequest("GET", "/.well-known/ucp", nil))
-		os.Stdout.Write(w.Body.Bytes())
+		for _, path := range []string{"/.well-known/ucp", "/.well-known/ucp/2026-04-08"} {
+			w := httptest.NewRecorder()
+			http.DefaultServeMux.ServeHTTP(w, httptest.NewRequest("GET", path, nil))
+			os.Stdout.WriteString(w.Body.String() + "\n")
+		}
 	}
 }
 `
 
 func TestInitPrintsGoThatRuns(t *testing.T) {
-	var (
-		functions string
-		want      bytes.Buffer
-	)
+	var functions, want, served string
 	for _, args := range [][]string{{"merchant"}, {"platform", "Agent.Example/.well-known/ucp"}, {"merchant", "http://localhost:8080/"}, {"platform", "http://[::1]"}} {
 		dir := filepath.Join(t.TempDir(), "it's new")
 		printed := tool(t, "", append([]string{"init", "--dir", dir}, args...)...).ok(t)
 		Equal(t, "the secret is printed", strings.Contains(printed, strings.Split(read(filepath.Join(dir, args[0]+".pem")), "\n")[2]), false)
 		functions += "func() {" + printed[strings.Index(printed, "\n\t"):] + "},"
 		document := filepath.Join(dir, args[0]+".json")
-		NoError(t, json.Compact(&want, []byte(read(document))))
+		keyID := Must(profile.Parse([]byte(read(document)))).Keys().Entries()[0].ID
+		want += fmt.Sprintf("2026-08-25 %[1]s\n2026-04-08 %[1]s\n", keyID)
 		tool(t, "", "check", "--allow-loopback", "--role", args[0], document).ok(t)
 	}
 	program := filepath.Join(t.TempDir(), "main.go")
 	NoError(t, os.WriteFile(program, fmt.Appendf(nil, aroundInit, functions), 0o600))
-	Equal(t, "the profiles that are served", Run(t, Command(Root(), nil, "go", "run", program)), want.String())
+	for line := range strings.Lines(Run(t, Command(Root(), nil, "go", "run", program))) {
+		doc := Must(profile.Parse([]byte(line)))
+		served += doc.Version() + " " + doc.Keys().Entries()[0].ID + "\n"
+	}
+	Equal(t, "the profiles that are served", served, want)
+}
+
+func TestInitWritesProgramsForEveryKindOfOrigin(t *testing.T) {
+	for _, test := range []struct{ role, origin, listen string }{
+		{"merchant", "", "localhost:8080"},
+		{"merchant", "localhost:9000", "localhost:9000"},
+		{"merchant", "http://shop.localhost", "localhost:80"},
+		{"merchant", "shop.example", ":8080"},
+		{"platform", "", "localhost:8081"},
+		{"platform", "http://[::1]:9000", "[::1]:9000"},
+		{"platform", "https://agent.example", ":8081"},
+	} {
+		dir := t.TempDir()
+		args := append([]string{"init", "--program", "--dir", dir, test.role}, strings.Fields(test.origin)...)
+		tool(t, "", args...).ok(t)
+		path := filepath.Join(dir, "main.go")
+		source := read(path)
+		Contains(t, source, strconv.Quote(test.listen))
+		Equal(t, test.origin+" allows loopback", strings.Contains(source, "AllowLoopback"), test.listen[0] != ':')
+		Equal(t, "formatted", string(Must(format.Source([]byte(source)))), source)
+		if test.listen[0] == ':' { // TestThreeCommandsReachALiveShop runs the local ones
+			Run(t, Command(Root(), nil, "go", "vet", path))
+		}
+	}
+	tool(t, "", "init", "--program", "--dir", t.TempDir(), "merchant", `https://a"+b`).fails(t, 2, "no valid host")
 }
 
 func TestInitOverwritesNothing(t *testing.T) {
-	for _, taken := range []string{"merchant.pem", "merchant.json"} {
+	for _, taken := range []string{"merchant.pem", "merchant.json", "main.go"} {
 		t.Chdir(t.TempDir())
 		NoError(t, os.WriteFile(taken, []byte("mine"), 0o600))
-		tool(t, "", "init", "merchant").fails(t, 2, taken+" exists")
+		tool(t, "", "init", "merchant", "--program").fails(t, 2, taken+" exists")
 		Equal(t, "files", fmt.Sprint(Must(filepath.Glob("*")), read(taken)), "["+taken+"]mine")
 	}
 	tool(t, "", "init", "platform").ok(t)

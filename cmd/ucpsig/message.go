@@ -33,7 +33,7 @@ func (c *cli) messageFlags(flags *pflag.FlagSet) *picker {
 }
 
 func isSigned(m *capture.Message) bool {
-	return m.Header["Signature"] != nil || m.Header["Signature-Input"] != nil
+	return m.Header["Signature"] != nil || m.Header["Signature-Input"] != nil || m.Header["Request-Signature"] != nil
 }
 
 func isRequest(m *capture.Message) bool { return m.Status == 0 }

@@ -35,3 +35,30 @@ func TestSendToTheDemo(t *testing.T) {
 	Contains(t, tool(t, "", "send", "--key", filepath.Join(dir, "platform.pem"), "--profile-url", "http://"+address+"/agent.json",
 		"-d", `{"quantity":1}`, "http://"+address+"/ucp/checkout-sessions").ok(t), `"order_id":"order_1"`)
 }
+
+// TestThreeCommandsReachALiveShop follows the README on free ports, in a module that uses this one.
+func TestThreeCommandsReachALiveShop(t *testing.T) {
+	need(t, "sh")
+	bin, dir := t.TempDir(), t.TempDir()
+	Run(t, Command(Root(), []string{"GOBIN=" + bin}, "go", "install", "./cmd/ucpsig"))
+	env := []string{"PATH=" + bin + string(os.PathListSeparator) + os.Getenv("PATH")}
+	Run(t, Command(dir, nil, "go", "mod", "init", "example.com/shop"))
+	Run(t, Command(dir, nil, "go", "work", "init", ".", Root()))
+
+	shop := FreeAddress()
+	ports := strings.NewReplacer("localhost:8080", shop, "localhost:8081", FreeAddress())
+	blocks := Blocks(ports.Replace(Section(t, "README.md", "A live request")), "sh")
+	commands := strings.Split(strings.TrimSpace(blocks[0]), "\n")
+	Equal(t, "commands", len(commands), 3)
+	Run(t, Command(dir, env, "sh", "-ec", commands[0]))
+
+	// Ending "go run" would leave its child running, so the test starts the same program itself.
+	Equal(t, "the second command", strings.HasPrefix(commands[1], "go run . "), true)
+	Run(t, Command(dir, nil, "go", "build", "-o", bin, "."))
+	Start(t, Command(dir, nil, filepath.Join(bin, "shop")))
+	Listening(t, shop)
+
+	Contains(t, Run(t, Command(dir, env, "sh", "-ec", commands[2])), `"status":"incomplete","ucp":{"version":"2026-08-25"`)
+	Contains(t, Run(t, Command(dir, env, "sh", "-ec", blocks[1])), "on UCP 2026-08-25, the shop answered 201")
+	tool(t, "", "check", "--allow-loopback", "http://"+shop+"/.well-known/ucp/2026-04-08").ok(t)
+}

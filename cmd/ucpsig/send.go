@@ -26,7 +26,9 @@ var sendCommand = command{
 	summary: "Send a signed request, and print the response.\nIt follows no redirect, and exits 1 unless the status is below 400.",
 	example: `ucpsig send --key agent.pem --profile-url https://agent.example/.well-known/ucp -i -d @checkout.json https://shop.example/ucp/checkout-sessions`,
 	setup: func(c *cli, flags *pflag.FlagSet) func([]string) error {
-		s := sender{cli: c, newSigner: c.signerFlags(flags)}
+		s := sender{cli: c, signing: c.signerFlags(flags)}
+		flags.BoolVar(&s.throwaway, "throwaway", false,
+			"instead of --key and --profile-url, make both for this one call to a shop on this machine")
 		flags.StringVarP(&s.method, "request", "X", "", "the `METHOD` (default GET, or POST with -d)")
 		flags.StringArrayVarP(&s.headers, "header", "H", nil, "a header, as `'Name: value'` (repeatable)")
 		flags.StringArrayVarP(&s.data, "data", "d", nil, "the `BODY`, or @FILE for a file's exact bytes")
@@ -41,11 +43,11 @@ var sendCommand = command{
 
 type sender struct {
 	*cli
-	newSigner              func() (*signature.Signer, error)
+	signing                *signing
 	network                func() (profile.Network, error)
 	method, business, save string
 	headers, data          []string
-	include                bool
+	include, throwaway     bool
 	timeout                time.Duration
 }
 
@@ -56,7 +58,35 @@ func (s *sender) send(url string) error {
 	if err != nil {
 		return err
 	}
-	request, err := s.signedRequest(ctx, url)
+	if s.throwaway {
+		return s.sendAsThrowaway(ctx, url, network)
+	}
+	signer, err := s.signing.fromFile()
+	if err != nil {
+		return err
+	}
+	return s.sendAs(ctx, signer, url, network)
+}
+
+func (s *sender) sendAsThrowaway(ctx context.Context, url string, network profile.Network) error {
+	if s.signing.keyFile != "" || s.signing.keyID != "" || s.signing.profileURL != "" {
+		return errors.New("--throwaway makes its own key and profile, so give no --key, --kid or --profile-url")
+	}
+	network.AllowLoopback = true
+	platform, err := newThrowaway(ctx, url, network)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = platform.server.Close() }()
+	signer, err := s.signing.as(platform.key, platform.profileURL)
+	if err != nil {
+		return err
+	}
+	return s.sendAs(ctx, signer, url, network)
+}
+
+func (s *sender) sendAs(ctx context.Context, signer *signature.Signer, url string, network profile.Network) error {
+	request, err := s.signedRequest(ctx, signer, url)
 	if err != nil {
 		return err
 	}
@@ -71,7 +101,7 @@ func (s *sender) send(url string) error {
 	}
 	resp, err := transport.RoundTrip(request)
 	if err != nil {
-		return failure{fmt.Errorf("no response came%s: %w", retryHint(request), err)}
+		return failure{fmt.Errorf("no response came%s: %w", s.retryHint(request), err)}
 	}
 	defer func() { _ = resp.Body.Close() }()
 	report := diagnose.Report{Verified: true}
@@ -84,9 +114,12 @@ func (s *sender) send(url string) error {
 	switch {
 	case !report.Verified:
 		return failure{fmt.Errorf("the request may have run%s, but its response is not verified: %s: %s. %s",
-			retryHint(request), report.Code, report.Message, report.Remedy)}
+			s.retryHint(request), report.Code, report.Message, report.Remedy)}
 	case verifier != nil:
 		s.notef("the response is signed by %s with key %s", report.Profile, report.KeyID)
+	}
+	if to := redirectTarget(resp); resp.StatusCode/100 == 3 && to != "" {
+		s.notef("the server redirects (%d) to %.200q, which is not followed", resp.StatusCode, to)
 	}
 	if resp.StatusCode >= http.StatusBadRequest {
 		return failure{fmt.Errorf("the server answered %d", resp.StatusCode)}
@@ -94,8 +127,9 @@ func (s *sender) send(url string) error {
 	return nil
 }
 
-func retryHint(r *http.Request) string {
-	if key := r.Header.Get("Idempotency-Key"); key != "" {
+// retryHint has none for a throwaway: the next one is another caller, for whom the request would run again.
+func (s *sender) retryHint(r *http.Request) string {
+	if key := r.Header.Get("Idempotency-Key"); key != "" && !s.throwaway {
 		return fmt.Sprintf(" (to retry, add -H 'Idempotency-Key: %s')", key)
 	}
 	return ""
@@ -117,11 +151,7 @@ func (s *sender) responseVerifier(ctx context.Context, network profile.Network) 
 	return signature.NewResponseVerifier(signature.ResponseVerifierConfig{Profiles: resolver})
 }
 
-func (s *sender) signedRequest(ctx context.Context, url string) (*http.Request, error) {
-	signer, err := s.newSigner()
-	if err != nil {
-		return nil, err
-	}
+func (s *sender) signedRequest(ctx context.Context, signer *signature.Signer, url string) (*http.Request, error) {
 	method, body := http.MethodGet, []byte(nil)
 	if len(s.data) > 1 {
 		return nil, errors.New("give -d once")
@@ -129,9 +159,11 @@ func (s *sender) signedRequest(ctx context.Context, url string) (*http.Request, 
 	if len(s.data) == 1 {
 		method, body = http.MethodPost, []byte(s.data[0])
 		if path, isFile := strings.CutPrefix(s.data[0], "@"); isFile {
-			if body, err = s.readBytes(path); err != nil {
+			content, err := s.readBytes(path)
+			if err != nil {
 				return nil, err
 			}
+			body = content
 		}
 	}
 	r, err := http.NewRequestWithContext(ctx, cmp.Or(s.method, method), url, bytes.NewReader(body))

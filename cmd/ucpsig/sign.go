@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/ucpsig/ucpsig/cmd/ucpsig/capture"
+	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 )
@@ -18,10 +19,10 @@ var signCommand = command{
 	summary: "Sign a saved HTTP request or response, and print it.",
 	example: "ucpsig sign --key agent.pem --profile-url https://agent.example/.well-known/ucp request.http > signed.http",
 	setup: func(c *cli, flags *pflag.FlagSet) func([]string) error {
-		newSigner := c.signerFlags(flags)
+		signing := c.signerFlags(flags)
 		p := c.messageFlags(flags)
 		return func(args []string) error {
-			signer, err := newSigner()
+			signer, err := signing.fromFile()
 			if err != nil {
 				return err
 			}
@@ -49,30 +50,51 @@ var signCommand = command{
 	},
 }
 
-func (c *cli) signerFlags(flags *pflag.FlagSet) func() (*signature.Signer, error) {
-	var cfg signature.SignerConfig
-	path := flags.String("key", "", "the private key's `FILE` (required)")
-	flags.StringVar(&cfg.Profile, "profile-url", "", "the `URL` at which the key is published (required)")
-	kid := flags.String("kid", "", "the ID that the key is published under (default: the JWK's, or its thumbprint); in a key set, it picks the key")
-	flags.BoolVar(&cfg.WebBotAuth, "web-bot-auth", false, "make a request's signature valid for Web Bot Auth too")
-	clock := clockFlag(flags, "sign")
-	return func() (*signature.Signer, error) {
-		if *path == "" || cfg.Profile == "" {
-			return nil, errors.New("--key and --profile-url are required")
-		}
-		if _, err := profile.NormalizeURL(cfg.Profile); err != nil {
-			return nil, fmt.Errorf("--profile-url: %w", err)
-		}
-		var err error
-		if cfg.Key, err = c.readPrivateKey(*path, *kid); err != nil {
-			return nil, err
-		}
-		if thumbprint := cfg.Key.Public().Thumbprint(); cfg.WebBotAuth && cfg.Key.ID() != thumbprint {
-			return nil, fmt.Errorf("with --web-bot-auth the key's ID must be its thumbprint; publish it under that, and give --kid=%s", thumbprint)
-		}
-		cfg.Now = clock
-		return signature.NewSigner(cfg)
+// signing holds the flags that say who signs.
+type signing struct {
+	*cli
+	keyFile, keyID, profileURL string
+	webBotAuth                 bool
+	clock                      func() time.Time
+}
+
+func (c *cli) signerFlags(flags *pflag.FlagSet) *signing {
+	s := &signing{cli: c}
+	flags.StringVar(&s.keyFile, "key", "", "the private key's `FILE`")
+	flags.StringVar(&s.profileURL, "profile-url", "", "the `URL` at which the key is published")
+	flags.StringVar(&s.keyID, "kid", "",
+		"the ID that the key is published under (default: the JWK's, or its thumbprint); in a key set, it picks the key")
+	flags.BoolVar(&s.webBotAuth, "web-bot-auth", false, "make a request's signature valid for Web Bot Auth too")
+	s.clock = clockFlag(flags, "sign")
+	return s
+}
+
+// fromFile returns a signer with the key and profile that the flags name.
+func (s *signing) fromFile() (*signature.Signer, error) {
+	if s.keyFile == "" || s.profileURL == "" {
+		return nil, errors.New("--key and --profile-url are required")
 	}
+	if _, err := profile.NormalizeURL(s.profileURL); err != nil {
+		return nil, fmt.Errorf("--profile-url: %w", err)
+	}
+	key, err := s.readPrivateKey(s.keyFile, s.keyID)
+	if err != nil {
+		return nil, err
+	}
+	return s.as(key, s.profileURL)
+}
+
+func (s *signing) as(key *jwk.PrivateKey, profileURL string) (*signature.Signer, error) {
+	if thumbprint := key.Public().Thumbprint(); s.webBotAuth && key.ID() != thumbprint {
+		return nil, fmt.Errorf("with --web-bot-auth the key's ID must be its thumbprint; "+
+			"publish it under that, and give --kid=%s", thumbprint)
+	}
+	return signature.NewSigner(signature.SignerConfig{
+		Key:        key,
+		Profile:    profileURL,
+		WebBotAuth: s.webBotAuth,
+		Now:        s.clock,
+	})
 }
 
 func clockFlag(flags *pflag.FlagSet, verb string) func() time.Time {

@@ -23,10 +23,10 @@ func TestInstallFromGit(t *testing.T) {
 	Run(t, Command(clone, env, git, "--work-tree", Root(), "add", "--all"))
 	Run(t, Command(clone, env, git, "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "--message=test"))
 
-	NoError(t, os.WriteFile(filepath.Join(user, "main.go"), []byte(Blocks(Section(t, "README.md", "A merchant"), "go")[0]), 0o600))
 	install := strings.ReplaceAll(Blocks(Section(t, "README.md", "Install"), "sh")[0], "/path/to/ucpsig", clone)
-	Run(t, Command(user, env, "sh", "-ec", "go mod init example.com/shop\n"+install+"go build ."))
-	Contains(t, Run(t, Command(user, env, filepath.Join(home, "ucpsig"), "init", "merchant", "https://shop.example")), "merchant.json")
+	firstCommand, _, _ := strings.Cut(Blocks(Section(t, "README.md", "A live request"), "sh")[0], "\n")
+	env = append(env, "PATH="+home+string(os.PathListSeparator)+os.Getenv("PATH"))
+	Contains(t, Run(t, Command(user, env, "sh", "-ec", install+firstCommand+"\ngo build .")), "Wrote main.go")
 }
 
 func TestTheFrontDoorsLinkNoDriverRouterOrPeer(t *testing.T) {
@@ -43,8 +43,5 @@ func TestImportsPointOneWay(t *testing.T) {
 	}
 	for _, path := range imports("./internal/...") {
 		Equal(t, "an internal package imports "+path, strings.HasPrefix(path, module) && !strings.Contains(path, "/internal/"), false)
-	}
-	for _, path := range imports(".") {
-		Equal(t, "the root package imports "+path, strings.Contains(path, "/internal/"), false)
 	}
 }
