@@ -27,7 +27,7 @@ type throwaway struct {
 func newThrowaway(ctx context.Context, url string, network profile.Network) (*throwaway, error) {
 	target, err := httpx.ParseURL(url)
 	if err != nil || !httpx.IsLoopback(target.Hostname()) {
-		return nil, errors.New("--throwaway needs a URL on this machine, such as http://localhost:8080/ucp/checkout-sessions, " +
+		return nil, errors.New("--throwaway needs a URL on this machine, such as http://localhost:8080/ucp/..., " +
 			"because a shop fetches its caller's profile and no other host can reach one that is served here; " +
 			`publish a profile from "ucpsig init platform" at an https URL, and give --key and --profile-url`)
 	}
