@@ -82,7 +82,9 @@ func (p *Platform) newBusiness(ctx context.Context, at string, versions []string
 	}
 	origins, mcpRoutes := b.destinations()
 	if len(origins) == 0 {
-		return nil, errors.New(`its profile names no https endpoint for REST or MCP in "ucp.services"`)
+		const problem = `its profile names no https endpoint for REST or MCP in "ucp.services"`
+		warnings := profile.Warnings(b.Document.Raw(), profile.Business)
+		return nil, errors.New(strings.Join(append([]string{problem}, warnings[:min(len(warnings), 1)]...), "; "))
 	}
 	attempts, err := p.newAttempts(b)
 	if err != nil {
@@ -112,9 +114,9 @@ func (p *Platform) negotiate(ctx context.Context, theirs *profile.Document, vers
 		if _, ok := errors.AsType[*profile.VersionError](err); !ok {
 			return agreement, err
 		}
-		unsupported = err
+		unsupported = cmp.Or(unsupported, err)
 	}
-	return profile.Agreement{}, unsupported
+	return profile.Agreement{}, fmt.Errorf("%w (see PlatformConfig.Releases)", unsupported)
 }
 
 func (p *Platform) ownProfile(ctx context.Context, version string) (*profile.Document, error) {

@@ -174,7 +174,7 @@ func (p *Platform) webhookOrigin() func(*http.Request) (string, error) {
 }
 
 // ProfileHandler serves the platform's profile with its keys. Mount it at the path of
-// ProfileURL, and at the path of each of OlderProfiles.
+// ProfileURL, at that path with a final slash for Releases, and at the path of each of OlderProfiles.
 func (p *Platform) ProfileHandler() http.Handler { return p.party }
 
 // SetKeys replaces the published keys, and makes the first one sign, also in clients

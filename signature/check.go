@@ -35,10 +35,6 @@ type Limits struct {
 	MaxBodyBytes   int64 // the size of a body, which is held in memory to be checked; the default is 4 MiB
 }
 
-// errUnsigned is the detail of a message that nobody tried to sign for us, as
-// opposed to one with half a signature.
-var errUnsigned = errors.New("unsigned")
-
 // A checker holds the rules that requests and responses share.
 type checker struct {
 	profiles profile.Source
@@ -82,7 +78,7 @@ func (c *checker) signatures(x *exam) ([]rfc9421.Signature, *Error) {
 	h := x.Message.Header
 	switch inputs, values := len(h[headerInput]) > 0, len(h[headerSignature]) > 0; {
 	case !inputs && !values:
-		return nil, NewError(CodeSignatureMissing, whyUnsigned(h), errUnsigned)
+		return nil, NewError(CodeSignatureMissing, whyUnsigned(h), httpx.ErrUnsigned)
 	case !inputs:
 		return nil, refuse(CodeSignatureMissing, "the message has a Signature header but no Signature-Input")
 	case !values:
@@ -106,7 +102,7 @@ func (c *checker) signatures(x *exam) ([]rfc9421.Signature, *Error) {
 		return s.Input.Has("tag") && s.Input.Params().Tag != webBotAuthTag
 	})
 	if len(ours) == 0 {
-		return nil, NewError(CodeSignatureMissing, "every signature has another application's tag; a UCP signature has none, or web-bot-auth", errUnsigned)
+		return nil, NewError(CodeSignatureMissing, "every signature has another application's tag; a UCP signature has none, or web-bot-auth", httpx.ErrUnsigned)
 	}
 	if isRequest := x.Message.Status == 0; isRequest {
 		if !slices.ContainsFunc(ours, func(s rfc9421.Signature) bool { return !isForCDN(s) }) {

@@ -63,7 +63,7 @@ func (v *Verifier) Middleware(next http.Handler) http.Handler {
 
 func (v *Verifier) admit(w http.ResponseWriter, r *http.Request, id Identity, x *exam) Outcome {
 	signed, limit := x.Err == nil, v.checker.limits.MaxBodyBytes
-	if !signed && !errors.Is(x.Err, errUnsigned) {
+	if !signed && !errors.Is(x.Err, httpx.ErrUnsigned) {
 		return Outcome{Err: x.Err}
 	}
 	takeBack := x.account.Lend(r, limit)
@@ -80,7 +80,7 @@ func (v *Verifier) admit(w http.ResponseWriter, r *http.Request, id Identity, x 
 	id.Subject = credentials.Subject
 	outcome := Outcome{Identity: id, Allowed: true}
 	if id.Profile == "" {
-		outcome.Err = NewError(x.Err.Code, x.Err.Message, httpx.ErrUnsigned)
+		outcome.Err = x.Err
 		outcome.Allowed = v.cfg.AllowAnonymous
 	}
 	// No digest made us read this body, but the limit holds all the same.

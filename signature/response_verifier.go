@@ -200,7 +200,7 @@ func (rv *ResponseVerifier) Transport(base http.RoundTripper) http.RoundTripper 
 			rv.unpack(resp)
 			resp.Uncompressed = true
 		}
-		if t.Err != nil && (!rv.cfg.AllowUnsigned || !errors.Is(t.Err, errUnsigned) || r.Context().Value(requiredKey{}) != nil) {
+		if t.Err != nil && (!rv.cfg.AllowUnsigned || !errors.Is(t.Err, httpx.ErrUnsigned) || r.Context().Value(requiredKey{}) != nil) {
 			return nil, discard(resp, t.Err)
 		}
 		resp.Request = resp.Request.WithContext(WithIdentity(r.Context(), id))

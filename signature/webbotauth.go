@@ -152,6 +152,6 @@ func isForCDN(s rfc9421.Signature) bool {
 func skippedForCDN(s *rfc9421.Signature) *Error {
 	err := invalid(s, "it has the tag web-bot-auth, and was skipped as made for a CDN; "+
 		"for UCP it must also cover ucp-agent and the other required components")
-	err.Err = errUnsigned
+	err.Err = httpx.ErrUnsigned
 	return err
 }

@@ -21,8 +21,6 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-
-	"github.com/ucpsig/ucpsig/internal/jsonobj"
 )
 
 // An Event is one snapshot of an order. Its JSON encoding is for storing it in a
@@ -54,7 +52,7 @@ type Event struct {
 func NewEvent(order []byte) Event {
 	now := time.Now().UTC()
 	e := Event{Time: now.Truncate(time.Second), Queued: now, Body: bytes.Clone(order)}
-	if top, err := jsonobj.Parse(order); err == nil {
+	if top, err := idMembers.Read(order); err == nil {
 		e.ID = eventID(top)
 		e.OrderID, _ = agreedID(top, orderPaths) // the platform reports a body that names no order
 	}

@@ -3,6 +3,7 @@ package webhook
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -13,13 +14,14 @@ import (
 var (
 	orderPaths    = []string{"id", "order.id", "order_id"}
 	checkoutPaths = []string{"checkout_id", "order.checkout_id"}
+	idMembers     = jsonobj.Select(slices.Concat(orderPaths, checkoutPaths, []string{"event_id"})...)
 )
 
 var errNotString = errors.New("must be a string, in double quotes")
 
 // readOrder returns what the body claims, and its event_id.
 func readOrder(body []byte) (c Claim, event string, err error) {
-	top, err := jsonobj.Parse(body)
+	top, err := idMembers.Read(body)
 	if err != nil {
 		return Claim{}, "", fmt.Errorf("the body is %w", err)
 	}
@@ -37,18 +39,10 @@ func readOrder(body []byte) (c Claim, event string, err error) {
 
 // agreedID fails wherever the application could read another ID from the body
 // than the one whose owner we checked.
-func agreedID(top jsonobj.Object, paths []string) (string, error) {
+func agreedID(top jsonobj.Fields, paths []string) (string, error) {
 	var id, foundAt string
 	for _, path := range paths {
-		object, name := top, path
-		if parent, child, nested := strings.Cut(path, "."); nested {
-			var err error
-			if object, err = top.Child(parent); err != nil {
-				return "", err
-			}
-			name = child
-		}
-		value, err := object.Only(name)
+		value, err := top.Only(path)
 		if err != nil {
 			return "", err
 		}
@@ -67,4 +61,4 @@ func agreedID(top jsonobj.Object, paths []string) (string, error) {
 	return id, nil
 }
 
-func eventID(top jsonobj.Object) string { return top.Text("event_id") }
+func eventID(top jsonobj.Fields) string { return top.Text("event_id") }
