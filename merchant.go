@@ -75,8 +75,9 @@ type MerchantConfig struct {
 	AllowAnonymous bool
 
 	// AllowSecondRun runs the retry of a request that was interrupted, as by a crash.
-	// Set it only if the handler has a unique constraint on idempotency.KeyFrom. By
-	// default such a retry is answered with response_not_kept.
+	// Set it only if the handler commits its effect with sqlstore.Store.SaveAnswer, or under
+	// a unique constraint on idempotency.KeyFrom, and gives that key to its payment processor.
+	// By default such a retry is answered with response_not_kept.
 	AllowSecondRun bool
 
 	// InsecureReportOnly is for roll-outs. It lets through what would be refused for its
@@ -141,7 +142,7 @@ type AP2Config struct {
 	RequireMandate bool
 }
 
-// A Merchant is one shop. It is cheap to make, safe for concurrent use, and needs no closing.
+// A Merchant is one shop. It is cheap to make, and safe for concurrent use.
 type Merchant struct {
 	cfg    MerchantConfig
 	party  *party
@@ -381,7 +382,7 @@ func (m *Merchant) WithPolicy(p Policy) (*Merchant, error) {
 }
 
 // ProfileHandler serves the shop's profile with its keys. Mount it at /.well-known/ucp,
-// and at the path of each of OlderProfiles.
+// at /.well-known/ucp/ for Releases, and at the path of each of OlderProfiles.
 func (m *Merchant) ProfileHandler() http.Handler { return m.party }
 
 // Sender returns a sender of order webhooks that signs as the shop.
@@ -391,3 +392,11 @@ func (m *Merchant) Sender() *webhook.Sender { return m.sender }
 // and checkouts. On an error nothing changes. To rotate, call SetKeys(current, next),
 // wait until caches have the new key, and call SetKeys(next, current).
 func (m *Merchant) SetKeys(keys ...*jwk.PrivateKey) error { return m.party.setKeys(keys) }
+
+// Shutdown waits until every outcome is in the Store. While the Store fails, outcomes are
+// held in memory, and they would be lost with the process. Call it after http.Server.Shutdown
+// and before you close the database. It covers the results of WithPolicy too. If ctx ends
+// first, the error says how many outcomes were not stored.
+func (m *Merchant) Shutdown(ctx context.Context) error {
+	return errors.Join(m.guard.Shutdown(ctx), m.reportingGuard.Shutdown(ctx))
+}

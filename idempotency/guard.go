@@ -1,7 +1,9 @@
 package idempotency
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"net/http"
 	"time"
@@ -53,6 +55,16 @@ func (g *Guard) Middleware(next http.Handler) http.Handler {
 		}
 		g.Serve(w, r, next, op)
 	})
+}
+
+// Shutdown waits until every outcome is in the Store. While the Store fails, outcomes are
+// held in memory, and a request whose outcome is lost with the process may run again. Call
+// it after http.Server.Shutdown. If ctx ends first, the error says how many were not stored.
+func (g *Guard) Shutdown(ctx context.Context) error {
+	if n := g.engine.Drain(ctx); n > 0 {
+		return fmt.Errorf("the outcomes of %d requests were not stored: %w", n, ctx.Err())
+	}
+	return nil
 }
 
 func (g *Guard) exempt(r *http.Request) bool {

@@ -19,9 +19,10 @@ const (
 	// connection would otherwise hold up every request.
 	batchTimeout = time.Second
 
-	// Each purge removes more rows than the claims since the last can have added.
+	// Each purge removes more rows than the claims since the last can have added. A
+	// claim adds its own row, and perhaps one for a saved answer or a fence.
 	purgeEvery = 64
-	purgeRows  = 96
+	purgeRows  = 192
 )
 
 // A write is the claim of a new key, or the completion of a held one.

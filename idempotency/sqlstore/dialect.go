@@ -19,9 +19,35 @@ const (
 const format = 1
 
 type statements struct {
-	create                                              []string
+	beforeCreate, create                                []string
 	probe, claim, read, renew, complete, release, purge string
+	answer, fence                                       string
 	batchStart, batchRow, batchEnd                      string
+}
+
+// words returns pairs of a placeholder and the SQL that stands for it in the dialect.
+func (d Dialect) words() []string {
+	if d == PostgreSQL {
+		return []string{
+			"{now}", "(date_part('epoch', statement_timestamp()) * 1000)::bigint",
+			"{bytes}", "BYTEA",
+			"{in}", "= ANY (ARRAY",
+			"{skip}", "FOR UPDATE SKIP LOCKED)",
+			// ON CONFLICT would read the index, which above READ COMMITTED can fail the
+			// handler's transaction. A plain duplicate aborts it, as a fence should.
+			"{unless taken}", "",
+			"{impatiently}", "set_config('lock_timeout', '100ms', true) <> ''",
+		}
+	}
+	return []string{
+		"{now}", "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
+		"{bytes}", "BLOB",
+		"{in}", "IN",
+		"{skip}", "",
+		"{unless taken}", "ON CONFLICT DO NOTHING",
+		"{impatiently}", "true",
+		"$", "?",
+	}
 }
 
 // statements returns the SQL for table. Times are Unix milliseconds on the
@@ -29,46 +55,63 @@ type statements struct {
 //
 // An unfinished row has no response, so that column marks one that was taken over.
 func (d Dialect) statements(table string) statements {
-	words := []string{"{table}", `"` + table + `"`, "{index}", table + "_expires", "{format}", strconv.Itoa(format), "{purge}", strconv.Itoa(purgeRows)}
-	var create []string
+	fill := strings.NewReplacer(append(d.words(),
+		"{table}", `"`+table+`"`,
+		"{index}", table+"_expires",
+		"{format}", strconv.Itoa(format),
+		"{purge}", strconv.Itoa(purgeRows),
+	)...).Replace
+	var beforeCreate []string
 	if d == PostgreSQL {
-		words = append(words, "{now}", "(date_part('epoch', statement_timestamp()) * 1000)::bigint", "{bytes}", "BYTEA", "{in}", "= ANY (ARRAY", "{skip}", "FOR UPDATE SKIP LOCKED)")
 		// IF NOT EXISTS alone fails when two sessions race. The number spells "ucpsig".
-		create = append(create, "SELECT pg_advisory_xact_lock(129069948823911)")
-	} else {
-		words = append(words, "{now}", "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)", "{bytes}", "BLOB", "{in}", "IN", "{skip}", "", "$", "?")
+		beforeCreate = []string{"SELECT pg_advisory_xact_lock(129069948823911)"}
 	}
-	fill := strings.NewReplacer(words...).Replace
 	const (
 		// The subtraction keeps the planner from choosing the index on expires_at.
 		holder = ` WHERE scoped_key = $1 AND token = $2 AND expires_at - {now} > 0`
 		free   = `(held.expires_at <= {now} OR (held.format = {format} AND held.done = 0 AND held.fingerprint = $3
 			AND (held.lapses_at <= {now} OR held.token = $2)))`
+
+		// These are about the row of one attempt, which answer.go explains.
+		attemptKey    = `CAST($1 AS TEXT) || '/' || CAST($2 AS TEXT)`
+		insertAttempt = `INSERT INTO {table} (scoped_key, token, fingerprint, format, lapses_at, expires_at, done, response)
+			SELECT ` + attemptKey + `, '', '', {format}, 0, {now} + CAST($3 AS BIGINT), `
 	)
 	return statements{
-		create: append(create,
+		beforeCreate: beforeCreate,
+		create: []string{
 			fill(`CREATE TABLE IF NOT EXISTS {table} (
-				scoped_key  TEXT PRIMARY KEY,
-				format      INTEGER NOT NULL,
-				fingerprint TEXT NOT NULL,
-				token       TEXT NOT NULL,
-				done        INTEGER NOT NULL,
-				lapses_at   BIGINT NOT NULL,
-				expires_at  BIGINT NOT NULL,
-				response    {bytes})`),
-			fill(`CREATE INDEX IF NOT EXISTS {index} ON {table} (expires_at)`)),
-		probe: fill(`SELECT scoped_key, format, fingerprint, token, done, lapses_at, expires_at, response FROM {table} WHERE 1 = 0`),
+    scoped_key  TEXT PRIMARY KEY,
+    format      INTEGER NOT NULL,
+    fingerprint TEXT NOT NULL,
+    token       TEXT NOT NULL,
+    done        INTEGER NOT NULL,
+    lapses_at   BIGINT NOT NULL,
+    expires_at  BIGINT NOT NULL,
+    response    {bytes}
+)`),
+			fill(`CREATE INDEX IF NOT EXISTS {index} ON {table} (expires_at)`),
+		},
+		probe: fill(`SELECT scoped_key, format, fingerprint, token, done, lapses_at, expires_at, response
+			FROM {table} WHERE 1 = 0`),
+		answer: fill(insertAttempt + `1, CAST($4 AS {bytes}) WHERE true {unless taken}`),
+		fence:  fill(insertAttempt + `0, NULL WHERE {impatiently} ON CONFLICT DO NOTHING`),
+		// $6 is the token that has been fenced, if any.
 		claim: fill(`INSERT INTO {table} AS held (scoped_key, token, fingerprint, lapses_at, expires_at, format, done)
 			VALUES ($1, $2, $3, {now} + $4, {now} + $5, {format}, 0)
 			ON CONFLICT (scoped_key) DO UPDATE SET token = excluded.token, lapses_at = excluded.lapses_at,
 				expires_at = excluded.expires_at, fingerprint = excluded.fingerprint, format = {format}, done = 0,
 				response = CASE WHEN held.expires_at <= {now} THEN NULL WHEN held.token = $2 THEN held.response ELSE 'took over' END
-			WHERE ` + free),
-		read:  fill(`SELECT format, fingerprint, token, done, response, ` + free + ` FROM {table} AS held WHERE scoped_key = $1`),
+			WHERE ` + free + ` AND (held.expires_at <= {now} OR held.token IN ($2, $6))`),
+		read: fill(`SELECT format, fingerprint, token, done, response,
+			(SELECT response FROM {table} WHERE scoped_key = held.scoped_key || '/' || held.token),
+			` + free + `, expires_at <= {now}
+			FROM {table} AS held WHERE scoped_key = $1`),
 		renew: fill(`UPDATE {table} SET lapses_at = {now} + $3, expires_at = {now} + $4` + holder + ` AND done = 0`),
 		complete: fill(`UPDATE {table} SET response = CASE WHEN done = 0 THEN $3 ELSE response END,
 			expires_at = CASE WHEN done = 0 THEN {now} + $4 ELSE expires_at END, done = 1` + holder),
-		release: fill(`DELETE FROM {table}` + holder + ` AND done = 0`),
+		release: fill(`DELETE FROM {table}` + holder + ` AND done = 0
+			AND NOT EXISTS (SELECT 1 FROM {table} AS saved WHERE saved.scoped_key = ` + attemptKey + ` AND saved.done = 1)`),
 		// ORDER BY keeps the planner on the index, however many rows it believes have expired.
 		purge: fill(`DELETE FROM {table} WHERE scoped_key {in}
 			(SELECT scoped_key FROM {table} WHERE expires_at <= {now} ORDER BY expires_at LIMIT {purge} {skip})`),

@@ -1,6 +1,8 @@
 // Package sqlstore keeps idempotency keys in PostgreSQL, which replicas can share,
 // or in SQLite, for one process whose keys must survive a restart. It works through
 // database/sql and imports no driver: open the database with yours and pass it to [New].
+// If your orders are in the same database, [Store.SaveAnswer] commits an order and its
+// answer together.
 package sqlstore
 
 import (
@@ -11,8 +13,11 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
+	"strings"
 
 	"github.com/ucpsig/ucpsig/idempotency"
+	"github.com/ucpsig/ucpsig/internal/once"
 )
 
 // Config configures a [Store]. DB and Dialect are required.
@@ -45,19 +50,40 @@ type Store struct {
 
 var tableName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,49}$`)
 
+// table checks cfg's Dialect and Table, and returns the table's name.
+func (cfg Config) table() (string, error) {
+	table := cmp.Or(cfg.Table, "ucpsig_idempotency")
+	if cfg.Dialect != PostgreSQL && cfg.Dialect != SQLite {
+		return "", errors.New("Config.Dialect must be sqlstore.PostgreSQL or sqlstore.SQLite")
+	}
+	if !tableName.MatchString(table) {
+		return "", errors.New("Config.Table must be up to 50 lower-case letters, digits and underscores")
+	}
+	return table, nil
+}
+
+// Schema returns the SQL that creates the Store's table, for a migration tool. It does
+// not use cfg.DB. With that table in place, [New] needs no right to create or alter one.
+func Schema(cfg Config) (string, error) {
+	table, err := cfg.table()
+	if err != nil {
+		return "", err
+	}
+	return strings.Join(cfg.Dialect.statements(table).create, ";\n") + ";\n", nil
+}
+
 // New returns a Store, and creates its table if that is not there. Replicas may
 // call it at the same time.
 func New(ctx context.Context, cfg Config) (*Store, error) {
-	table := cmp.Or(cfg.Table, "ucpsig_idempotency")
-	switch {
-	case cfg.DB == nil:
+	if cfg.DB == nil {
 		return nil, errors.New("Config.DB is required; open one with sql.Open")
-	case cfg.Dialect != PostgreSQL && cfg.Dialect != SQLite:
-		return nil, errors.New("Config.Dialect must be sqlstore.PostgreSQL or sqlstore.SQLite")
-	case !tableName.MatchString(table):
-		return nil, errors.New("Config.Table must be up to 50 lower-case letters, digits and underscores")
 	}
-	db, statements := database{DB: cfg.DB, turn: make(chan struct{}, 1)}, cfg.Dialect.statements(table)
+	table, err := cfg.table()
+	if err != nil {
+		return nil, err
+	}
+	db := database{DB: cfg.DB, turn: make(chan struct{}, 1)}
+	statements := cfg.Dialect.statements(table)
 	s := &Store{db: db, sql: statements, batches: batcher{db: db, sql: statements}}
 	if cfg.Dialect == PostgreSQL { // which can run other statements beside a batch
 		s.db.turn, s.db.spare = make(chan struct{}, 1), make(chan struct{}, spareTurns)
@@ -84,7 +110,7 @@ func (s *Store) create(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, statement := range s.sql.create {
+	for _, statement := range slices.Concat(s.sql.beforeCreate, s.sql.create) {
 		if _, err := tx.ExecContext(ctx, statement); err != nil {
 			return errors.Join(err, tx.Rollback())
 		}
@@ -97,56 +123,92 @@ func (s *Store) Claim(ctx context.Context, c idempotency.Claim) (idempotency.Rec
 	if s.batches.commit(ctx, &write{Claim: c}) {
 		return idempotency.Record{State: idempotency.Claimed}, nil
 	}
-	found, free, err := s.read(ctx, c)
-	if !free {
-		return found, err
+	found, err := s.read(ctx, c)
+	if err != nil || !found.isFree {
+		return found.Record, err
 	}
-	if _, err := s.db.exec(ctx, s.sql.claim, c.Key, c.Token, c.Fingerprint, c.Lease.Milliseconds(), c.Retention.Milliseconds()); err != nil {
+	lapsed := found.lapsedToken
+	if lapsed != "" {
+		err := s.fence(ctx, c, lapsed)
+		if sqlState(err) == lockNotAvailable {
+			return idempotency.Record{State: idempotency.Running}, nil
+		}
+		if err != nil {
+			return idempotency.Record{}, err
+		}
+		found, err = s.read(ctx, c) // that attempt may have saved its answer first
+		if err != nil || !found.isFree {
+			return found.Record, err
+		}
+	}
+	_, err = s.db.exec(ctx, s.sql.claim,
+		c.Key, c.Token, c.Fingerprint, c.Lease.Milliseconds(), c.Retention.Milliseconds(), lapsed)
+	if err != nil {
 		return idempotency.Record{}, err
 	}
-	found, _, err = s.read(ctx, c)
-	return found, err
+	found, err = s.read(ctx, c)
+	return found.Record, err
 }
 
-// read returns what c's key holds, and whether c may take it. A free key that is not
-// c's own counts as Running, which tells the caller to ask again.
-func (s *Store) read(ctx context.Context, c idempotency.Claim) (found idempotency.Record, free bool, err error) {
+// A reading is what a key holds, from the view of one claim.
+type reading struct {
+	// Record says Running for a key that is free but not yet the claim's own, which
+	// tells the caller to ask again.
+	idempotency.Record
+
+	isFree      bool   // the claim may take the key
+	lapsedToken string // of the attempt that it would take over from
+}
+
+func (s *Store) read(ctx context.Context, c idempotency.Claim) (reading, error) {
 	var (
 		rowFormat, done    int
 		fingerprint, token string
-		response           []byte
+		response, answer   []byte
+		isFree, isExpired  bool
 	)
-	err = s.db.do(ctx, func() error {
-		return s.db.QueryRowContext(ctx, s.sql.read, c.Key, c.Token, c.Fingerprint).Scan(&rowFormat, &fingerprint, &token, &done, &response, &free)
+	err := s.db.do(ctx, func() error {
+		row := s.db.QueryRowContext(ctx, s.sql.read, c.Key, c.Token, c.Fingerprint)
+		return row.Scan(&rowFormat, &fingerprint, &token, &done, &response, &answer, &isFree, &isExpired)
 	})
+	found := reading{Record: idempotency.Record{State: idempotency.Running}}
 	switch {
-	case errors.Is(err, sql.ErrNoRows):
-		return idempotency.Record{State: idempotency.Running}, true, nil
+	case errors.Is(err, sql.ErrNoRows) || err == nil && isExpired:
+		found.isFree = true
 	case err != nil:
-		return idempotency.Record{}, false, err
-	case free && done == 0 && token == c.Token:
-		found = idempotency.Record{State: idempotency.Claimed, TookOver: len(response) > 0}
-	case free:
-		found.State = idempotency.Running
+		return reading{}, err
 	case rowFormat != format:
-		err = fmt.Errorf("the record has format %d, which a later release wrote", rowFormat)
+		return reading{}, fmt.Errorf("the record has format %d, which a later release wrote", rowFormat)
 	case fingerprint != c.Fingerprint:
 		found.State = idempotency.Conflict
-	case done == 0:
-		found.State = idempotency.Running
-	default:
-		found = idempotency.Record{State: idempotency.Done, Response: response}
+	case answer != nil:
+		found.Record = idempotency.Record{State: idempotency.Done, Response: answer}
+	case done != 0:
+		found.Record = idempotency.Record{State: idempotency.Done, Response: response}
+	case token == c.Token:
+		found.Record = idempotency.Record{State: idempotency.Claimed, TookOver: len(response) > 0}
+		found.isFree = true
+	case isFree:
+		found.isFree = true
+		found.lapsedToken = token
 	}
-	return found, free, err
+	return found, nil
 }
 
 // Renew implements [idempotency.Store].
 func (s *Store) Renew(ctx context.Context, c idempotency.Claim) error {
+	if d := diversionOf(ctx); d != nil {
+		d.reached = s
+		return nil
+	}
 	return held(s.db.exec(ctx, s.sql.renew, c.Key, c.Token, c.Lease.Milliseconds(), c.Retention.Milliseconds()))
 }
 
 // Complete implements [idempotency.Store].
 func (s *Store) Complete(ctx context.Context, c idempotency.Claim, response []byte) error {
+	if d := diversionOf(ctx); d != nil {
+		return s.insertAnswer(ctx, d.tx, c, response)
+	}
 	// The batch gets a copy, because it may outlast this call.
 	if s.batches.commit(ctx, &write{Claim: c, complete: true, response: bytes.Clone(response)}) {
 		return nil
@@ -156,6 +218,11 @@ func (s *Store) Complete(ctx context.Context, c idempotency.Claim, response []by
 
 // Release implements [idempotency.Store].
 func (s *Store) Release(ctx context.Context, c idempotency.Claim) error {
+	if once.MayHaveSaved(ctx) { // a commit that seemed to fail may land yet
+		if err := s.fence(ctx, c, c.Token); err != nil {
+			return err
+		}
+	}
 	return held(s.db.exec(ctx, s.sql.release, c.Key, c.Token))
 }
 

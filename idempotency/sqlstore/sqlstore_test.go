@@ -267,8 +267,8 @@ func TestTrafficPurgesFasterThanItAdds(t *testing.T) {
 			lone()
 		}
 		left := f.count("scoped_key LIKE 'old%'")
-		if left < 400 || left > 1000-256 {
-			t.Errorf("256 claims left %d of 1000 expired rows; want a few more than 256 gone", left)
+		if left < 200 || left > 1000-2*256 { // a claim can add a second row, for its saved answer
+			t.Errorf("256 claims left %d of 1000 expired rows; want a few more than 512 gone", left)
 		}
 		Equal(t, "purged", Must(f.Purge(t.Context())), int64(left))
 		Equal(t, "live rows", f.count("true"), 256)

@@ -25,10 +25,12 @@ type Attempt struct {
 	engine  *Engine
 	claim   Claim
 	values  context.Context // for the store's tracing
-	settled bool
+	settled atomic.Bool
 	cancel  func()
 	renewal *time.Timer
 	over    atomic.Bool // stops the renewals
+
+	mayHaveSaved, fenced atomic.Bool // see answer.go
 
 	status   status // guarded by the engine's lock
 	response []byte // set once, before the status becomes unsaved
@@ -75,8 +77,8 @@ func (a *Attempt) stopRenewing() {
 
 // settle reports whether the outcome was still open.
 func (a *Attempt) settle() bool {
-	open := !a.settled
-	if a.settled = true; open && a.cancel != nil {
+	open := !a.settled.Swap(true)
+	if open && a.cancel != nil {
 		a.cancel()
 	}
 	return open
@@ -85,6 +87,9 @@ func (a *Attempt) settle() bool {
 // Complete stores the outcome. If the store fails, the engine answers for the key
 // and keeps trying, since a request that is not recorded could run again.
 func (a *Attempt) Complete(response []byte) {
+	if a.IsFenced() {
+		a.Release()
+	}
 	if !a.settle() {
 		return
 	}
@@ -135,24 +140,36 @@ func (a *Attempt) save(response []byte) error {
 }
 
 // free takes the claim back, and returns an error if the store did not answer.
-func (a *Attempt) free() (err error) {
-	s, c, found := a.engine.store, a.claim, Record{TookOver: a.TookOver}
-	if a.inDoubt {
-		// Renew finds out whether the claim landed, without making one.
-		if err = s.renew(a.values, c); err == nil {
-			found, err = s.claim(a.values, c)
-		}
-	}
-	switch {
-	case err != nil:
-	case found.TookOver: // releasing would erase the only sign that an earlier attempt may have run
-		c.Lease = time.Millisecond
-		err = s.renew(a.values, c)
-	default:
-		err = s.release(a.values, c)
-	}
+func (a *Attempt) free() error {
+	err := a.giveBack()
 	if errors.Is(err, ErrLost) {
 		return nil
 	}
 	return err
+}
+
+func (a *Attempt) giveBack() error {
+	s := a.engine.store
+	mayHaveRun := a.TookOver || a.IsFenced()
+	if a.inDoubt {
+		// Renew finds out whether the claim landed, without making one.
+		if err := s.renew(a.values, a.claim); err != nil {
+			return err
+		}
+		found, err := s.claim(a.values, a.claim)
+		if err != nil {
+			return err
+		}
+		mayHaveRun = found.TookOver
+	}
+	if mayHaveRun { // releasing would erase the only sign of that, so the lease is left to lapse
+		lapsing := a.claim
+		lapsing.Lease = time.Millisecond
+		return s.renew(a.values, lapsing)
+	}
+	ctx := a.values
+	if a.mayHaveSaved.Load() {
+		ctx = context.WithValue(ctx, savedKey{}, true)
+	}
+	return s.release(ctx, a.claim)
 }

@@ -124,6 +124,8 @@ func (e *Engine) recall(c Claim) (Record, error) {
 		return Record{State: Conflict}, nil
 	case s == unsaved:
 		return Record{State: Done, Response: bytes.Clone(a.response)}, nil
+	case a.mayHaveSaved.Load():
+		return Record{}, nil // only the store knows whether that was committed
 	}
 	return Record{State: Running}, nil
 }
@@ -151,4 +153,28 @@ func (e *Engine) forget(a *Attempt) {
 	case unfreed:
 		e.unfreed--
 	}
+}
+
+// Drain waits until no attempt is running or has an outcome that the store has not taken.
+// If ctx ends first, it returns how many there still are.
+func (e *Engine) Drain(ctx context.Context) int {
+	for e.unstored() > 0 {
+		select {
+		case <-time.After(10 * time.Millisecond):
+		case <-ctx.Done():
+			return e.unstored()
+		}
+	}
+	return 0
+}
+
+func (e *Engine) unstored() (n int) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, a := range e.local {
+		if a.status != unfreed {
+			n++
+		}
+	}
+	return n
 }

@@ -71,9 +71,7 @@ func (c *Call) PrepareToStore(reply *Reply) (isOutcome bool) {
 	if c.Binding == REST {
 		return true
 	}
-	if answers := c.fields.Get(inputResponses); answers != nil {
-		reply.Header.Set(headerAnswers, once.Hash(string(answers)))
-	}
+	c.noteAnswers(reply)
 	message := reply.Body
 	switch {
 	case httpx.IsEventStream(reply.Header):
@@ -86,6 +84,19 @@ func (c *Call) PrepareToStore(reply *Reply) (isOutcome bool) {
 	a := c.Answer(reply.Status, message)
 	asksToLink := a.Code == "identity_required" || a.Code == "insufficient_scope"
 	return !a.needsInput && !a.AsksToRetry && !asksToLink
+}
+
+// SavedResult is Result for an answer that is stored without having been sent.
+func (c *Call) SavedResult(status int, body []byte) *Reply {
+	reply := c.Result(status, body)
+	c.noteAnswers(reply)
+	return reply
+}
+
+func (c *Call) noteAnswers(reply *Reply) {
+	if answers := c.fields.Get(inputResponses); answers != nil {
+		reply.Header.Set(headerAnswers, once.Hash(string(answers)))
+	}
 }
 
 // Replay makes a stored reply the answer to the retry c.
