@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 // ErrNotObject reports input that is anything but one JSON object.
@@ -113,10 +114,13 @@ func (o Object) At(path ...string) json.RawMessage {
 	return child.At(path[1:]...)
 }
 
-// String decodes a JSON string, and reports false for any other value.
+// String decodes a member's value if that is a string, and otherwise reports false.
 func String(value json.RawMessage) (string, bool) {
-	if len(value) == 0 || value[0] != '"' {
+	if len(value) < len(`""`) || value[0] != '"' {
 		return "", false
+	}
+	if !bytes.ContainsRune(value, '\\') && utf8.Valid(value) { // a mandate is long, and has nothing to decode
+		return string(value[1 : len(value)-1]), true
 	}
 	var s string
 	err := json.Unmarshal(value, &s)

@@ -57,8 +57,11 @@ func FuzzSelection(f *testing.F) {
 		_, _ = jsonobj.Split(data) // it must not panic on text that is not JSON
 		top, wantErr := jsonobj.Parse(data)
 		fields, err := selection.Read(data)
-		if (err == nil) != (wantErr == nil) || fields.Len("") != len(top) {
-			t.Fatalf("Read: %d members, %v; Parse: %d members, %v", fields.Len(""), err, len(top), wantErr)
+		if (err == nil) != (wantErr == nil) {
+			t.Fatalf("Read: %v; Parse: %v", err, wantErr)
+		}
+		if (len(data) < 256 || fields.CanSplit("")) && !bytes.Equal(fields.Split("").Bytes(), top.Bytes()) {
+			t.Fatalf("Split = %s; want %s", fields.Split("").Bytes(), top.Bytes())
 		}
 		ask, askErr := top.Child("ask")
 		for path, object := range map[string]jsonobj.Object{"id": top, "ask.id": ask} {

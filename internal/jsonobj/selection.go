@@ -3,9 +3,7 @@ package jsonobj
 import (
 	"encoding/hex"
 	"encoding/json"
-	"slices"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 )
 
@@ -18,10 +16,11 @@ type Selection struct {
 
 // A node is one wanted member.
 type node struct {
-	name     string
-	index    int // in Fields.found
-	parent   *node
-	children []*node
+	name        string
+	index       int // in Fields.found
+	parent      *node
+	hasChildren bool
+	byInitial   [initials][]*node // its children
 }
 
 // Select returns the Selection of some paths such as "params.name", and of every
@@ -42,7 +41,9 @@ func (s *Selection) add(path string) *node {
 	dot := strings.LastIndexByte(path, '.')
 	parent := s.add(path[:max(dot, 0)])
 	n := &node{name: path[dot+1:], index: len(s.byPath), parent: parent}
-	parent.children = append(parent.children, n)
+	parent.hasChildren = true
+	at := initial(rune(n.name[0]))
+	parent.byInitial[at] = append(parent.byInitial[at], n)
 	s.byPath[path] = n
 	return n
 }
@@ -53,12 +54,22 @@ type Fields struct {
 	found  []field
 }
 
+// An object with more members than this, or with a longer name, is not split.
+const (
+	MaxSplit     = 256
+	maxSplitName = 256
+)
+
 type field struct {
 	value     json.RawMessage
-	members   int
 	repeated  bool
 	otherCase bool
+
+	members int
+	split   []rawMember // all of them, if the object can be split
 }
+
+type rawMember struct{ quotedName, value []byte }
 
 // Read returns the wanted members of the object in data. Their values alias data.
 func (s *Selection) Read(data []byte) (Fields, error) {
@@ -71,72 +82,82 @@ func (s *Selection) Read(data []byte) (Fields, error) {
 	return f, nil
 }
 
-// read steps over the value of the member n, and notes what is wanted inside it.
-func (f Fields) read(c *cursor, n *node) {
+// read steps over the value of the member n, notes what is wanted inside it, and returns it.
+func (f Fields) read(c *cursor, n *node) []byte {
 	found := &f.found[n.index]
-	if c.peek() != '{' || len(n.children) == 0 {
+	if c.peek() != '{' || !n.hasChildren {
 		found.value = c.value()
-		return
+		return found.value
 	}
 	start := c.at
 	c.enterObject()
 	for quoted := c.nextName(); quoted != nil; quoted = c.nextName() {
+		value := f.readMember(c, n, quoted[1:len(quoted)-1])
 		found.members++
-		child, exact := n.child(quoted)
-		switch {
-		case child == nil:
-			c.value()
-		case !exact:
-			f.found[child.index].otherCase = true
-			c.value()
-		case f.found[child.index].value != nil:
-			f.found[child.index].repeated = true
-			c.value()
-		default:
-			f.read(c, child)
+		if found.members <= MaxSplit && len(quoted) <= maxSplitName {
+			found.split = append(found.split, rawMember{quotedName: quoted, value: value})
 		}
 	}
 	found.value = c.since(start)
+	return found.value
 }
 
-// child returns the wanted member that has this name in any letter case.
-func (n *node) child(quoted []byte) (_ *node, exact bool) {
-	var room [32]byte // longer than any wanted name
-	name, ok := asciiName(room[:0], quoted)
-	if !ok {
-		return nil, false
+func (f Fields) readMember(c *cursor, parent *node, name []byte) []byte {
+	if len(name) == 0 {
+		return c.value()
 	}
-	i := slices.IndexFunc(n.children, func(c *node) bool {
-		return len(c.name) == len(name.text) && strings.EqualFold(c.name, string(name.text))
-	})
-	if i < 0 {
-		return nil, false
-	}
-	return n.children[i], !name.folded && n.children[i].name == string(name.text)
-}
-
-type decodedName struct {
-	text   []byte
-	folded bool // a letter outside ASCII stands as the ASCII letter that it folds to
-}
-
-// asciiName decodes a quoted name into room. It reports false as soon as the name
-// cannot be a wanted one.
-func asciiName(room, quoted []byte) (decodedName, bool) {
-	name := decodedName{text: room}
-	for rest := quoted[1 : len(quoted)-1]; len(rest) > 0; {
-		r, size := nextRune(rest)
-		rest = rest[size:]
-		if r >= utf8.RuneSelf {
-			r = unicode.SimpleFold(r) // the long s and the Kelvin sign
-			name.folded = true
+	first, _ := nextRune(name)
+	for _, child := range parent.byInitial[initial(first)] {
+		matches, exactly := spells(name, child.name)
+		found := &f.found[child.index]
+		switch {
+		case !matches:
+			continue
+		case !exactly:
+			found.otherCase = true
+		case found.value != nil:
+			found.repeated = true
+		default:
+			return f.read(c, child)
 		}
-		if r >= utf8.RuneSelf || len(name.text) == cap(room) {
-			return decodedName{}, false
-		}
-		name.text = append(name.text, byte(r)) //nolint:gosec // it is ASCII
 	}
-	return name, true
+	return c.value()
+}
+
+// lower returns the small ASCII letter that r folds to, or else r.
+func lower(r rune) rune {
+	switch {
+	case 'A' <= r && r <= 'Z':
+		return r - 'A' + 'a'
+	case r == '\u017f': // the long s
+		return 's'
+	case r == '\u212a': // the Kelvin sign
+		return 'k'
+	}
+	return r
+}
+
+const initials = 32
+
+// initial sorts names by their first letter, so that most need no comparison at all.
+func initial(r rune) int { return int(lower(r)) % initials }
+
+// spells reports whether the text of a JSON string is name in any letter case, and
+// whether it is so exactly.
+func spells(text []byte, name string) (matches, exactly bool) {
+	exactly = true
+	for _, want := range name {
+		if len(text) == 0 {
+			return false, false
+		}
+		r, size := nextRune(text)
+		if lower(r) != lower(want) {
+			return false, false
+		}
+		exactly = exactly && r == want
+		text = text[size:]
+	}
+	return len(text) == 0, exactly
 }
 
 // nextRune decodes the start of a JSON string's text. Only an escape of the form
@@ -182,12 +203,22 @@ func (f Fields) Text(path string) string {
 	return s
 }
 
-// Len returns the number of members in an object that the Selection looked into.
-// The path of the whole text is "".
-func (f Fields) Len(path string) int {
+// CanSplit reports whether the value at a path that the Selection looked into has few
+// enough members, with short enough names. The path of the whole text is "".
+func (f Fields) CanSplit(path string) bool {
 	n := f.byPath[path]
-	if n == nil {
-		return 0
+	return n != nil && f.found[n.index].members == len(f.found[n.index].split)
+}
+
+// Split returns all the members of such an object, or nil if CanSplit is false.
+func (f Fields) Split(path string) Object {
+	if !f.CanSplit(path) {
+		return nil
 	}
-	return f.found[n.index].members
+	var object Object
+	for _, m := range f.found[f.byPath[path].index].split {
+		name, _ := String(m.quotedName)
+		object = append(object, Member{Name: name, Value: m.value})
+	}
+	return object
 }

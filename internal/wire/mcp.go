@@ -22,10 +22,9 @@ import (
 )
 
 const (
-	maxEnvelopeMembers = 256      // in the message and in its params, which are split to compare a retry
-	maxText            = 8 << 10  // of a method, a name, a profile URL or a key
-	maxInitialize      = 64 << 10 // an MCP server keeps it for as long as the session lasts
-	maxIDSearch        = 64 << 10 // of a request that is refused before it is read
+	maxText       = 8 << 10  // of an id, a method, a name, a profile URL or a key
+	maxInitialize = 64 << 10 // an MCP server keeps it for as long as the session lasts
+	maxIDSearch   = 64 << 10 // of a request that is refused before it is read
 
 	toolsCall = "tools/call"
 
@@ -98,8 +97,12 @@ func (c *Call) parse(read *reader) error {
 	if c.isDirect() && c.Key == "" && len(operationsLike(c.Tool)) > 0 {
 		c.Key = read.text(c.argument(januaryKey))
 	}
-	if max(c.fields.Len(""), c.fields.Len("params")) > maxEnvelopeMembers {
-		return fmt.Errorf("it or its params has more than %d members", maxEnvelopeMembers)
+	// These two are split in order to compare a retry.
+	if !c.fields.CanSplit("") || !c.fields.CanSplit("params") {
+		return fmt.Errorf("it or its params has more than %d members, or a very long name", jsonobj.MaxSplit)
+	}
+	if len(c.id) > maxText {
+		return fmt.Errorf(`its "id" is longer than %d bytes`, maxText)
 	}
 	return read.err
 }

@@ -11,7 +11,6 @@ import (
 	"slices"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
-	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/internal/once"
 )
 
@@ -37,12 +36,12 @@ func (c *Call) Payload() (payload, former []byte) {
 	if c.Binding == REST || c.Fault != nil {
 		return nil, nil
 	}
-	top, _ := jsonobj.Split(c.source.body)
+	top := c.fields.Split("")
 	if c.id != nil { // a notification is no retry of a call
 		top = top.With("id", []byte("0"))
 	}
 	whole := top.Bytes()
-	params, _ := jsonobj.Split(c.fields.Get("params"))
+	params := c.fields.Split("params")
 	if params == nil {
 		return whole, nil
 	}
