@@ -31,6 +31,7 @@ const (
 
 // TestMain lets the test binary be a merchant's replica, in a process of its own.
 func TestMain(m *testing.M) {
+	runAsReplica()
 	if address := os.Getenv("REPLICA_ADDRESS"); address != "" {
 		log.Fatal(serveReplica(address))
 	}
