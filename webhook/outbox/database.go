@@ -3,199 +3,152 @@ package outbox
 import (
 	"context"
 	"database/sql"
-	"errors"
-	"log/slog"
-	"strconv"
-	"strings"
+	"encoding/json"
+	"fmt"
 
 	"github.com/riverqueue/river/riverdriver"
-	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
-	"github.com/riverqueue/river/riverdriver/riversqlite"
-	"github.com/riverqueue/river/rivermigrate"
 )
 
-// The table ucpsig_outbox has a row for each event that is not finished. A row is
-// unchecked until Run has looked whether it is the first of its order.
-const schemaSQL = `
-	CREATE TABLE IF NOT EXISTS ucpsig_outbox (
-		job       {id} PRIMARY KEY,
-		queue     TEXT NOT NULL,
-		order_key BIGINT NOT NULL,
-		queued_at BIGINT NOT NULL,
-		checked   INTEGER NOT NULL DEFAULT 0);
-	CREATE INDEX IF NOT EXISTS ucpsig_outbox_order ON ucpsig_outbox (order_key, job);
-	CREATE INDEX IF NOT EXISTS ucpsig_outbox_checked ON ucpsig_outbox (checked, queue, job);
-	CREATE TABLE IF NOT EXISTS ucpsig_outbox_failed (
-		job       {id} PRIMARY KEY,
-		args      TEXT NOT NULL,
-		reason    TEXT NOT NULL,
-		failed_at BIGINT NOT NULL)`
-
-// lockSpace is the first half of our advisory locks' keys. It spells "ucpo".
-const lockSpace = "1969451119"
-
-// The tables are often empty and then suddenly large, and a plan that PostgreSQL made for
-// them while they were empty reads a backlog once for each row. So each transaction
-// asks for fresh plans on indexes, and {in(} keeps a subquery from becoming a join.
-const indexPlans = `set_config('plan_cache_mode', 'force_custom_plan', true), set_config('enable_seqscan', 'off', true),
-	set_config('enable_bitmapscan', 'off', true), set_config('jit', 'off', true)`
-
-// The statements of this package are written once, with {words} where the two
-// databases differ. Times in river_job are on the database's clock.
-var (
-	postgresWords = words(
-		"{id}", "BIGINT", "{now}", "now()", "{skip}", "FOR UPDATE SKIP LOCKED",
-		"{stale}", "now() - interval '20 seconds'", "{yesterday}", "now() - interval '1 day'",
-		"{in $1}", "= ANY (string_to_array($1, ',')::bigint[])", "{in(}", "= ANY (ARRAY(", "{)}", "))", "{args}", "args::text",
-		// The timeout frees the lock of a replica that froze or lost its network.
-		"{lock}", `SELECT pg_advisory_xact_lock(`+lockSpace+`, -1), set_config('idle_in_transaction_session_timeout', '10s', true), `+indexPlans,
-		"{settled}", `order_key % `+strconv.Itoa(buckets)+` NOT IN (SELECT objid::bigint FROM pg_locks WHERE locktype = 'advisory'
-			AND classid = `+lockSpace+` AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))`,
-	)
-	sqliteWords = words(
-		"{id}", "INTEGER", "{now}", "datetime('now', 'subsec')", "{skip}", "",
-		"{stale}", "datetime('now', '-20 seconds')", "{yesterday}", "datetime('now', '-1 day')",
-		"{in $1}", "IN (SELECT value FROM json_each('[' || ?1 || ']'))", "{in(}", "IN (", "{)}", ")", "{args}", "json(args)",
-		"{lock}", "DELETE FROM ucpsig_outbox WHERE 0", // any write takes SQLite's one lock
-		"{settled}", "TRUE", "$", "?",
-	)
-)
-
-func words(pairs ...string) *strings.Replacer {
-	return strings.NewReplacer(append(pairs, "{ours}", "queue > '"+queuePrefix+"' AND queue < '"+queuePrefix+"z'")...)
-}
-
-// A database is the shop's, with what tells its kind from the other.
+// A database is the shop's.
 type database struct {
-	*sql.DB
-	postgres bool
-	words    *strings.Replacer
-	driver   riverdriver.Driver[*sql.Tx]
+	*dialect
+	pool   *sql.DB
+	driver riverdriver.Driver[*sql.Tx]
 }
 
-func open(ctx context.Context, db *sql.DB) (*database, error) {
+// open finds out which kind of database the pool leads to.
+func open(ctx context.Context, pool *sql.DB) (*database, error) {
 	var version string
-	notPostgres := db.QueryRowContext(ctx, "SELECT current_setting('server_version')").Scan(&version)
+	notPostgres := pool.QueryRowContext(ctx, "SELECT current_setting('server_version')").Scan(&version)
 	if notPostgres == nil {
-		return &database{db, true, postgresWords, riverdatabasesql.New(db)}, nil
+		return newDatabase(postgres, pool)
 	}
 	var busyTimeout int
-	if err := db.QueryRowContext(ctx, "PRAGMA busy_timeout").Scan(&busyTimeout); err != nil {
-		return nil, notPostgres
+	if err := pool.QueryRowContext(ctx, "PRAGMA busy_timeout").Scan(&busyTimeout); err != nil {
+		return nil, fmt.Errorf("Config.DB did not answer as PostgreSQL or SQLite: %w", notPostgres)
+	}
+	db, err := newDatabase(sqlite, pool)
+	if err != nil {
+		return nil, err
 	}
 	if busyTimeout == 0 { // see Config.DB
-		db.SetMaxOpenConns(1)
-		if _, err := db.ExecContext(ctx, "PRAGMA busy_timeout = 10000"); err != nil {
-			return nil, err
+		pool.SetMaxOpenConns(1)
+		if _, err := pool.ExecContext(ctx, "PRAGMA busy_timeout = 10000"); err != nil {
+			return nil, fmt.Errorf("setting SQLite's busy timeout: %w", err)
 		}
 	}
-	return &database{db, false, sqliteWords, riversqlite.New(db)}, nil
+	return db, nil
 }
 
-// migrate changes nothing that is up to date, so that a role without CREATE can use
-// tables that were made for it.
-func (db *database) migrate(ctx context.Context) error {
-	if db.exec(ctx, db, "SELECT 1 FROM ucpsig_outbox, ucpsig_outbox_failed WHERE 1 = 0") != nil {
-		schema := schemaSQL
-		if db.postgres { // where IF NOT EXISTS alone fails when two sessions race
-			schema = "{lock};" + schema
-		}
-		if err := db.exec(ctx, db, schema); err != nil {
-			return err
-		}
+func newDatabase(d *dialect, pool *sql.DB) (*database, error) {
+	driver, err := d.newDriver(pool)
+	if err != nil {
+		return nil, err
 	}
-	migrator, err := rivermigrate.New(db.driver, &rivermigrate.Config{Logger: slog.New(slog.DiscardHandler)})
-	for more := true; more && err == nil; {
-		err = db.inTurn(ctx, func(tx *sql.Tx) error {
-			//nolint:staticcheck // Migrate takes no lock. MigrateTx is deprecated for several steps at once, and this is one.
-			result, err := migrator.MigrateTx(ctx, tx, rivermigrate.DirectionUp, &rivermigrate.MigrateOpts{MaxSteps: 1})
-			more = err == nil && len(result.Versions) > 0
-			return err
-		})
-	}
-	return err
+	return &database{dialect: d, pool: pool, driver: driver}, nil
 }
 
-// inTx runs f in a transaction in which each statement sees what others have committed.
-func (db *database) inTx(ctx context.Context, f func(*sql.Tx) error) error {
-	var options sql.TxOptions
-	if db.postgres {
-		options.Isolation = sql.LevelReadCommitted
+// A session runs statements in the database's dialect, in a transaction or on the pool.
+type session struct {
+	*dialect
+	on interface {
+		Execer
+		QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
 	}
-	tx, err := db.BeginTx(ctx, &options)
+}
+
+// direct returns a session in which each statement commits by itself.
+func (db *database) direct() session {
+	return session{dialect: db.dialect, on: db.pool}
+}
+
+func (db *database) in(tx *sql.Tx) session {
+	return session{dialect: db.dialect, on: tx}
+}
+
+// transact runs first, which may be empty, and then f in one transaction.
+func (db *database) transact(ctx context.Context, first string, f func(*sql.Tx) error) error {
+	tx, err := db.pool.BeginTx(ctx, &sql.TxOptions{Isolation: db.isolation})
 	if err != nil {
 		return err
 	}
 	defer func() { _ = tx.Rollback() }()
+	if first != "" {
+		if _, err := tx.ExecContext(ctx, first); err != nil {
+			return err
+		}
+	}
 	if err := f(tx); err != nil {
 		return err
 	}
 	return tx.Commit()
 }
 
-// inTurn is inTx for one caller at a time, across all replicas. Enqueue does not take
-// this turn, so the shop's transactions never wait for it on PostgreSQL.
-func (db *database) inTurn(ctx context.Context, f func(*sql.Tx) error) error {
-	return db.inTx(ctx, func(tx *sql.Tx) error {
-		if err := db.exec(ctx, tx, "{lock}"); err != nil {
-			return err
-		}
-		return f(tx)
-	})
+// withLock runs f in a transaction, for one caller at a time across all replicas. Every
+// change to ucpsig_outbox_orders is made so. Enqueue never takes this lock, and only one
+// goroutine of a Run waits for it.
+func (db *database) withLock(ctx context.Context, f func(session) error) error {
+	return db.transact(ctx, db.lockSQL, func(tx *sql.Tx) error { return f(db.in(tx)) })
 }
 
-// read runs f for queries that need no turn.
-func (db *database) read(ctx context.Context, f func(querier) error) error {
-	if !db.postgres {
-		return f(db)
+// read runs f for queries that need no lock.
+func (db *database) read(ctx context.Context, f func(session) error) error {
+	if db.setUpSQL == "" {
+		return f(db.direct()) // a transaction may be set to take SQLite's write lock
 	}
-	return db.inTx(ctx, func(tx *sql.Tx) error {
-		if err := db.exec(ctx, tx, "SELECT "+indexPlans); err != nil {
-			return err
-		}
-		return f(tx)
-	})
+	return db.transact(ctx, db.setUpSQL, func(tx *sql.Tx) error { return f(db.in(tx)) })
 }
 
-// A querier is a database or a transaction.
-type querier interface {
-	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
-}
-
-func (db *database) exec(ctx context.Context, q querier, statement string, args ...any) error {
-	_, err := q.ExecContext(ctx, db.words.Replace(statement), args...)
+func (s session) exec(ctx context.Context, statement string, args ...any) error {
+	_, err := s.on.ExecContext(ctx, s.words.Replace(statement), args...)
 	return err
 }
 
-// each scans every row of a query into columns, and then calls f.
-func (db *database) each(ctx context.Context, q querier, columns []any, f func(), query string, args ...any) error {
-	rows, err := q.QueryContext(ctx, db.words.Replace(query), args...)
+// A scanner is a pointer to a T that says where the columns of a row go.
+type scanner[T any] interface {
+	*T
+	columns() []any
+}
+
+// query returns the rows of a statement.
+func query[T any, P scanner[T]](ctx context.Context, s session, statement string, args ...any) ([]T, error) {
+	rows, err := s.on.QueryContext(ctx, s.words.Replace(statement), args...)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	for err == nil && rows.Next() {
-		if err = rows.Scan(columns...); err == nil {
-			f()
+	defer func() { _ = rows.Close() }()
+	var all []T
+	for rows.Next() {
+		var row T
+		if err := rows.Scan(P(&row).columns()...); err != nil {
+			return nil, err
 		}
+		all = append(all, row)
 	}
-	return errors.Join(err, rows.Err(), rows.Close())
+	return all, rows.Err()
 }
 
-// ids returns the job IDs that a query selects.
-func (db *database) ids(ctx context.Context, q querier, query string, args ...any) (list ids, err error) {
-	var id int64
-	err = db.each(ctx, q, []any{&id}, func() { list = append(list, id) }, query, args...)
-	return list, err
-}
-
-// ids lists jobs. Its text is the argument for {in $1}.
-type ids []int64
-
-func (list ids) String() string {
-	var text []byte
-	for _, id := range list {
-		text = append(strconv.AppendInt(text, id, 10), ',')
+// queryList is query with a list in $1. An empty list costs no round trip.
+func queryList[T any, P scanner[T], Item any](
+	ctx context.Context, s session, statement string, list []Item, args ...any,
+) ([]T, error) {
+	if len(list) == 0 {
+		return nil, nil
 	}
-	return strings.TrimSuffix(string(text), ",")
+	array, err := json.Marshal(list)
+	if err != nil {
+		return nil, err
+	}
+	return query[T, P](ctx, s, statement, append([]any{string(array)}, args...)...)
 }
+
+// execList is queryList for a statement that returns nothing.
+func execList[Item any](ctx context.Context, s session, statement string, list []Item, args ...any) error {
+	_, err := queryList[integer](ctx, s, statement, list, args...)
+	return err
+}
+
+// An integer is a row of one such column.
+type integer int64
+
+func (n *integer) columns() []any { return []any{(*int64)(n)} }

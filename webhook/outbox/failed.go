@@ -4,10 +4,9 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"log/slog"
 	"strings"
 	"time"
-
-	"github.com/riverqueue/river"
 
 	"github.com/ucpsig/ucpsig/webhook"
 )
@@ -26,24 +25,50 @@ type Failure struct {
 	Time   time.Time // when the outbox gave up
 }
 
-// giveUp copies a job to a table of our own, where no River cleaner deletes it.
-func (r *runner) giveUp(ctx context.Context, job *river.Job[undecoded], d delivery, reason string) error {
-	reason = strings.ToValidUTF8(strings.ReplaceAll(reason, "\x00", ""), "\ufffd") // as a TEXT column requires
-	err := r.db.inTurn(ctx, func(tx *sql.Tx) error {
-		// There is no row to select if another replica has finished the job meanwhile.
-		err := r.db.exec(ctx, tx, `INSERT INTO ucpsig_outbox_failed (job, args, reason, failed_at)
-			SELECT job, $2, $3, $4 FROM ucpsig_outbox WHERE job = $1`, job.ID, string(job.EncodedArgs), reason, time.Now().UnixMilli())
-		if err != nil {
-			return err
-		}
-		return r.db.finish(ctx, tx, ids{job.ID})
-	})
-	if r.report(ctx, err); err == nil {
-		r.cfg.Logger.ErrorContext(ctx, "webhook failed for good", "id", job.ID, "url", d.address(), "event", d.Event.ID, "order", d.Event.OrderID, "tenant", d.Event.Tenant)
-		r.nudge()
-	}
-	return err
+// An event that somebody deleted by hand is not kept.
+const keepFailuresSQL = `
+	INSERT INTO ucpsig_outbox_failed (job, args, reason, failed_at)
+	SELECT * FROM (
+		SELECT CAST(value ->> 'id' AS BIGINT),
+			(SELECT delivery FROM ucpsig_outbox_events WHERE id = CAST(value ->> 'event' AS BIGINT)) AS args,
+			value ->> 'reason', {now}
+		FROM {objects}) AS failures
+	WHERE args IS NOT NULL`
+
+// A finalFailure is a Failure on its way to the table.
+type finalFailure struct {
+	ID       int64  `json:"id"`
+	Event    int64  `json:"event"`
+	Reason   string `json:"reason"`
+	delivery delivery
 }
+
+func newFinalFailure(event int64, d delivery, reason string) *finalFailure {
+	return &finalFailure{
+		ID:       event + jobIDOffset,
+		Event:    event,
+		Reason:   strings.ReplaceAll(reason, "\x00", ""), // which PostgreSQL's text cannot hold
+		delivery: d,
+	}
+}
+
+func (f *finalFailure) log(ctx context.Context, logger *slog.Logger) {
+	e := f.delivery.Event
+	logger.ErrorContext(ctx, "webhook failed for good",
+		"id", f.ID, "url", f.delivery.address(), "event", e.ID, "order", e.OrderID, "tenant", e.Tenant)
+}
+
+// A failedRow is a row of ucpsig_outbox_failed.
+type failedRow struct {
+	id       int64
+	delivery []byte
+	reason   string
+	failedAt int64
+}
+
+const failedColumns = "job, args, reason, failed_at"
+
+func (f *failedRow) columns() []any { return []any{&f.id, &f.delivery, &f.reason, &f.failedAt} }
 
 // Failed lists up to limit failed events whose ID is greater than after, in the order in
 // which they were enqueued. Pass 0 for the first page, and the last ID for the next.
@@ -51,49 +76,59 @@ func (o *Outbox) Failed(ctx context.Context, after int64, limit int) ([]Failure,
 	if limit < 1 {
 		return nil, errors.New("the limit must be at least 1")
 	}
-	var (
-		list   []Failure
-		id, at int64
-		args   []byte
-		reason string
-	)
-	err := o.db.each(ctx, o.db, []any{&id, &args, &reason, &at}, func() {
-		d, _ := decode(args) // one in a later format is still listed, with its reason
-		list = append(list, Failure{id, d.address(), d.Event, reason, time.UnixMilli(at)})
-	}, `SELECT job, args, reason, failed_at FROM ucpsig_outbox_failed WHERE job > $1 ORDER BY job LIMIT $2`, after, limit)
-	return list, err
+	const pageSQL = `SELECT ` + failedColumns + ` FROM ucpsig_outbox_failed WHERE job > $1 ORDER BY job LIMIT $2`
+	rows, err := query[failedRow](ctx, o.db.direct(), pageSQL, after, limit)
+	if err != nil {
+		return nil, err
+	}
+	var failures []Failure
+	for _, row := range rows {
+		d, _ := decode(row.delivery) // one in a later format is still listed, with its reason
+		failures = append(failures, Failure{
+			ID:     row.id,
+			URL:    d.address(),
+			Event:  d.Event,
+			Reason: row.reason,
+			Time:   time.UnixMilli(row.failedAt),
+		})
+	}
+	return failures, nil
 }
 
 // Resend enqueues a failed event again, with a whole new RetryFor. It goes behind the
 // events of its order that are waiting. It keeps its ID, Time and Body, so the receiver
 // may get it after a later event, and can tell that by its Webhook-Timestamp.
 func (o *Outbox) Resend(ctx context.Context, id int64) error {
-	defer o.nudge()
-	return o.db.inTx(ctx, func(tx *sql.Tx) error {
-		args, err := o.takeFailed(ctx, tx, id)
+	defer o.wake.send()
+	return o.db.transact(ctx, "", func(tx *sql.Tx) error {
+		row, err := takeFailed(ctx, o.db.in(tx), id)
 		if err != nil {
 			return err
 		}
-		d, err := decode(args)
+		d, err := decode(row.delivery)
 		if err != nil {
 			return err
 		}
-		return o.insert(ctx, tx, delivery{format, d.URL, d.Event})
+		d.Format = format
+		return o.insert(ctx, tx, d)
 	})
 }
 
 // Discard deletes a failed event.
 func (o *Outbox) Discard(ctx context.Context, id int64) error {
-	_, err := o.takeFailed(ctx, o.db, id)
+	_, err := takeFailed(ctx, o.db.direct(), id)
 	return err
 }
 
-func (o *Outbox) takeFailed(ctx context.Context, q querier, id int64) (args []byte, err error) {
-	err = o.db.each(ctx, q, []any{&args}, func() {}, `DELETE FROM ucpsig_outbox_failed WHERE job = $1 RETURNING args`, id)
-	if err == nil && args == nil {
-		err = ErrNotFound
+func takeFailed(ctx context.Context, s session, id int64) (failedRow, error) {
+	rows, err := query[failedRow](ctx, s, `DELETE FROM ucpsig_outbox_failed WHERE job = $1 RETURNING `+failedColumns, id)
+	if err != nil {
+		return failedRow{}, err
 	}
-	return args, err
+	if len(rows) == 0 {
+		return failedRow{}, ErrNotFound
+	}
+	return rows[0], nil
 }
 
 // A Backlog says how far behind an [Outbox] is, across all replicas.
@@ -104,12 +139,18 @@ type Backlog struct {
 }
 
 // Backlog counts the events that are not delivered. Its cost grows with their number.
-func (o *Outbox) Backlog(ctx context.Context) (b Backlog, err error) {
+func (o *Outbox) Backlog(ctx context.Context) (Backlog, error) {
+	const backlogSQL = `SELECT
+		(SELECT count(*) FROM ucpsig_outbox_events),
+		(SELECT queued_at FROM ucpsig_outbox_events ORDER BY id LIMIT 1),
+		(SELECT count(*) FROM ucpsig_outbox_failed)`
+	var b Backlog
 	var oldest sql.NullInt64
-	err = o.db.QueryRowContext(ctx, `SELECT (SELECT count(*) FROM ucpsig_outbox), (SELECT queued_at FROM ucpsig_outbox ORDER BY job LIMIT 1),
-		(SELECT count(*) FROM ucpsig_outbox_failed)`).Scan(&b.Events, &oldest, &b.Failed)
+	if err := o.db.pool.QueryRowContext(ctx, backlogSQL).Scan(&b.Events, &oldest, &b.Failed); err != nil {
+		return Backlog{}, err
+	}
 	if oldest.Valid {
 		b.Oldest = max(time.Since(time.UnixMilli(oldest.Int64)), 0)
 	}
-	return b, err
+	return b, nil
 }

@@ -1,0 +1,100 @@
+package outbox
+
+// An order's events are sent in the order of their IDs. On PostgreSQL, a transaction can
+// commit after one that drew a higher ID, so a visible event may have an invisible
+// predecessor. Enqueue therefore announces the order with a shared advisory lock before it
+// draws an ID. That lock blocks nobody. Run only reads it in pg_locks, and leaves the
+// order's new events alone until the transaction has ended (see fileSQL).
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/ucpsig/ucpsig/webhook"
+)
+
+const (
+	insertSQL = `INSERT INTO ucpsig_outbox_events (order_key, receiver, queued_at, delivery) `
+
+	sqliteEnqueueSQL = insertSQL + `VALUES ($1, $2, $3, $4)`
+
+	// A transaction announces only its first 64 orders, which it lists in a setting of its
+	// own. That is its share of PostgreSQL's lock table, which every session depends on.
+	postgresEnqueueSQL = `
+		WITH so_far (orders) AS (
+			SELECT coalesce(nullif(current_setting('ucpsig.outbox_orders', true), ''), '{}')::bigint[]
+		), announced AS MATERIALIZED (
+			SELECT pg_advisory_xact_lock_shared($1::bigint),
+				set_config('ucpsig.outbox_orders', (orders || $1::bigint)::text, true)
+			FROM so_far WHERE cardinality(orders) < 64 AND $1::bigint <> ALL (orders)
+		)
+		` + insertSQL + `SELECT $1::bigint, $2::text, $3::bigint, $4::text
+		FROM (SELECT count(*) FROM announced) AS before_the_id`
+)
+
+// An Execer is a transaction that can run a statement. A [*sql.Tx] is one, and a pgx.Tx
+// becomes one through an adapter of a few lines.
+type Execer interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+}
+
+// Enqueue stores e for delivery to url as part of tx, which must be a transaction on
+// Config.DB. If tx is rolled back, nothing is sent. A nil tx stores the event at once.
+//
+// Events with the same Tenant, URL and order are delivered in the order of their
+// Enqueue calls, whichever transaction commits first. The order is the one that
+// e.Body names. On PostgreSQL this covers the first 64 orders of a transaction. An event
+// for a further order can be overtaken by one that is committed while tx is still open.
+//
+// An event that can never be delivered (see [webhook.Sender.Check]) is refused with
+// a [*webhook.DeliveryError], and tx is then untouched. After any other error, roll
+// tx back.
+func (o *Outbox) Enqueue(ctx context.Context, tx *sql.Tx, url string, e webhook.Event) error {
+	if tx != nil {
+		return o.EnqueueWith(ctx, tx, url, e)
+	}
+	defer o.wake.send()
+	return o.EnqueueWith(ctx, o.db.pool, url, e)
+}
+
+// EnqueueWith is [Outbox.Enqueue] for a transaction that is not a [*sql.Tx], such as one
+// of pgx. It must be on the same database as Config.DB, and must not be nil.
+func (o *Outbox) EnqueueWith(ctx context.Context, tx Execer, url string, e webhook.Event) error {
+	if tx == nil || tx == (*sql.Tx)(nil) {
+		return errors.New("EnqueueWith needs a transaction; Enqueue can store an event without one")
+	}
+	if err := o.cfg.Sender.Check(url, e); err != nil {
+		return err
+	}
+	e.OrderID = webhook.NewEvent(e.Body).OrderID
+	if !isText(url) || !isText(e.Tenant) || !isText(e.OrderID) {
+		err := errors.New("the URL, the Tenant and the order's ID must be UTF-8 text without NUL bytes")
+		return &webhook.DeliveryError{Err: err}
+	}
+	return o.insert(ctx, tx, delivery{Format: format, URL: url, Event: e})
+}
+
+// isText reports whether s can be stored unchanged. JSON would alter invalid UTF-8, and
+// PostgreSQL's text has no NUL.
+func isText(s string) bool {
+	return utf8.ValidString(s) && !strings.Contains(s, "\x00")
+}
+
+func (o *Outbox) insert(ctx context.Context, tx Execer, d delivery) error {
+	stored, err := json.Marshal(d)
+	if err != nil {
+		return fmt.Errorf("encoding the event: %w", err)
+	}
+	statement := o.db.words.Replace(o.db.enqueueSQL)
+	_, err = tx.ExecContext(ctx, statement, d.orderKey(), d.receiver(), time.Now().UnixMilli(), string(stored))
+	if err != nil {
+		return fmt.Errorf("storing the event: %w", err)
+	}
+	return nil
+}
