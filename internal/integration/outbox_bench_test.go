@@ -39,7 +39,7 @@ type outboxBench struct {
 	accepted atomic.Int64
 }
 
-func newOutboxBench(b *testing.B, driver, source string) *outboxBench {
+func newOutboxBench(b testing.TB, driver, source string) *outboxBench {
 	o := &outboxBench{db: openDB(b, driver, source)}
 	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		_, _ = io.Copy(io.Discard, r.Body)
@@ -61,7 +61,7 @@ func (o *outboxBench) fill(b *testing.B, n int, insert func(tx *sql.Tx, i int) e
 	b.ReportMetric(float64(n)/time.Since(began).Seconds(), "inserts/s")
 }
 
-func (o *outboxBench) run(b *testing.B) {
+func (o *outboxBench) run(b testing.TB) {
 	stopped := make(chan error)
 	go func() { stopped <- o.Run(b.Context()) }()
 	b.Cleanup(func() { NoError(b, <-stopped) })
@@ -135,11 +135,12 @@ func BenchmarkOutboxBacklog(b *testing.B) {
 		for _, backlog := range []int{100, 10_000, 100_000} {
 			b.Run(fmt.Sprint(database.name, "/", backlog), func(b *testing.B) {
 				o := newOutboxBench(b, database.driver, database.create(b))
-				// Copies of one job, each as an order of its own. Enqueueing them would take minutes.
+				// Copies of one event, each as an order of its own, which is quicker than enqueueing them.
 				NoError(b, o.Enqueue(b.Context(), nil, dead.URL, benchEvent(0)))
-				Must(o.db.Exec(fmt.Sprintf(`WITH RECURSIVE copies (n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM copies WHERE n < %d)
-					INSERT INTO river_job (kind, args, queue, state) SELECT kind, args, queue, state FROM river_job, copies;
-					INSERT INTO ucpsig_outbox (job, queue, order_key, queued_at) SELECT id, queue, id, 0 FROM river_job WHERE id > 1`, backlog)))
+				Must(o.db.Exec(fmt.Sprintf(`
+					WITH RECURSIVE copies (n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM copies WHERE n < %d)
+					INSERT INTO ucpsig_outbox_events (order_key, receiver, queued_at, delivery)
+					SELECT n, receiver, queued_at, delivery FROM ucpsig_outbox_events, copies`, backlog)))
 				o.run(b)
 				var (
 					memory  runtime.MemStats

@@ -12,9 +12,6 @@ import (
 	"testing"
 
 	"github.com/riverqueue/river"
-	"github.com/riverqueue/river/riverdriver"
-	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
-	"github.com/riverqueue/river/riverdriver/riversqlite"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 	"github.com/ucpsig/ucpsig/webhook"
@@ -62,6 +59,36 @@ func TestShopsOwnTransactionsGoThrough(t *testing.T) {
 	s.await(40)
 }
 
+func TestRefusalsLeaveTheShopItsConnections(t *testing.T) {
+	needsPostgres(t)
+	open := newDatabase(t)
+	answer := make(chan struct{})
+	s := newShop(t, outbox.Config{DB: open()}, func(string, int, http.ResponseWriter, *http.Request) int {
+		<-answer
+		return http.StatusGone
+	})
+	s.cfg.DB.SetMaxOpenConns(8)
+	s.enqueueOrders(130, func(i int) string { return fmt.Sprint("/", i%4) })
+	s.run()
+	Eventually(t, "attempts are under way", func() bool { return s.tries("n") == 4*32 })
+
+	// Another replica has the outbox's lock, so no failure can be stored yet.
+	replica := Must(open().Begin())
+	Must(replica.Exec("SELECT pg_advisory_xact_lock(1969451119, -1)"))
+	close(answer)
+	const waiting = `SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'`
+	Eventually(t, "one connection waits for the lock", func() bool { return s.value(waiting) == "1" })
+	for n := range 80 {
+		tx := Must(s.cfg.DB.Begin())
+		s.enqueue(tx, "/0", fmt.Sprint("a", n))
+		NoError(t, tx.Commit())
+	}
+	Equal(t, "connections that wait for the lock", s.value(waiting), "1")
+	Equal(t, "waits for a connection", s.cfg.DB.Stats().WaitCount, 0)
+	NoError(t, replica.Rollback())
+	s.awaitBacklog(0, 210)
+}
+
 func TestSQLiteWithABusyTimeoutKeepsItsPool(t *testing.T) {
 	t.Parallel()
 	db := Must(sql.Open("sqlite", t.TempDir()+"/shop.db?_pragma=busy_timeout(10000)&_pragma=journal_mode(WAL)"))
@@ -93,13 +120,9 @@ func TestShopsOwnRiverIsLeftAlone(t *testing.T) {
 	stop()
 	Equal(t, "their jobs", s.value(theirs), before)
 
-	var driver riverdriver.Driver[*sql.Tx] = riversqlite.New(s.cfg.DB)
-	if postgres != "" {
-		driver = riverdatabasesql.New(s.cfg.DB)
-	}
 	workers := river.NewWorkers()
 	river.AddWorker(workers, river.WorkFunc(func(context.Context, *river.Job[invoice]) error { invoiced <- true; return nil }))
-	client := Must(river.NewClient(driver, &river.Config{
+	client := Must(river.NewClient(riverDriver(s.cfg.DB), &river.Config{
 		Workers: workers, Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 1}}, Logger: slog.New(slog.DiscardHandler),
 	}))
 	s.enqueue(nil, "", "a2")
@@ -109,42 +132,6 @@ func TestShopsOwnRiverIsLeftAlone(t *testing.T) {
 	s.run()
 	Equal(t, "accepted", s.await(2), "a1 a2")
 	NoError(t, client.Stop(t.Context()))
-}
-
-// Each case is what a crash, another River client or an operator can leave of a1's job.
-func TestWorkResumes(t *testing.T) {
-	const killed = "UPDATE river_job SET state = 'running', attempted_at = '2000-01-01' WHERE id = 1"
-	for name, test := range map[string]struct{ left, want string }{
-		"killed in the attempt":       {killed, "a1 a2"},
-		"killed before River knew":    {killed + "; DELETE FROM ucpsig_outbox WHERE job = 1", "a2"},
-		"killed before the next turn": {"UPDATE river_job SET state = 'completed', finalized_at = created_at WHERE id = 1", "a2"},
-		"discarded by another leader": {"UPDATE river_job SET state = 'discarded', attempt = 25, finalized_at = created_at WHERE id = 1", "a1 a2"},
-		"deleted by hand":             {"DELETE FROM river_job WHERE id = 1; UPDATE ucpsig_outbox SET checked = 1", "a2"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := newShop(t, outbox.Config{}, nil)
-			s.enqueue(nil, "", "a1", "a2")
-			s.exec(test.left)
-			stop := s.run()
-			s.awaitBacklog(0, 0)
-			stop()
-			Equal(t, "accepted", s.await(1), test.want)
-			Equal(t, "jobs left", s.value("SELECT count(*) FROM river_job"), "0")
-		})
-	}
-}
-
-func TestLongAttemptIsNotTakenForACrash(t *testing.T) {
-	gate := make(chan struct{})
-	s := newShop(t, outbox.Config{}, func(string, int, http.ResponseWriter, *http.Request) int { <-gate; return 202 })
-	s.enqueue(nil, "", "a1")
-	s.run()
-	Eventually(t, "the attempt is under way", func() bool { return s.tries("a1") == 1 })
-	s.exec("UPDATE river_job SET attempted_at = '2000-01-01'")
-	Eventually(t, "it is renewed", func() bool { return s.value("SELECT count(*) FROM river_job WHERE attempted_at > '2001-01-01'") == "1" })
-	close(gate)
-	s.awaitBacklog(0, 0)
-	Equal(t, "attempts", s.tries("a1"), 1)
 }
 
 // saved returns a job's arguments from testdata, addressed to this shop's platform.
@@ -160,8 +147,8 @@ func TestSavedJobIsDelivered(t *testing.T) {
 	})
 	// A later release must put this order in the same place, or its events would overtake stored ones.
 	NoError(t, s.Enqueue(t.Context(), nil, "https://agent.example/orders?key=k", event("a1")))
-	Equal(t, "place", s.value("SELECT queue || ' ' || order_key FROM ucpsig_outbox"), "ucpsig_outbox_3142487413954671630_9096851960181337754 3353465651330831546")
-	s.exec("UPDATE river_job SET args = "+either("jsonb(?)", "$1"), s.saved("job-1.json"))
+	Equal(t, "place", s.value("SELECT receiver || ' ' || order_key FROM ucpsig_outbox_events"), "3142487413954671630_9096851960181337754 3353465651330831546")
+	s.exec("UPDATE ucpsig_outbox_events SET delivery = "+either("?", "$1"), s.saved("job-1.json"))
 	s.run()
 	s.await(1)
 	Equal(t, "sent", <-sent, `a1 /orders?key=k 1790000000 {"id":"a", "event_id":"a1"}`)
@@ -172,7 +159,7 @@ func TestLaterFormatIsKept(t *testing.T) {
 		t.Run(later, func(t *testing.T) {
 			s := newShop(t, outbox.Config{}, nil)
 			s.enqueue(nil, "", "a1", "a2")
-			s.exec("UPDATE river_job SET args = '" + later + "' WHERE id = 1")
+			s.exec("UPDATE ucpsig_outbox_events SET delivery = '" + later + "' WHERE id = 1")
 			stop := s.run()
 			Eventually(t, "it is reported", func() bool { return strings.Contains(s.logged(), "a later release") })
 			stop()
@@ -218,7 +205,8 @@ func TestNoOtherPackageLinksRiver(t *testing.T) {
 	list := Command(Root(), nil, "go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...")
 	var linking []string
 	for line := range strings.Lines(string(Must(list.Output()))) {
-		if strings.Contains(line, "riverqueue") {
+		isTool := strings.HasPrefix(line, "github.com/ucpsig/ucpsig/cmd/") // it prints River's schema
+		if strings.Contains(line, "riverqueue") && !isTool {
 			linking = append(linking, strings.Fields(line)[0])
 		}
 	}

@@ -74,7 +74,7 @@ const (
 // A demand is what one receiver is waiting for.
 type demand struct {
 	receiver string
-	due      int // orders, counted up to Config.Workers
+	due      int // orders, counted up to a receiver's slots
 	offered  int // orders, by any replica
 	unfiled  bool
 }
@@ -117,7 +117,7 @@ func (r *runner) dispatch(ctx context.Context) error {
 
 func (r *runner) survey(ctx context.Context) (demands []demand, err error) {
 	err = r.db.read(ctx, func(s session) error {
-		demands, err = query[demand](ctx, s, surveySQL, r.cfg.Workers)
+		demands, err = query[demand](ctx, s, surveySQL, r.slots.perReceiver)
 		return err
 	})
 	return demands, err
@@ -145,7 +145,7 @@ func (r *runner) plan(demands []demand) plan {
 	for _, d := range demands {
 		want := d.due
 		if d.unfiled {
-			want = r.cfg.Workers
+			want = r.slots.perReceiver
 		}
 		got := free.take(d.receiver, want)
 		if got == 0 {
@@ -153,7 +153,7 @@ func (r *runner) plan(demands []demand) plan {
 		}
 		delete(since, d.receiver)
 		p.offer[d.receiver] = got
-		if d.unfiled && d.due < r.cfg.Workers {
+		if d.unfiled && d.due < r.slots.perReceiver {
 			p.file = append(p.file, d.receiver)
 		}
 		if len(p.offer) == receiversPerDispatch {

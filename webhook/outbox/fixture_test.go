@@ -17,10 +17,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/riverqueue/river/riverdriver"
+	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
+	"github.com/riverqueue/river/riverdriver/riversqlite"
 	_ "modernc.org/sqlite"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
-	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature/signaturetest"
 	"github.com/ucpsig/ucpsig/webhook"
 	"github.com/ucpsig/ucpsig/webhook/outbox"
@@ -33,7 +35,7 @@ var postgres = os.Getenv("UCPSIG_POSTGRES")
 // newDatabase returns a function that opens a new, empty database, as often as wanted.
 func newDatabase(t *testing.T) func() *sql.DB {
 	t.Parallel()
-	driver, source := "sqlite", filepath.Join(t.TempDir(), "shop.db")
+	driver, source := "sqlite", filepath.Join(t.TempDir(), "shop.db?_pragma=synchronous(off)")
 	if postgres != "" {
 		name, admin := "t"+strings.ToLower(rand.Text()), Must(sql.Open("pgx", postgres))
 		Must(admin.Exec("CREATE DATABASE " + name))
@@ -50,9 +52,10 @@ func newDatabase(t *testing.T) func() *sql.DB {
 // A shop has an outbox, and a platform that notes what it is sent.
 type shop struct {
 	*outbox.Outbox
-	t   *testing.T
-	cfg outbox.Config
-	url string
+	t        *testing.T
+	cfg      outbox.Config
+	url      string
+	platform http.Handler
 
 	mu       sync.Mutex
 	log      strings.Builder
@@ -85,12 +88,21 @@ func newShop(t *testing.T, cfg outbox.Config, answer func(id string, n int, w ht
 		cfg.DB = newDatabase(t)()
 	}
 	cfg.Logger = slog.New(slog.NewTextHandler(s, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	cfg.Sender = Must(webhook.NewSender(webhook.SenderConfig{
-		Signer: signaturetest.NewParty(t, "https://shop.example/.well-known/ucp").Signer, Network: profile.Network{AllowLoopback: true},
-		Logger: cfg.Logger, Timeout: time.Minute,
-	}))
-	s.Outbox, s.cfg, s.url = Must(outbox.New(t.Context(), cfg)), cfg, server.URL
+	s.cfg = cfg
+	s.url = server.URL
+	s.platform = server.Config.Handler
+	s.sendWith(webhook.SenderConfig{})
 	return s
+}
+
+// sendWith gives the shop a new outbox, whose Sender has cfg and a signer.
+func (s *shop) sendWith(cfg webhook.SenderConfig) {
+	cfg.Signer = signaturetest.NewParty(s.t, "https://shop.example/.well-known/ucp").Signer
+	cfg.Network.AllowLoopback = true
+	cfg.Logger = s.cfg.Logger
+	cfg.Timeout = time.Minute
+	s.cfg.Sender = Must(webhook.NewSender(cfg))
+	s.Outbox = Must(outbox.New(s.t.Context(), s.cfg))
 }
 
 func (s *shop) Write(line []byte) (int, error) {
@@ -175,6 +187,25 @@ func (s *shop) value(query string) (text string) {
 	s.t.Helper()
 	NoError(s.t, s.cfg.DB.QueryRow(query).Scan(&text))
 	return text
+}
+
+// only returns the events of one order from a list that await returned.
+func only(order, ids string) string {
+	others := func(id string) bool { return strings.TrimRight(id, "0123456789") != order }
+	return strings.Join(slices.DeleteFunc(strings.Fields(ids), others), " ")
+}
+
+func needsPostgres(t *testing.T) {
+	if postgres == "" {
+		t.Skip("SQLite has one writer at a time")
+	}
+}
+
+func riverDriver(db *sql.DB) riverdriver.Driver[*sql.Tx] {
+	if postgres != "" {
+		return riverdatabasesql.New(db)
+	}
+	return riversqlite.New(db)
 }
 
 func either(sqlite, postgreSQL string) string {

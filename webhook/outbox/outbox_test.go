@@ -19,7 +19,7 @@ import (
 
 func TestOnlyCommittedEventsAreSent(t *testing.T) {
 	s := newShop(t, outbox.Config{}, nil)
-	s.run()
+	stop := s.run()
 	tx := Must(s.cfg.DB.Begin())
 	s.enqueue(tx, "", "a1")
 	NoError(t, tx.Rollback())
@@ -27,10 +27,14 @@ func TestOnlyCommittedEventsAreSent(t *testing.T) {
 	tx = Must(s.cfg.DB.Begin())
 	s.enqueue(tx, "", "a2")
 	NoError(t, tx.Commit())
+	s.await(1)
 	s.enqueue(nil, "", "a3")
 	Equal(t, "accepted", s.await(2), "a2 a3")
 	s.awaitBacklog(0, 0)
-	Eventually(t, "the jobs are deleted", func() bool { return s.value("SELECT count(*) FROM river_job") == "0" })
+	stop()
+	Equal(t, "jobs left", s.value("SELECT count(*) FROM river_job"), "0")
+	Equal(t, "orders left", s.value("SELECT count(*) FROM ucpsig_outbox_orders"), "0")
+	Equal(t, "at most one notification", s.value("SELECT count(*) / 2 FROM river_notification"), "0")
 	Equal(t, "River's routine records", strings.Contains(s.logged(), "River client started"), false)
 }
 
@@ -54,6 +58,14 @@ func TestHopelessEventsLeaveTheTransactionUsable(t *testing.T) {
 	s.enqueue(tx, "", "a1")
 	NoError(t, tx.Commit())
 	s.awaitBacklog(1, 0)
+}
+
+func TestEnqueueWithNeedsATransaction(t *testing.T) {
+	s := newShop(t, outbox.Config{}, nil)
+	for _, tx := range []outbox.Execer{nil, (*sql.Tx)(nil)} {
+		ErrorContains(t, s.EnqueueWith(t.Context(), tx, s.url, event("a1")), "needs a transaction")
+	}
+	s.awaitBacklog(0, 0)
 }
 
 func TestBadConfig(t *testing.T) {
@@ -81,7 +93,7 @@ func TestRetryHasTheSameEventAndANewSignature(t *testing.T) {
 	s := newShop(t, outbox.Config{}, func(_ string, n int, w http.ResponseWriter, r *http.Request) int {
 		requests <- r.Header
 		if times <- time.Now(); n == 2 {
-			w.Header().Set("Retry-After", "6") // past what River keeps available by itself
+			w.Header().Set("Retry-After", "2") // longer than the Sender would wait
 		}
 		return []int{500, 429, 202}[n-1]
 	})
@@ -98,7 +110,7 @@ func TestRetryHasTheSameEventAndANewSignature(t *testing.T) {
 	}
 	Equal(t, "signatures", len(signatures), 3)
 	_, second, third := <-times, <-times, <-times
-	Equal(t, "Retry-After was honoured", third.Sub(second) > 5990*time.Millisecond, true)
+	Equal(t, "Retry-After was honoured", third.Sub(second) > 1990*time.Millisecond, true)
 }
 
 func TestEachOrderArrivesInOrder(t *testing.T) {
@@ -135,10 +147,12 @@ func TestEachOrderArrivesInOrder(t *testing.T) {
 func TestLongOrderIsDelivered(t *testing.T) {
 	s := newShop(t, outbox.Config{Workers: 1}, nil)
 	var ids []string
-	for n := range 18 {
+	for n := range 300 { // more than one job delivers
 		ids = append(ids, fmt.Sprint("a", n))
 	}
-	s.enqueue(nil, "", ids...)
+	tx := Must(s.cfg.DB.Begin())
+	s.enqueue(tx, "", ids...)
+	NoError(t, tx.Commit())
 	s.run()
 	Equal(t, "accepted", s.await(len(ids)), strings.Join(ids, " "))
 }
@@ -167,9 +181,7 @@ func TestAnOrderIsItsTenantURLAndID(t *testing.T) {
 }
 
 func TestTransactionsThatCommitOutOfSequence(t *testing.T) {
-	if postgres == "" {
-		t.Skip("SQLite has one writer at a time")
-	}
+	needsPostgres(t)
 	s := newShop(t, outbox.Config{}, nil)
 	s.run()
 	serializable := &sql.TxOptions{Isolation: sql.LevelSerializable}
@@ -178,11 +190,11 @@ func TestTransactionsThatCommitOutOfSequence(t *testing.T) {
 	s.enqueue(abandoned, "", "a2")
 	s.enqueue(second, "", "a3")
 	NoError(t, second.Commit())
-	s.enqueue(nil, "", "b1", "c1") // one of which may share a's lock, by a chance of 1 in 1,024
-	s.await(1)
+	s.enqueue(nil, "", "b1", "c1")
+	s.await(2)
 	NoError(t, first.Commit())
 	NoError(t, abandoned.Rollback())
-	Equal(t, "accepted", strings.Join(strings.Fields(strings.NewReplacer("b1", "", "c1", "").Replace(s.await(4))), " "), "a1 a3")
+	Equal(t, "accepted", only("a", s.await(4)), "a1 a3")
 }
 
 func TestFailedEventsAreKeptAndCanBeResent(t *testing.T) {
@@ -228,37 +240,6 @@ func TestFailedEventsAreKeptAndCanBeResent(t *testing.T) {
 	s.awaitBacklog(0, 0)
 }
 
-func TestSlowReceiverFillsOnlyItsOwnWorkers(t *testing.T) {
-	s := newShop(t, outbox.Config{Workers: 2}, func(_ string, _ int, _ http.ResponseWriter, r *http.Request) int {
-		if r.URL.Path != "/slow" {
-			return 202
-		}
-		<-r.Context().Done()
-		return 500
-	})
-	s.enqueueOrders(100, func(i int) string { return fmt.Sprint("/slow?n=", i) })
-	s.run()
-	Eventually(t, "the slow receiver is busy", func() bool { return s.tries("n") >= 2 })
-	s.enqueue(nil, "/fast", "a1", "a2")
-	Equal(t, "accepted", s.await(2), "a1 a2")
-	Equal(t, "attempts at the slow receiver", s.tries("n"), 2)
-	Equal(t, "most of its backlog is untouched", s.value("SELECT count(*) FROM river_job WHERE state = 'pending'"), "84")
-}
-
-func TestReceiversOfOneHostTakeTurns(t *testing.T) {
-	gate := make(chan struct{})
-	s := newShop(t, outbox.Config{}, func(string, int, http.ResponseWriter, *http.Request) int { <-gate; return 202 })
-	other := newShop(t, outbox.Config{DB: s.cfg.DB}, nil)
-	s.enqueueOrders(70, func(i int) string { return fmt.Sprint("/partners/", i) })
-	s.run()
-	Eventually(t, "the host is busy", func() bool { return s.tries("n") >= 64 })
-	other.enqueue(nil, "", "a1")
-	other.await(1)
-	Equal(t, "attempts at the host", s.tries("n"), 64)
-	close(gate)
-	s.await(70)
-}
-
 func TestRunStopsAndStartsAgain(t *testing.T) {
 	s := newShop(t, outbox.Config{}, func(id string, n int, _ http.ResponseWriter, r *http.Request) int {
 		if id == "a1" && n == 1 {
@@ -273,7 +254,8 @@ func TestRunStopsAndStartsAgain(t *testing.T) {
 	NoError(t, s.Run(ended))
 	s.enqueue(nil, "", "a1", "a2", "b1")
 	// After a real failure, an event of this age would wait for half an hour or more.
-	s.exec("UPDATE river_job SET metadata = "+either("jsonb(?)", "$1"), fmt.Sprintf(`{"began":%q}`, time.Now().Add(-10*time.Hour).Format(time.RFC3339)))
+	s.exec(`INSERT INTO ucpsig_outbox_orders (order_key, receiver, due_at, tried_event, tried_at)
+		SELECT order_key, receiver, 0, id, queued_at - 10 * 3600000 FROM ucpsig_outbox_events WHERE id = 1`)
 	stop := s.run()
 	Eventually(t, "both attempts are under way", func() bool { return s.tries("") == 2 })
 	stop()
@@ -285,8 +267,11 @@ func TestRunStopsAndStartsAgain(t *testing.T) {
 
 func TestRunOutlastsADatabaseFailure(t *testing.T) {
 	s := newShop(t, outbox.Config{}, nil)
+	s.exec("ALTER TABLE river_queue RENAME TO away")
+	ErrorContains(t, s.Run(t.Context()), "starting the outbox")
+	s.exec("ALTER TABLE away RENAME TO river_queue")
 	s.enqueue(nil, "", "a1")
-	for i, table := range []string{"ucpsig_outbox", "river_queue"} {
+	for i, table := range []string{"ucpsig_outbox_orders", "river_job"} {
 		s.exec("ALTER TABLE " + table + " RENAME TO away")
 		ErrorContains(t, s.Run(t.Context()), "starting the outbox")
 		s.exec("ALTER TABLE away RENAME TO " + table)

@@ -43,7 +43,7 @@ func (r *runner) newClient() (*river.Client[*sql.Tx], error) {
 		poll = 20 * time.Millisecond
 	}
 	queue := river.QueueConfig{
-		MaxWorkers:        2 * maxAttempts, // slots sets the limit, and a job that finds none must run to say so
+		MaxWorkers:        river.QueueNumWorkersMax, // a job that finds no slot must run to give its order back
 		FetchCooldown:     river.FetchCooldownMin,
 		FetchPollInterval: poll,
 	}

@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	pollEvery   = 200 * time.Millisecond
-	upkeepEvery = 5 * time.Second
-	maxRest     = 50 * time.Millisecond
+	pollEvery       = 200 * time.Millisecond
+	upkeepEvery     = 5 * time.Second
+	pauseAfterError = time.Second
 
 	// Work on the database that takes this long is begun again.
 	stuckAfter = 30 * time.Second
@@ -75,6 +75,7 @@ type runner struct {
 
 	mu       sync.Mutex
 	slots    *slots
+	gates    map[string]gate  // by receiver
 	leases   map[int64]*lease // by order
 	failures map[string]int   // in a row, by receiver
 }
@@ -84,8 +85,9 @@ func (o *Outbox) run(ctx, storing context.Context) error {
 		Outbox:   o,
 		id:       1 + rand.Int64N(math.MaxInt64), //nolint:gosec // no secret
 		stopping: ctx.Done(),
-		receipts: make(chan receipt, maxAttempts),
-		slots:    newSlots(o.cfg.Workers),
+		receipts: make(chan receipt, maxSlots),
+		slots:    newSlots(slotsPerWorker * o.cfg.Workers),
+		gates:    map[string]gate{},
 		leases:   map[int64]*lease{},
 		failures: map[string]int{},
 	}
@@ -111,7 +113,11 @@ func (o *Outbox) run(ctx, storing context.Context) error {
 }
 
 func (r *runner) start(ctx context.Context) (*river.Client[*sql.Tx], error) {
-	if _, err := r.survey(ctx); err != nil { // so that a missing table is an error from Run
+	// These two read the tables, so that a missing one is an error from Run.
+	if _, err := r.survey(ctx); err != nil {
+		return nil, err
+	}
+	if err := r.upkeep(ctx); err != nil {
 		return nil, err
 	}
 	client, err := r.newClient()
@@ -125,16 +131,10 @@ func (r *runner) start(ctx context.Context) (*river.Client[*sql.Tx], error) {
 func (r *runner) loop(ctx context.Context) {
 	stopped := r.client.Stopped()
 	for ctx.Err() == nil && !isClosed(stopped) {
-		began := time.Now()
-		err := r.step(ctx)
-		r.report(ctx, err)
-
-		// Resting lets a batch gather, and leaves the database to others.
-		rest := min(time.Since(began), maxRest)
-		if err != nil {
-			rest = time.Second
+		if err := r.step(ctx); err != nil {
+			r.report(ctx, err)
+			sleep(pauseAfterError, stopped)
 		}
-		sleep(rest, stopped)
 		select {
 		case <-r.wake:
 		case <-time.After(pollEvery):
@@ -153,13 +153,13 @@ func (r *runner) step(ctx context.Context) error {
 		return nil
 	}
 	if time.Since(r.lastUpkeep) > upkeepEvery {
-		r.lastUpkeep = time.Now()
 		r.report(ctx, r.upkeep(ctx))
 	}
 	return r.dispatch(ctx)
 }
 
 func (r *runner) upkeep(ctx context.Context) error {
+	r.lastUpkeep = time.Now()
 	r.mu.Lock()
 	clear(r.failures) // or a receiver that never recovers would be remembered for ever
 	r.mu.Unlock()

@@ -1,28 +1,34 @@
 package outbox
 
+// A job needs a slot to run, and makes one attempt at a time, so the slots of a Run limit its
+// attempts. A receiver has more slots than workers, so that some of its jobs can make attempts
+// while others wait for the database. Its gate lets only Config.Workers of them do so at once.
+
 import "maps"
 
-// The most attempts that one Run makes at a time. The second half of each limit is kept for
-// receivers that have no attempt under way, so that those that hang leave room for others.
 const (
-	maxAttempts        = 4096
-	maxAttemptsPerHost = 2048
+	maxSlots        = 8192
+	maxSlotsPerHost = 4096
+	slotsPerWorker  = 4
 )
 
-// slots counts the jobs of a Run, each of which makes one attempt at a time.
+// slots counts the slots that are taken.
 type slots struct {
-	workers    int // Config.Workers
-	total      int
-	byHost     map[string]int
-	byReceiver map[string]int
+	perReceiver int // the limit
+	total       int
+	byHost      map[string]int
+	byReceiver  map[string]int
 }
 
-func newSlots(workers int) *slots {
-	return &slots{workers: workers, byHost: map[string]int{}, byReceiver: map[string]int{}}
+func newSlots(perReceiver int) *slots {
+	return &slots{perReceiver: perReceiver, byHost: map[string]int{}, byReceiver: map[string]int{}}
 }
 
 func (s *slots) clone() *slots {
-	return &slots{workers: s.workers, total: s.total, byHost: maps.Clone(s.byHost), byReceiver: maps.Clone(s.byReceiver)}
+	clone := *s
+	clone.byHost = maps.Clone(s.byHost)
+	clone.byReceiver = maps.Clone(s.byReceiver)
+	return &clone
 }
 
 // take takes up to want slots for a receiver, and returns how many it got.
@@ -35,16 +41,16 @@ func (s *slots) take(receiver string, want int) int {
 	return got
 }
 
-func (s *slots) free(receiver string) {
-	s.add(receiver, -1)
-}
-
+// hasRoom makes receivers that hang leave room for others. Half of each limit is kept for
+// receivers that have no slot. Of the other half, none gets more than it leaves free.
 func (s *slots) hasRoom(receiver string) bool {
+	has := s.byReceiver[receiver]
 	onHost := s.byHost[hostOf(receiver)]
-	if s.byReceiver[receiver] == 0 {
-		return onHost < maxAttemptsPerHost && s.total < maxAttempts
+	if has == 0 {
+		return onHost < maxSlotsPerHost && s.total < maxSlots
 	}
-	return s.byReceiver[receiver] < s.workers && onHost < maxAttemptsPerHost/2 && s.total < maxAttempts/2
+	free := min(maxSlotsPerHost/2-onHost, maxSlots/2-s.total)
+	return has < s.perReceiver && has < free
 }
 
 func (s *slots) add(receiver string, n int) {
@@ -57,5 +63,30 @@ func addCount(counts map[string]int, name string, n int) {
 	counts[name] += n
 	if counts[name] == 0 {
 		delete(counts, name)
+	}
+}
+
+// A gate holds a value for each attempt that is under way to one receiver.
+type gate chan struct{}
+
+// takeSlot returns the receiver's gate, or nil if there is no slot for it.
+func (r *runner) takeSlot(receiver string) gate {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.slots.take(receiver, 1) == 0 {
+		return nil
+	}
+	if r.gates[receiver] == nil {
+		r.gates[receiver] = make(gate, r.cfg.Workers)
+	}
+	return r.gates[receiver]
+}
+
+func (r *runner) freeSlot(receiver string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.slots.add(receiver, -1)
+	if r.slots.byReceiver[receiver] == 0 {
+		delete(r.gates, receiver)
 	}
 }

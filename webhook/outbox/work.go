@@ -50,12 +50,13 @@ func (r *runner) work(ctx context.Context, job *river.Job[orderJob]) error {
 	defer func() { r.closeLease(l, result) }()
 
 	receiver := job.Args.Receiver
-	if !r.takeSlot(receiver) {
+	g := r.takeSlot(receiver)
+	if g == nil {
 		result = outcome{} // for a replica that has one
 		return nil
 	}
 	defer r.freeSlot(receiver)
-	result = r.deliver(ctx, l)
+	result = r.deliver(ctx, l, g)
 	if r.countFailures(receiver, result) > deadAfter {
 		sleep(deadRest, r.stopping)
 	}
@@ -63,14 +64,11 @@ func (r *runner) work(ctx context.Context, job *river.Job[orderJob]) error {
 }
 
 // deliver sends the order's events one after another, until one is not accepted.
-func (r *runner) deliver(ctx context.Context, l *lease) outcome {
+func (r *runner) deliver(ctx context.Context, l *lease, g gate) outcome {
 	for _, limit := range []int{firstLoad, secondLoad} {
 		events := r.nextEvents(ctx, l, limit)
 		for i, e := range events {
-			if ctx.Err() != nil || isClosed(r.stopping) {
-				return outcome{}
-			}
-			result := r.attempt(ctx, e)
+			result := r.attempt(ctx, e, g)
 			isLast := i == len(events)-1 && len(events) < limit
 			if isLast || !result.isAccepted() {
 				return result
@@ -90,8 +88,16 @@ func (o outcome) isAccepted() bool {
 	return o.finished != 0 && o.failure == nil
 }
 
-// attempt tries once to send an event.
-func (r *runner) attempt(ctx context.Context, e eventRow) outcome {
+// attempt tries once to send an event, when the gate lets it.
+func (r *runner) attempt(ctx context.Context, e eventRow, g gate) outcome {
+	select {
+	case g <- struct{}{}:
+		defer func() { <-g }()
+	case <-ctx.Done():
+	}
+	if ctx.Err() != nil || isClosed(r.stopping) {
+		return outcome{}
+	}
 	d, err := decode(e.delivery)
 	if err != nil { // during an upgrade, another replica can read it
 		r.cfg.Logger.ErrorContext(ctx, "an event is kept for later", "id", e.id, "error", err)
@@ -122,18 +128,6 @@ func (r *runner) attempt(ctx context.Context, e eventRow) outcome {
 		return outcome{finished: e.id, failure: newFinalFailure(e.id, d, reason)}
 	}
 	return outcome{retry: e.id, began: began, wait: failure.RetryAfter}
-}
-
-func (r *runner) takeSlot(receiver string) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.slots.take(receiver, 1) == 1
-}
-
-func (r *runner) freeSlot(receiver string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.slots.free(receiver)
 }
 
 // countFailures notes how a job ended, and returns the receiver's failures in a row.

@@ -1,0 +1,84 @@
+package integration
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/webhook/outbox"
+)
+
+// outboxPgxTx is the adapter of docs/outbox.md.
+type outboxPgxTx struct{ pgx.Tx }
+
+func (tx outboxPgxTx) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	tag, err := tx.Exec(ctx, query, args...)
+	return driver.RowsAffected(tag.RowsAffected()), err
+}
+
+func TestOutboxEnqueuesInAPgxTransaction(t *testing.T) {
+	ctx := t.Context()
+	url := startPostgres(t).url
+	o := newOutboxBench(t, "pgx", url)
+	conn := Must(pgx.Connect(ctx, url))
+	defer func() { _ = conn.Close(ctx) }()
+
+	tx := Must(conn.Begin(ctx))
+	NoError(t, o.EnqueueWith(ctx, outboxPgxTx{Tx: tx}, o.url, benchEvent(1)))
+	NoError(t, tx.Rollback(ctx))
+	tx = Must(conn.Begin(ctx))
+	NoError(t, o.EnqueueWith(ctx, outboxPgxTx{Tx: tx}, o.url, benchEvent(1)))
+	Equal(t, "events before the commit", Must(o.Backlog(ctx)).Events, 0)
+	NoError(t, tx.Commit(ctx))
+	Equal(t, "events after it", Must(o.Backlog(ctx)).Events, 1)
+	o.run(t)
+	o.awaitAll(t, 1)
+}
+
+func (o *outboxBench) awaitAll(t *testing.T, events int64) {
+	t.Helper()
+	Eventually(t, "no event waits", func() bool { return Must(o.Backlog(t.Context())) == outbox.Backlog{} })
+	Equal(t, "accepted", o.accepted.Load(), events)
+}
+
+func TestOutboxSetUps(t *testing.T) {
+	postgres := startPostgres(t)
+	deliver := func(t *testing.T, url string) {
+		o := newOutboxBench(t, "pgx", url)
+		o.run(t)
+		for i := range 30 {
+			NoError(t, o.Enqueue(t.Context(), nil, o.url, benchEvent(i/10)))
+		}
+		o.awaitAll(t, 30)
+	}
+	admin := openDB(t, "pgx", postgres.url)
+	Must(admin.Exec(Must(outbox.Schema("postgres"))))
+	Must(admin.Exec(`CREATE ROLE shop LOGIN;
+		REVOKE CREATE ON SCHEMA public FROM PUBLIC;
+		GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO shop;
+		GRANT USAGE ON SEQUENCE river_job_id_seq TO shop`))
+	limited := strings.Replace(postgres.url, "test@", "shop@", 1)
+
+	t.Run("a role that cannot create tables", func(t *testing.T) {
+		_, err := openDB(t, "pgx", limited).Exec("CREATE TABLE mine ()")
+		ErrorContains(t, err, "permission denied")
+		deliver(t, limited)
+	})
+	t.Run("the same, with no record of River's migrations", func(t *testing.T) {
+		Must(admin.Exec("DELETE FROM river_migration"))
+		deliver(t, limited)
+		Must(admin.Exec("DROP TABLE river_migration"))
+		deliver(t, limited)
+	})
+	t.Run("serializable", func(t *testing.T) {
+		deliver(t, postgres.url+"&default_transaction_isolation=serializable")
+	})
+	t.Run("PgBouncer", func(t *testing.T) {
+		deliver(t, behindPgBouncer(t, postgres)+"&default_query_exec_mode=exec")
+	})
+}

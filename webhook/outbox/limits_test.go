@@ -1,0 +1,56 @@
+package outbox
+
+// These limits take too long, or too many attempts, to reach through Run.
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"pgregory.net/rapid"
+
+	. "github.com/ucpsig/ucpsig/internal/fixture"
+)
+
+func TestJobEndsBeforeALeaseThatIsNotRenewed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &runner{leases: map[int64]*lease{}}
+		job, cancel := context.WithCancel(t.Context())
+		l := r.openLease(1, cancel)
+		time.Sleep(10 * time.Second)
+		renewed := time.Now()
+		time.Sleep(3 * time.Second) // the database is slow to answer
+		r.tellJobs(&settlement{leases: []lease{*l}, held: map[int64]orderRow{1: {}}}, renewed)
+		<-job.Done()
+		Equal(t, "time from the renewal", time.Since(renewed), leaseFor-2*time.Second)
+	})
+}
+
+func TestGreedyReceiversLeaveSlotsForOthers(t *testing.T) {
+	SeedProperties(t)
+	rapid.Check(t, func(t *rapid.T) {
+		limit := slotsPerWorker * rapid.IntRange(1, 1000).Draw(t, "workers")
+		hosts := rapid.IntRange(1, 8).Draw(t, "hosts")
+		s := newSlots(limit)
+		for i := range rapid.IntRange(1, 2000).Draw(t, "receivers") {
+			got := s.take(fmt.Sprint(i%hosts, "_", i), maxSlots)
+			if got < 1 || got > limit {
+				t.Fatalf("receiver %d got %d slots", i, got)
+			}
+			if i == 0 && got < limit/slotsPerWorker {
+				t.Fatalf("a lone receiver got %d slots, which is fewer than its workers", got)
+			}
+		}
+	})
+}
+
+func TestSlotsAreLimitedAcrossHosts(t *testing.T) {
+	s := newSlots(1)
+	got := 0
+	for host := range 10_000 {
+		got += s.take(fmt.Sprint(host, "_path"), 1)
+	}
+	Equal(t, "slots", got, 8192)
+}
