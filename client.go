@@ -112,7 +112,8 @@ func (c *client) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	loop, _ := signature.RetryTransport(httpx.Transport(c.attempts, c.authorize), c.platform.cfg.Retry) // NewPlatform has checked it
+	attempts := httpx.Transport(c.attempts, c.authorize)
+	loop, _ := signature.RetryTransport(attempts, c.platform.cfg.Retry) // NewPlatform has checked it
 	resp, err := loop.RoundTrip(sent)
 	if observe := c.platform.cfg.Observe; observe != nil {
 		outcome := c.outcome(resp, err)
@@ -146,6 +147,9 @@ func (c *client) prepare(r, first *http.Request) (*http.Request, *wire.Call, err
 		body = wire.FillMeta(sent, body, c.identity, signature.IdempotencyKeyFrom(ctx))
 	}
 	call := binding.Read(sent, body, c.site)
+	if binding == wire.REST && call.Operation == "" { // it may be MCP, at a URL that the profile does not name
+		call = wire.ReadOutgoing(sent, body)
+	}
 	ctx, _ = wire.Attach(ctx, call)
 	return sent.WithContext(ctx), call, nil
 }
@@ -202,7 +206,7 @@ func (c *client) outcome(resp *http.Response, err error) Outcome {
 	if resp != nil {
 		id, verified := signature.IdentityFrom(resp.Request.Context())
 		o.Status = resp.StatusCode
-		o.Replayed = resp.Header.Get(idempotency.ReplayedHeader) != ""
+		o.Replayed = strings.EqualFold(resp.Header.Get(idempotency.ReplayedHeader), "true")
 		o.KeyID = id.KeyID
 		o.Verified = verified
 	}

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/ucpsig/ucpsig/idempotency"
-	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/once"
 	"github.com/ucpsig/ucpsig/internal/wire"
 	"github.com/ucpsig/ucpsig/jwk"
@@ -131,7 +130,7 @@ func NewPlatform(cfg PlatformConfig) (*Platform, error) {
 	if err != nil {
 		return nil, fmt.Errorf("PlatformConfig.%w", err)
 	}
-	p.transport = httpx.NeverResending(p.network)
+	p.transport = p.network
 	if cfg.WrapTransport != nil {
 		p.transport = cfg.WrapTransport(p.transport)
 	}

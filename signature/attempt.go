@@ -1,14 +1,17 @@
 package signature
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptrace"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -31,7 +34,6 @@ type attempt struct {
 	isArriving bool         // the response has some other body that has not been read
 
 	mayHaveRun bool // despite err
-	wasResent  bool // net/http sent it twice, and the answer is to the second
 	inSession  bool
 	cancel     func()
 }
@@ -65,10 +67,11 @@ func (c *call) try(r *http.Request, body []byte, events audience) *attempt {
 
 	sent := r.Clone(ctx)
 	httpx.SetBodyOnce(sent, body)
-	sent.ContentLength = max(r.ContentLength, sent.ContentLength) // a body that was read already is the signer's to report
+	// A body that was read already is the signer's to report.
+	sent.ContentLength = max(r.ContentLength, sent.ContentLength)
+	httpx.ForbidResend(sent)
 	a := &attempt{inSession: wire.InSession(r), cancel: func() { cancel(nil) }}
 	a.resp, a.err = c.base.RoundTrip(sent)
-	a.wasResent = progress.headers.Load() > 1
 	if a.err != nil {
 		a.resp = nil
 		a.mayHaveRun = progress.mayHaveSent(a.err)
@@ -107,9 +110,20 @@ func (a *attempt) readBody(operation *wire.Call) {
 			return
 		}
 	}
-	if operation.Effect != wire.Reads { // nothing depends on what a read says
-		a.answer = operation.Answer(a.resp.StatusCode, a.message)
+	if operation.Effect == wire.Reads { // nothing depends on what a read says
+		return
 	}
+	// Without a declared length, a body that was cut can seem to have ended.
+	if !a.isArriving && a.resp.ContentLength < 0 && httpx.IsJSON(h) && isUnfinishedJSON(a.message) {
+		a.fail(io.ErrUnexpectedEOF)
+		return
+	}
+	a.answer = operation.Answer(a.resp.StatusCode, a.message)
+}
+
+func isUnfinishedJSON(data []byte) bool {
+	err := json.NewDecoder(bytes.NewReader(data)).Decode(new(json.RawMessage))
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }
 
 // readEvent moves on to the stream's next event.
@@ -146,14 +160,12 @@ func (a *attempt) close() {
 // sendProgress is how far net/http got with a request.
 type sendProgress struct {
 	dialled, connected atomic.Bool
-	headers            atomic.Int32 // how often they were written
 }
 
 func (p *sendProgress) trace(ctx context.Context) context.Context {
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GetConn:      func(string) { p.dialled.Store(true) },
-		GotConn:      func(httptrace.GotConnInfo) { p.connected.Store(true) },
-		WroteHeaders: func() { p.headers.Add(1) },
+		GetConn: func(string) { p.dialled.Store(true) },
+		GotConn: func(httptrace.GotConnInfo) { p.connected.Store(true) },
 	})
 }
 
@@ -216,7 +228,7 @@ func classifyStatus(status int, h http.Header) ending {
 	return answered
 }
 
-func isReplay(h http.Header) bool { return h.Get("Idempotent-Replayed") != "" }
+func isReplay(h http.Header) bool { return strings.EqualFold(h.Get("Idempotent-Replayed"), "true") }
 
 // mayVerifyLater reports a response whose body was cut short, or whose key could not be fetched.
 func mayVerifyLater(failure *Error) bool {
@@ -269,15 +281,14 @@ func (a *attempt) failure() error {
 // isRedirect reports a response that http.Client follows.
 func (a *attempt) isRedirect() bool {
 	switch a.status() {
-	case http.StatusMovedPermanently, http.StatusFound, http.StatusSeeOther:
+	case http.StatusMovedPermanently, http.StatusFound, http.StatusSeeOther,
+		http.StatusTemporaryRedirect, http.StatusPermanentRedirect:
 		return a.header().Get("Location") != ""
 	}
-	return a.isRedirectBeforeActing()
+	return false
 }
 
-func (a *attempt) isRedirectBeforeActing() bool {
-	return a.status() == http.StatusTemporaryRedirect || a.status() == http.StatusPermanentRedirect
-}
+func (a *attempt) isNotKept() bool { return a.answer.Code == string(codeResponseNotKept) }
 
 // isServerFailure reports an answer that does not say how far the business got.
 func (a *attempt) isServerFailure() bool {

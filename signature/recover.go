@@ -10,12 +10,14 @@ package signature
 //   - The completion is sent again only after a read that shows the checkout open, or
 //     shows that this business cannot be asked.
 //   - A refusal of that resend is the outcome only if it is a replay, or if a further read
-//     shows the checkout still open.
+//     shows the checkout still open. A business may show it so while it is still at work
+//     on the lost attempt, so that read comes only when the refusal has lasted a while.
 
 import (
 	"errors"
 	"io"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
@@ -46,101 +48,127 @@ func (c *call) needsRecovery(a *attempt, end ending) bool {
 		return false // the client follows it, and the errand goes on
 	case a.isServerFailure():
 		return true
+	case !httpx.Changes(c.request.Method): // a redirect has led to some page
+		return !a.answer.IsSettled()
 	}
-	return c.inDoubt && a.answer.Refused && !isReplay(a.header())
+	return c.isRefusalOfResend(a)
 }
 
 // recover is decide for such an attempt.
 func (c *call) recover(a *attempt, end ending) *attempt {
-	isNotKept := a.answer.Code == string(codeResponseNotKept)
+	countsAt := c.whenAnswerCounts(a, end)
 	wantsResend := end == lost || end == notDone
 	switch {
-	case isNotKept:
+	case a.isNotKept():
 		wantsResend = c.notKept == nil // the business may have its answer by now
 		c.notKept = a
-		c.inDoubt = true
 	case end == answered && a.isRefusalBeforeKey():
-		wantsResend = c.mayBeRunning && !c.refusalHasLasted()
-	default:
-		c.refusedSince = time.Time{}
+		wantsResend = time.Now().Before(countsAt)
 	}
 	mayResend := wantsResend && c.waitToResend(a)
+	isLastAnswer := end == answered && !mayResend && c.notKept == nil
 
-	state, read := c.readCheckout()
+	var watchUntil time.Time
+	if isLastAnswer {
+		watchUntil = countsAt
+	}
+	state, read := c.watchCheckout(watchUntil)
 	switch {
 	case state == settled:
 		a.close()
 		return c.accept(c.asOwnAnswer(read))
 	case mayResend && state != unreadable:
 		return nil
-	case end == answered && state == stillOpen && !wantsResend:
-		return c.accept(a)
 	case c.notKept != nil:
-		return c.notKept
-	case end == answered && a.isServerFailure() && (!c.inDoubt || isReplay(a.header())):
-		return a // it is the business's own answer, though the doubt stays listed
+		return c.passOn(c.notKept)
+	case isLastAnswer && state == stillOpen:
+		return c.accept(a)
+	case isLastAnswer && !c.isRefusalOfResend(a):
+		return c.passOn(a)
 	}
 	return c.giveUp(a)
 }
 
-// refusalHasLasted reports whether resends have been refused before their key for as long
-// as an attempt may take. Until then the lost attempt may be running, and an open checkout
-// does not show that it failed.
-func (c *call) refusalHasLasted() bool {
-	if c.refusedSince.IsZero() {
-		c.refusedSince = time.Now()
+// isRefusalOfResend reports a refusal that may hide what an earlier attempt did.
+func (c *call) isRefusalOfResend(a *attempt) bool {
+	return c.inDoubt && a.answer.Refused && !isReplay(a.header())
+}
+
+// whenAnswerCounts returns the time from which an open checkout confirms the answer in a.
+// While a lost attempt may be running, resends must first have been refused for as long
+// as an attempt may take.
+func (c *call) whenAnswerCounts(a *attempt, end ending) time.Time {
+	if end != answered || !c.mayBeRunning || isReplay(a.header()) {
+		return time.Time{}
 	}
-	return time.Since(c.refusedSince) >= min(c.cfg.Timeout, c.cfg.For/3)
+	return c.doubt.NoteRefusal().Add(min(c.cfg.Timeout, c.cfg.For/3))
+}
+
+// watchCheckout is readCheckout, but takes the checkout for open only from some time on.
+func (c *call) watchCheckout(until time.Time) (reading, *attempt) {
+	for {
+		isLast := !time.Now().Before(until)
+		state, read := c.readCheckout()
+		if state != stillOpen || isLast {
+			return state, read
+		}
+		if !c.pause(min(c.pauses.NextBackOff(), time.Until(until))) {
+			return unreadable, read
+		}
+	}
 }
 
 // readCheckout asks until it has any reading but tryLater. It returns the last attempt.
 func (c *call) readCheckout() (reading, *attempt) {
-	completion := c.completion
-	var moved *http.Request
-	for sent, redirects := 1, 0; ; {
-		r := c.operation.ReadOfCheckout(completion)
-		if r == nil {
-			return cannotAsk, nil
-		}
-		if moved != nil {
-			r.URL = moved.URL
-		}
-		body, _ := io.ReadAll(r.Body) // it is in memory
-		a := c.try(r, body, forNobody)
-		state := a.asReading()
-		if state == settled {
-			return settled, a
-		}
-		a.close()
-		if next := sameOriginRedirect(r, a); next != nil && redirects < maxReadRedirects {
-			moved = next
-			redirects++
-			continue
-		}
+	for sent := 1; ; sent++ {
+		state, a := c.readOnce()
 		if state != tryLater {
 			return state, a
 		}
 		if !c.waitAfter(a, sent) {
 			return unreadable, a
 		}
-		sent++
 	}
 }
 
-// sameOriginRedirect returns r at the URL to which a redirects it, or nil.
-func sameOriginRedirect(r *http.Request, a *attempt) *http.Request {
+// readOnce asks for the checkout, and follows redirects within its origin.
+func (c *call) readOnce() (reading, *attempt) {
+	r := c.operation.ReadOfCheckout(c.completion)
+	if r == nil {
+		return cannotAsk, nil
+	}
+	body, _ := io.ReadAll(r.Body) // it is in memory
+	wasDiverted := false
+	for range 1 + maxReadRedirects {
+		a := c.try(r, body, forNobody)
+		state := a.asReading()
+		if state == settled {
+			return settled, a
+		}
+		a.close()
+		if state == cannotAsk && wasDiverted { // a waiting room's page says nothing of the business
+			return tryLater, a
+		}
+		to := sameOriginRedirect(r, a)
+		if to == nil {
+			return state, a
+		}
+		r.URL = to
+		wasDiverted = wasDiverted || a.status() == http.StatusFound || a.status() == http.StatusSeeOther
+	}
+	return unreadable, nil
+}
+
+// sameOriginRedirect returns the URL to which a redirects r, or nil.
+func sameOriginRedirect(r *http.Request, a *attempt) *url.URL {
 	if !a.isRedirect() {
 		return nil
 	}
 	to, err := r.URL.Parse(a.header().Get("Location"))
-	if err != nil {
+	if err != nil || originOf(&http.Request{URL: to}) != originOf(r) {
 		return nil
 	}
-	moved := &http.Request{URL: to}
-	if originOf(moved) != originOf(r) {
-		return nil
-	}
-	return moved
+	return to
 }
 
 // asReading says what the attempt shows, if it was a read of the checkout.

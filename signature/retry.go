@@ -110,9 +110,7 @@ type call struct {
 	pauses  backoff.ExponentialBackOff
 	sent    int
 	last    *attempt // whose stream the caller is reading
-
-	refusedSince time.Time // see refusalHasLasted
-	notKept      *attempt  // the first answer of response_not_kept
+	notKept *attempt // the latest answer of response_not_kept
 }
 
 func (cfg RetryConfig) roundTrip(base http.RoundTripper, r *http.Request) (*http.Response, error) {
@@ -161,6 +159,9 @@ func (cfg RetryConfig) errandOf(r *http.Request, body []byte) *errand {
 	if e.operation.Effect == wire.Completes {
 		e.completion = r
 	}
+	if e.operation.Key != "" { // the business goes by the key in an MCP call
+		r.Header.Set(headerKey, e.operation.Key)
+	}
 	e.key = r.Header.Get(headerKey)
 	target := originOf(r) + r.URL.Path + " " + e.operation.Tool
 	e.doubt, e.inDoubt = once.Hold(r.Context(), once.Doubt{Target: target, Key: e.key})
@@ -184,12 +185,12 @@ func (e *errand) followRedirect(r *http.Request) {
 
 var errNoAnswerYet = errors.New("no answer has come")
 
-// start makes the first attempt. If an earlier call left this completion in doubt, that
-// counts as an attempt whose answer was lost.
+// start makes the first attempt. If an earlier call left this completion in doubt, it
+// sends nothing, so that the checkout is read first.
 func (c *call) start() *attempt {
 	if c.inDoubt && c.completion != nil && c.request.Response == nil {
 		c.doubt.Raise(errNoAnswerYet)
-		return &attempt{err: errNoAnswerYet, mayHaveRun: true}
+		return &attempt{err: errNoAnswerYet}
 	}
 	return c.send()
 }
@@ -207,9 +208,7 @@ func (c *call) finish(a *attempt) *attempt {
 		if final := c.decide(a); final != nil {
 			return final
 		}
-		if a != c.notKept {
-			a.close()
-		}
+		a.close()
 		a = c.send()
 	}
 	return a
@@ -219,10 +218,11 @@ func (c *call) finish(a *attempt) *attempt {
 // sent again, it waits until that is due and returns nil.
 func (c *call) decide(a *attempt) *attempt {
 	end := a.classify()
-	if end == lost || a.wasResent {
+	if end == lost {
 		c.mayBeRunning = true
+		c.doubt.ForgetRefusals()
 	}
-	if c.mayBeRunning || end == unusable || a.header().Get(httpx.HeaderRan) != "" {
+	if end == lost || end == unusable || a.isNotKept() || a.header().Get(httpx.HeaderRan) != "" {
 		c.inDoubt = true
 	}
 	if !c.inDoubt && end != answered {
@@ -260,20 +260,29 @@ func (c *call) waitAfter(a *attempt, sent int) bool {
 	if c.cfg.Attempts > 0 && sent >= c.cfg.Attempts {
 		return false
 	}
-	wait := max(httpx.RetryAfter(a.header().Get("Retry-After")), c.pauses.NextBackOff())
+	return c.pause(max(httpx.RetryAfter(a.header().Get("Retry-After")), c.pauses.NextBackOff()))
+}
+
+// pause waits, and reports whether the call may go on. It does not wait in vain.
+func (c *call) pause(wait time.Duration) bool {
 	return wait < time.Until(c.deadline) && httpx.Sleep(c.request.Context(), wait) == nil
 }
 
 // accept makes the answer in a the call's outcome.
 func (c *call) accept(a *attempt) *attempt {
-	// A caller whose context has ended may have stopped waiting, and never see it.
-	isHandedOver := c.request.Context().Err() == nil
-	if a.isRedirect() {
-		isHandedOver = a.isRedirectBeforeActing() && !c.inDoubt
+	if a.isRedirect() || a.isNotKept() {
+		return c.passOn(a)
 	}
-	if isHandedOver && a.answer.Code != string(codeResponseNotKept) {
+	// A caller whose context has ended may have stopped waiting, and never see it.
+	if c.request.Context().Err() == nil {
 		c.doubt.Clear()
 	}
+	return a
+}
+
+// passOn ends the call with an answer that does not tell the outcome, so the doubt stays listed.
+func (c *call) passOn(a *attempt) *attempt {
+	c.doubt.Explain(a.failure())
 	return a
 }
 

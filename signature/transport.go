@@ -22,6 +22,7 @@ import (
 // attempt gets a new Idempotency-Key, and a payment can be made twice.
 func (s *Signer) Transport(base http.RoundTripper) http.RoundTripper {
 	return httpx.Transport(base, func(base http.RoundTripper, r *http.Request) (*http.Response, error) {
+		isSentOnce := httpx.IsSentOnce(r)
 		if leftOrigin(r) {
 			canonicalize(r.Header, eventHeaders)
 			for _, name := range managedHeaders {
@@ -35,6 +36,9 @@ func (s *Signer) Transport(base http.RoundTripper) http.RoundTripper {
 		} else if err := s.SignRequest(r); err != nil {
 			httpx.Close(r.Body)
 			return nil, httpx.NotSent{Err: err}
+		}
+		if isSentOnce {
+			httpx.ForbidResend(r) // signing drops an empty body
 		}
 		resp, err := base.RoundTrip(r)
 		// leftOrigin needs the request as we saw it, whatever base made of it.

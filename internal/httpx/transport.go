@@ -3,7 +3,6 @@ package httpx
 import (
 	"context"
 	"net/http"
-	"strings"
 	"time"
 )
 
@@ -54,25 +53,22 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	}
 }
 
-// NeverResending returns base, which ends in net/http, without that package's own resends
-// of a request that has no body. It makes them if the header map has the key
-// "Idempotency-Key", and in lower case that is the same field on the wire.
-func NeverResending(base http.RoundTripper) http.RoundTripper {
-	return Transport(base, func(base http.RoundTripper, r *http.Request) (*http.Response, error) {
-		asGiven := *r
-		r.Header = r.Header.Clone()
-		for _, name := range [...]string{HeaderKey, "X-" + HeaderKey} {
-			if lines, ok := r.Header[name]; ok {
-				delete(r.Header, name)
-				r.Header[strings.ToLower(name)] = lines
-			}
-		}
-		resp, err := base.RoundTrip(r)
-		if err == nil {
-			resp.Request = &asGiven
-		}
-		return resp, err
-	})
+// ForbidResend completes SetBodyOnce for a request that changes something and has no body.
+// net/http would send that again by itself, but not one with a body that it cannot rewind.
+// So r gets such a body, which is empty, and looks on the wire as it did without.
+func ForbidResend(r *http.Request) {
+	if r.ContentLength > 0 || !Changes(r.Method) {
+		return
+	}
+	r.Body = &buffer{sentOnce: true}
+	r.TransferEncoding = []string{"identity"}
+	r.Header["content-length"] = []string{"0"} //nolint:staticcheck // net/http drops the canonical spelling
+}
+
+// IsSentOnce reports a request that comes from a retry loop, which alone may send it again.
+func IsSentOnce(r *http.Request) bool {
+	b, ok := r.Body.(*buffer)
+	return ok && b.sentOnce
 }
 
 // NotSent marks an error of ours that came before any byte left.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 )
@@ -25,8 +26,9 @@ type Doubts struct {
 
 // A doubter is the latest call to have sent a key.
 type doubter struct {
-	holder *Holder
-	cause  error
+	holder       *Holder
+	cause        error
+	refusedSince time.Time // as the call left it when it ended
 }
 
 // NewDoubts returns an empty list.
@@ -56,8 +58,9 @@ func (d *Doubts) Oldest() (key string, cause error) {
 // A Holder reports one call to the lists that watch its context. A cancelled call may
 // end after its retry has begun, so only the latest Holder to raise a doubt can change it.
 type Holder struct {
-	doubt Doubt
-	lists []*Doubts
+	doubt        Doubt
+	lists        []*Doubts
+	refusedSince time.Time
 }
 
 // Hold returns the Holder for a new call, and whether an earlier call with the same
@@ -65,8 +68,29 @@ type Holder struct {
 func Hold(ctx context.Context, doubt Doubt) (_ *Holder, wasInDoubt bool) {
 	lists, _ := ctx.Value(doubtsKey{}).([]*Doubts)
 	h := &Holder{doubt: doubt, lists: lists}
-	h.each(func(d *Doubts) { wasInDoubt = wasInDoubt || d.open.Contains(doubt) })
+	h.each(func(d *Doubts) {
+		if earlier, ok := d.open.Peek(doubt); ok {
+			wasInDoubt = true
+			h.refusedSince = earlier.refusedSince
+		}
+	})
 	return h, wasInDoubt
+}
+
+// NoteRefusal notes that a resend was refused, and returns when the first one was. That
+// may be in an earlier call, or else a caller with short deadlines would never see it last.
+func (h *Holder) NoteRefusal() time.Time {
+	if h.refusedSince.IsZero() {
+		h.refusedSince = time.Now()
+	}
+	return h.refusedSince
+}
+
+// ForgetRefusals is for when another attempt may have begun to run.
+func (h *Holder) ForgetRefusals() {
+	if h != nil {
+		h.refusedSince = time.Time{}
+	}
 }
 
 // Raise lists the call as in doubt.
@@ -74,11 +98,11 @@ func (h *Holder) Raise(cause error) {
 	h.each(func(d *Doubts) { d.open.Add(h.doubt, doubter{holder: h, cause: cause}) })
 }
 
-// Explain gives a doubt that still stands a new cause.
+// Explain says why the call has ended in doubt.
 func (h *Holder) Explain(cause error) {
 	h.each(func(d *Doubts) {
 		if last, _ := d.open.Peek(h.doubt); last.holder == h {
-			d.open.Add(h.doubt, doubter{holder: h, cause: cause})
+			d.open.Add(h.doubt, doubter{holder: h, cause: cause, refusedSince: h.refusedSince})
 		}
 	})
 }

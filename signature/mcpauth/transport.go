@@ -55,6 +55,9 @@ func MetaTransport(profileURL string, base http.RoundTripper) http.RoundTripper 
 			return nil, err
 		}
 		body = wire.FillMeta(r, body, profileURL, signature.IdempotencyKeyFrom(r.Context()))
+		if httpx.IsSentOnce(r) { // a RetryTransport is above
+			return base.RoundTrip(r)
+		}
 		resp, err := base.RoundTrip(r)
 		if err != nil {
 			return nil, err
