@@ -2,10 +2,10 @@ package wire
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"unicode"
 
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
@@ -20,18 +20,35 @@ const (
 	InTask     Place = "task"     // the object describes an MCP task, whose status is no checkout's
 )
 
+// The places that only lead to a result.
+const (
+	inResult     Place = "result"
+	inParams     Place = "params"
+	inTaskResult Place = "task's result"
+)
+
 // carriers lists, for a whole message and for each member that can lead to a result,
 // the members to look in next. UCP's releases put a result directly in a body, in
 // result or in structuredContent, or in its member "checkout". A task has it in its own
-// member "result".
+// member "result", which is searched even if the task's id has been cut out.
 var carriers = map[Place][]string{
 	"":                  {"checkout", "result", "params"},
-	"result":            {"checkout", "structuredContent", "content"},
+	inResult:            {"checkout", "structuredContent", "content", "result"},
 	InTask:              {"checkout", "structuredContent", "content", "result"},
+	inParams:            {"result"},
+	inTaskResult:        {"checkout", "structuredContent", "content"},
 	"structuredContent": {"checkout"},
 	"content":           {"text", "resource"},
 	"resource":          {"text"},
 	"text":              {"checkout"},
+}
+
+// member returns the place of a member of an object in p.
+func (p Place) member(name string) Place {
+	if name == "result" && p != "" {
+		return inTaskResult
+	}
+	return Place(name)
 }
 
 // A Search finds objects wherever a reply of either binding can carry a result.
@@ -46,8 +63,7 @@ type Search struct {
 	// come before the copies of them in a tool's text.
 	Visit func(match []byte, inText bool) ([]byte, error)
 
-	depth int
-	err   error
+	err error
 }
 
 // Replace returns one JSON message with each match replaced, or nil if it has none.
@@ -62,9 +78,13 @@ func (s *Search) unreadable(err error) {
 	}
 }
 
+func trimText(data []byte) []byte {
+	return bytes.TrimFunc(data, func(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' })
+}
+
 // document searches a text that may be an object or a list of them.
 func (s *Search) document(data []byte, place Place, inText bool) []byte {
-	data = bytes.TrimFunc(data, func(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' })
+	data = trimText(data)
 	isObject := bytes.HasPrefix(data, []byte("{"))
 	isList := bytes.HasPrefix(data, []byte("["))
 	if !isObject && !isList {
@@ -101,22 +121,17 @@ func (s *Search) object(valid []byte, place Place, inText bool) []byte {
 	if err != nil || s.err != nil {
 		return nil
 	}
-	if s.depth == 1 && place != InCheckout && o.At("taskId") != nil {
+	if place == inResult && o.At("taskId") != nil {
 		place = InTask
 	}
-	if place == "params" { // only a task's notification has a result
-		return nil
-	}
-	if s.Match(o, place) {
+	if place != inParams && s.Match(o, place) {
 		var replaced []byte
 		replaced, s.err = s.Visit(valid, inText)
 		return replaced
 	}
-	s.depth++
-	defer func() { s.depth-- }()
 	changed := false
 	for _, name := range carriers[place] {
-		if replaced := s.member(o, name, inText); replaced != nil {
+		if replaced := s.member(o, name, place.member(name), inText); replaced != nil {
 			o = o.With(name, replaced)
 			changed = true
 		}
@@ -127,41 +142,68 @@ func (s *Search) object(valid []byte, place Place, inText bool) []byte {
 	return o.Bytes()
 }
 
-func (s *Search) member(o jsonobj.Object, name string, inText bool) []byte {
+func (s *Search) member(o jsonobj.Object, name string, place Place, inText bool) []byte {
 	value, err := o.Only(name)
 	if err != nil {
 		s.unreadable(fmt.Errorf("in the response, %w", err))
 	}
 	text, isText := jsonobj.String(value)
 	if !isText || name != "text" {
-		return s.document(value, Place(name), inText)
+		return s.document(value, place, inText)
 	}
-	replaced := s.document([]byte(text), Place(name), true)
+	replaced := s.document([]byte(text), place, true)
 	if replaced == nil {
 		return nil
 	}
 	return jsonobj.Quote(string(replaced))
 }
 
-var taskMembers = jsonobj.Select("result.task.taskId", "result.taskId", "result.result", "params.taskId", "params.result")
+// A Task is what one message says about an MCP task.
+type Task struct {
+	ID        string // empty if the message is about none
+	HasResult bool
 
-// TaskIn returns the id of the MCP task that a message in the reply to c speaks of, or
-// "", and whether the message holds that task's result.
-func (c *Call) TaskIn(message []byte) (id string, hasResult bool) {
+	// IsNew says that the message answers a call on a checkout with this task.
+	IsNew bool
+
+	// IsNotification says that the message is no answer to the call whose reply it is in.
+	IsNotification bool
+}
+
+var (
+	taskMembers = jsonobj.Select("result.task.taskId", "result.taskId", "result.result", "params.taskId", "params.result")
+	errTwoTasks = errors.New("the response could be about either of two tasks")
+)
+
+// TaskIn returns the task that a message in the reply to c is about. It fails if a client
+// might take the message to be about another.
+func (c *Call) TaskIn(message []byte) (Task, error) {
 	if c.Binding != MCP {
-		return "", false
+		return Task{}, nil
 	}
-	fields, _ := taskMembers.Read(message)
+	fields, _ := taskMembers.Read(trimText(message)) // any other text names no task
+	read := reader{fields: fields}
+	task := Task{ID: read.text("params.taskId")}
 	switch {
-	case fields.Get("params.taskId") != nil:
-		return fields.Text("params.taskId"), fields.Get("params.result") != nil
+	case task.ID != "":
+		if read.value("result") != nil {
+			return Task{}, errTwoTasks
+		}
+		task.IsNotification = true
+		task.HasResult = read.value("params.result") != nil
 	case c.PollsTask():
-		hasResult = c.Method == "tasks/result" && fields.Get("result") != nil || fields.Get("result.result") != nil
-		return c.fields.Text("params.taskId"), hasResult
-	case fields.Get("result.task.taskId") != nil:
-		return fields.Text("result.task.taskId"), false
+		task.ID = c.fields.Text("params.taskId")
+		task.HasResult = c.Method == "tasks/result" || read.value("result.result") != nil
+	case c.OnCheckout() && !c.Listens(): // a resumed stream may bring the answer to any call
+		older := read.text("result.task.taskId")
+		newer := read.text("result.taskId")
+		if older != "" && newer != "" && older != newer {
+			return Task{}, errTwoTasks
+		}
+		task.ID = cmp.Or(older, newer)
+		task.IsNew = task.ID != ""
 	}
-	return fields.Text("result.taskId"), fields.Get("result.result") != nil
+	return task, read.err
 }
 
 // EditOutputSchemas returns a response to tools/list in which edit has replaced the
@@ -170,16 +212,17 @@ func EditOutputSchemas(message []byte, edit func(schema []byte, onCheckout bool)
 	top, _ := jsonobj.Parse(message)
 	var tools []json.RawMessage
 	_ = json.Unmarshal(top.At("result", "tools"), &tools) // any other message has no tools
-	edited := slices.Clone(tools)
+	changed := false
 	for i, raw := range tools {
 		tool, _ := jsonobj.Split(raw)
 		if schema := edit(tool.At("outputSchema"), isCheckoutTool(tool.Text("name"))); schema != nil {
-			edited[i] = tool.With("outputSchema", schema).Bytes()
+			tools[i] = tool.With("outputSchema", schema).Bytes()
+			changed = true
 		}
 	}
-	if slices.EqualFunc(tools, edited, func(a, b json.RawMessage) bool { return bytes.Equal(a, b) }) {
+	if !changed {
 		return nil
 	}
-	list, _ := json.Marshal(edited) // each element is valid JSON
+	list, _ := json.Marshal(tools) // each element is valid JSON
 	return setMember(message, "result.tools", list)
 }

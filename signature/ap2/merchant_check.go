@@ -123,10 +123,15 @@ func (x *exchange) lookUp(id string) ([]byte, *signature.Error) {
 		return nil, signature.NewError(signature.CodeUnavailable,
 			"the checkout could not be looked up, so nothing was run", err)
 	}
-	if current, _ := jsonobj.Parse(trimBOM(data)); current.Text("id") == id {
-		x.checkout = data
+	if len(data) == 0 || string(data) == "null" {
+		return nil, nil
 	}
-	return x.checkout, nil
+	current, _ := jsonobj.Parse(trimBOM(data))
+	if current.Text("id") != id {
+		return nil, notFound() // the shop takes this spelling for a checkout whose mark we would miss
+	}
+	x.checkout = data
+	return data, nil
 }
 
 // showsAP2 reports whether a checkout itself says that it was made under AP2.

@@ -30,39 +30,54 @@ func (x *exchange) signCheckouts(next http.Handler) {
 	if failure == nil && x.negotiated && x.call.OnCheckout() && !usable(x.cfg.Key().Public()) {
 		failure = cannotSign(CodeAuthorizationMissing, "the request was not run, because "+errKeyType.Error(), nil)
 	}
-	editor := wire.Editor{Edit: x.signMessage, Limit: x.cfg.MaxBodyBytes}
-	switch {
-	case failure != nil && x.negotiated:
+	if failure != nil && x.negotiated {
 		x.refuseUnrun(failure)
 		return
-	case failure != nil:
+	}
+	if failure != nil || !x.mayNeedEditing() {
 		next.ServeHTTP(x.w, x.r)
 		return
-	case x.call.ListsTools():
+	}
+	editor := wire.Editor{
+		Edit:   x.signMessage,
+		Strict: x.negotiated && x.call.OnCheckout() || x.call.PollsTask(),
+		Limit:  x.cfg.MaxBodyBytes,
+	}
+	if x.call.ListsTools() {
 		editor.Edit = declareAP2
-	case x.negotiated:
-		editor.Strict = x.call.OnCheckout()
-	case !x.call.PollsTask() && !x.call.Listens(): // those need name no profile, so nothing was negotiated
-		next.ServeHTTP(x.w, x.r)
-		return
 	}
 	editor.Serve(x.w, x.r, next, x.binding, x.account, x.notSigned)
 }
 
+// mayNeedEditing includes MCP's own messages that need name no profile, and so negotiate nothing.
+func (x *exchange) mayNeedEditing() bool {
+	return x.negotiated || x.call.ListsTools() || x.call.PollsTask() || x.call.Listens()
+}
+
 func (x *exchange) signMessage(status int, message []byte) ([]byte, error) {
-	onCheckout := x.negotiated && x.call.OnCheckout()
-	task, hasResult := x.call.TaskIn(message)
-	var err error
-	switch {
-	case task != "" && onCheckout && !x.call.Listens():
-		err = x.mark(signedTask, task)
-	case task != "" && hasResult && !onCheckout:
-		onCheckout, err = x.isMarked(signedTask, task)
-	}
-	if err != nil || !x.negotiated && !onCheckout {
+	onCheckout, err := x.isOnCheckout(message)
+	if err != nil {
 		return nil, err
 	}
+	if !onCheckout && !x.negotiated {
+		return nil, nil
+	}
 	return finder{onCheckout: onCheckout, status: status, visit: x.sign}.replace(message)
+}
+
+// isOnCheckout reports whether a message answers an operation on a checkout under AP2,
+// at once or through a task. It marks a new task, so that every replica can tell later.
+func (x *exchange) isOnCheckout(message []byte) (bool, error) {
+	task, err := x.call.TaskIn(message)
+	switch {
+	case err != nil:
+		return false, err
+	case task.IsNew && x.negotiated:
+		return true, x.mark(signedTask, task.ID)
+	case task.HasResult:
+		return x.isMarked(signedTask, task.ID)
+	}
+	return x.negotiated && x.call.OnCheckout() && !task.IsNotification, nil
 }
 
 func (x *exchange) sign(data, structured []byte) ([]byte, error) {
@@ -98,21 +113,44 @@ func declareAP2(_ int, message []byte) ([]byte, error) {
 	return wire.EditOutputSchemas(message, allowAP2), nil
 }
 
-// allowAP2 returns the schema of a checkout, or of an object with the member "checkout",
-// with the member "ap2" declared. It returns nil for a schema that needs no change.
-func allowAP2(schema []byte, isCheckout bool) []byte {
-	object, _ := jsonobj.Split(schema)
-	properties, _ := jsonobj.Split(object.At("properties"))
-	if inner := properties.At("checkout"); inner != nil {
-		edited := allowAP2(inner, true)
-		if edited == nil {
-			return nil
-		}
-		return object.With("properties", properties.With("checkout", edited).Bytes()).Bytes()
+// allowAP2 returns a schema with the signature declared in each place where a finder may
+// see a checkout. It returns nil for a schema that needs no change.
+func allowAP2(schemaJSON []byte, isCheckout bool) []byte {
+	schema, _ := jsonobj.Split(schemaJSON)
+	if items := schema.At("items"); items != nil {
+		return withMember(schema, "items", allowAP2(items, isCheckout))
 	}
-	isCheckout = isCheckout || properties.At("totals") != nil && properties.At("status") != nil
-	if object == nil || !isCheckout || properties.At("ap2") != nil {
+	properties, _ := jsonobj.Split(schema.At("properties"))
+	has := func(name string) bool { return properties.At(name) != nil }
+	isPriced := has("totals") || has("line_items")
+	if has("checkout") && !isPriced {
+		return withProperty(schema, "checkout", allowAP2(properties.At("checkout"), true))
+	}
+	isCheckout = isCheckout || isPriced && (has("status") || has("ap2"))
+	if schema == nil || !isCheckout {
 		return nil
 	}
-	return object.With("properties", properties.With("ap2", []byte(`{"type":"object"}`)).Bytes()).Bytes()
+	if !has("ap2") {
+		return withProperty(schema, "ap2", []byte(`{"type":"object"}`))
+	}
+	// A type that also serves as the tool's input has "ap2" for the mandate alone.
+	extension, _ := jsonobj.Split(properties.At("ap2"))
+	if extension == nil || extension.At("properties", "merchant_authorization") != nil {
+		return nil
+	}
+	return withProperty(schema, "ap2", withProperty(extension, "merchant_authorization", []byte(`{"type":"string"}`)))
+}
+
+// withMember returns a schema with another value for one member, or nil if value is nil.
+func withMember(schema jsonobj.Object, name string, value []byte) []byte {
+	if value == nil {
+		return nil
+	}
+	return schema.With(name, value).Bytes()
+}
+
+// withProperty is withMember for one of the schema's properties.
+func withProperty(schema jsonobj.Object, name string, value []byte) []byte {
+	properties, _ := jsonobj.Split(schema.At("properties"))
+	return withMember(schema, "properties", withMember(properties, name, value))
 }

@@ -2,8 +2,11 @@ package ap2
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
@@ -12,11 +15,11 @@ import (
 // compareTerms fails unless the buyer agreed to the checkout as it stands. Both are
 // in canonical form, so equal values have equal bytes.
 func compareTerms(agreed, current checkout) error {
-	required := []string{"id", "totals", "line_items"}
-	if current.At("stays") != nil { // a booking has these instead of line items
-		required = required[:2]
+	goods := "line_items"
+	if current.At("stays") != nil { // it is a booking
+		goods = "stays"
 	}
-	for _, name := range required {
+	for _, name := range [...]string{"id", "totals", goods} {
 		if current.At(name) == nil {
 			return fmt.Errorf("the business's own copy of the checkout has no %q", name)
 		}
@@ -26,88 +29,125 @@ func compareTerms(agreed, current checkout) error {
 			return errChanged(name)
 		}
 	}
-	// A shop may leave these out of its own copy, so only those that it has are compared.
-	chosen := map[term]json.RawMessage{}
-	for _, c := range choicesOf(agreed.Object) {
-		chosen[c.term] = c.value
-	}
-	for _, c := range choicesOf(current.Object) {
-		if c.value != nil && !bytes.Equal(chosen[c.term], c.value) {
-			return errChanged(c.name)
-		}
-	}
-	return nil
+	whole := pair{agreed: agreed.Object, current: current.Object}
+	return cmp.Or(
+		whole.compareMembers("property", "stays"),
+		whole.child("payment").compareSelection("selected_term_id", "terms"),
+		whole.child("fulfillment").compareEach("methods", compareMethod),
+	)
 }
 
 func errChanged(name string) error {
-	return fmt.Errorf("the mandate is for a checkout with different %q; get the checkout again and ask the buyer anew", name)
+	return fmt.Errorf("the mandate is for a checkout with different %q; "+
+		"get the checkout again and ask the buyer anew", name)
 }
 
-// A term is something that a buyer chooses, and that can change while the totals do not.
-type term struct {
-	name          string
-	method, group string // of fulfillment
-}
-
-type choice struct {
-	term
-	value json.RawMessage
-}
-
-func choicesOf(c jsonobj.Object) []choice {
-	paymentTerm := c.At("payment", "selected_term_id")
-	choices := []choice{
-		{term{name: "property"}, c.At("property")},
-		{term{name: "stays"}, c.At("stays")},
-		{term{name: "selected_term_id"}, paymentTerm},
-		{term{name: "terms"}, elementWithID(c.At("payment", "terms"), paymentTerm)},
+func compareMethod(method pair) error {
+	err := cmp.Or(
+		method.compareSelection("selected_destination_id", "destinations"),
+		method.compareEach("groups", compareGroup),
+	)
+	if err != nil || method.current.At("selected_destination_id") == nil {
+		return err
 	}
-	for _, method := range elementsOf(c.At("fulfillment", "methods")) {
-		add := func(name, group string, value json.RawMessage) {
-			choices = append(choices, choice{term{name: name, method: method.key, group: group}, value})
-		}
-		destination := method.At("selected_destination_id")
-		add("selected_destination_id", "", destination)
-		add("destinations", "", elementWithID(method.At("destinations"), destination))
-		if destination != nil { // these say what goes there, and how
-			add("type", "", method.At("type"))
-			add("line_item_ids", "", method.At("line_item_ids"))
-		}
-		for _, group := range elementsOf(method.At("groups")) {
-			add("selected_option_id", group.key, group.At("selected_option_id"))
-		}
+	return method.compareMembers("type", "line_item_ids") // what goes there, and how
+}
+
+// compareGroup goes by the option's id alone, since its delivery times move with the clock.
+func compareGroup(group pair) error {
+	err := group.compareSelectedID("selected_option_id", "options")
+	if err != nil || group.current.At("selected_option_id") == nil {
+		return err
 	}
-	return choices
+	return group.compareMembers("line_item_ids")
 }
 
-// An element is an object in a list. Its key is its id, or else its position.
-type element struct {
-	jsonobj.Object
-	raw json.RawMessage
-	key string
+// A pair is one object as the buyer saw it and as it stands. A shop may leave things out
+// of its own copy, so only what that copy speaks of is compared.
+type pair struct{ agreed, current jsonobj.Object }
+
+func (p pair) child(name string) pair {
+	agreed, _ := jsonobj.Split(p.agreed.At(name))
+	current, _ := jsonobj.Split(p.current.At(name))
+	return pair{agreed: agreed, current: current}
 }
 
-func elementsOf(list json.RawMessage) (elements []element) {
-	var values []json.RawMessage
-	_ = json.Unmarshal(list, &values) // any other value has no elements
-	taken := map[string]bool{"": true}
-	for i, raw := range values {
-		object, _ := jsonobj.Split(raw)
-		key := string(object.At("id"))
-		if taken[key] {
-			key = "at " + strconv.Itoa(i)
-		}
-		taken[key] = true
-		elements = append(elements, element{Object: object, raw: raw, key: key})
-	}
-	return elements
-}
-
-func elementWithID(list, id json.RawMessage) json.RawMessage {
-	for _, e := range elementsOf(list) {
-		if e.key == string(id) {
-			return e.raw
+func (p pair) compareMembers(names ...string) error {
+	for _, name := range names {
+		if value := p.current.At(name); value != nil && !bytes.Equal(p.agreed.At(name), value) {
+			return errChanged(name)
 		}
 	}
 	return nil
+}
+
+// compareSelectedID compares the member that selects from a list. A null, or the list
+// without that member, says that nothing is selected.
+func (p pair) compareSelectedID(selector, list string) error {
+	isStated := slices.ContainsFunc(p.current, func(m jsonobj.Member) bool { return m.Name == selector })
+	if !isStated && p.current.At(list) == nil {
+		return nil
+	}
+	if !bytes.Equal(p.agreed.At(selector), p.current.At(selector)) {
+		return errChanged(selector)
+	}
+	return nil
+}
+
+// compareSelection also compares the selected element, which can change under its id.
+func (p pair) compareSelection(selector, list string) error {
+	err := p.compareSelectedID(selector, list)
+	if err != nil || p.current.At(list) == nil {
+		return err
+	}
+	id := string(p.current.At(selector))
+	agreed := elementsOf(p.agreed.At(list))[id]
+	current := elementsOf(p.current.At(list))[id]
+	if !bytes.Equal(agreed.Bytes(), current.Bytes()) {
+		return errChanged(list)
+	}
+	return nil
+}
+
+// dropped stands for a method or a group that is no longer in its list.
+var dropped = jsonobj.Object{
+	{Name: "selected_destination_id", Value: []byte("null")},
+	{Name: "selected_option_id", Value: []byte("null")},
+	{Name: "groups", Value: []byte("[]")},
+}
+
+func (p pair) compareEach(list string, compare func(pair) error) error {
+	if p.current.At(list) == nil {
+		return nil
+	}
+	agreed := elementsOf(p.agreed.At(list))
+	current := elementsOf(p.current.At(list))
+	for key := range agreed {
+		if _, isKept := current[key]; !isKept {
+			current[key] = dropped
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(current)) {
+		if err := compare(pair{agreed: agreed[key], current: current[key]}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// elementsOf returns the objects in a list by the JSON of their ids. One without an id
+// of its own goes by its position.
+func elementsOf(list json.RawMessage) map[string]jsonobj.Object {
+	var values []json.RawMessage
+	_ = json.Unmarshal(list, &values) // any other value has no elements
+	elements := map[string]jsonobj.Object{}
+	for i, raw := range values {
+		object, _ := jsonobj.Split(raw)
+		key := string(object.At("id"))
+		if _, isTaken := elements[key]; isTaken || key == "" {
+			key = "at " + strconv.Itoa(i)
+		}
+		elements[key] = object
+	}
+	return elements
 }

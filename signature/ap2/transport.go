@@ -111,13 +111,17 @@ func firstCall(r *http.Request, body []byte) *wire.Call {
 }
 
 func (c *checker) check(ctx context.Context, call *wire.Call, status int, message []byte) error {
-	onCheckout := call.OnCheckout()
-	if task, _ := call.TaskIn(message); task != "" {
-		id := sha256.Sum256([]byte(task))
-		if onCheckout && !call.Listens() {
-			c.tasks.Add(id, struct{}{})
+	task, err := call.TaskIn(message)
+	if err != nil {
+		return err
+	}
+	onCheckout := call.OnCheckout() && !task.IsNotification
+	if task.ID != "" {
+		key := sha256.Sum256([]byte(task.ID))
+		if task.IsNew {
+			c.tasks.Add(key, struct{}{})
 		}
-		onCheckout = onCheckout || c.tasks.Contains(id)
+		onCheckout = onCheckout || c.tasks.Contains(key)
 	}
 	visit := func(checkout, structured []byte) ([]byte, error) {
 		if failure := c.cfg.verify(ctx, checkout, structured); failure != nil {
@@ -125,7 +129,7 @@ func (c *checker) check(ctx context.Context, call *wire.Call, status int, messag
 		}
 		return checkout, nil
 	}
-	_, err := finder{onCheckout: onCheckout, status: status, visit: visit}.replace(message)
+	_, err = finder{onCheckout: onCheckout, status: status, visit: visit}.replace(message)
 	return err
 }
 
