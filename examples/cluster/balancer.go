@@ -22,7 +22,10 @@ var errNoReplica = errors.New("every replica has ended")
 // runBalancer stands in for an orchestrator and its load balancer.
 func runBalancer(ctx context.Context, s settings, n int) error {
 	self, err := os.Executable()
-	if err = errors.Join(err, ensureKey(s.keyFile)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := ensureKey(s.keyFile); err != nil {
 		return err
 	}
 	var running sync.WaitGroup
@@ -40,12 +43,15 @@ func runBalancer(ctx context.Context, s settings, n int) error {
 			return err
 		}
 		replicas = append(replicas, &url.URL{Scheme: "http", Host: address})
-		cmd := exec.CommandContext(ctx, self, "-replicas=0", "-listen="+address, "-origin="+s.origin, "-key="+s.keyFile, //nolint:gosec // ourselves
+		cmd := exec.CommandContext(ctx, self, //nolint:gosec // this same program
+			"-replicas=0", "-listen="+address, "-origin="+s.origin, "-key="+s.keyFile,
 			"-lease="+s.lease.String(), fmt.Sprint("-allow-loopback=", s.allowLoopback))
-		cmd.Env, cmd.Stderr = append(os.Environ(), "DATABASE_URL="+s.database), os.Stderr // a flag would show the password
+		cmd.Env = append(os.Environ(), "DATABASE_URL="+s.database) // a flag would show the password
+		cmd.Stderr = os.Stderr
 		cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
 		running.Go(func() {
-			if err := cmd.Run(); ctx.Err() == nil {
+			err := cmd.Run()
+			if ctx.Err() == nil {
 				log.Printf("the replica at %s ended: %v", address, err)
 			}
 			if alive.Add(-1) == 0 {

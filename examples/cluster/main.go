@@ -1,6 +1,6 @@
 // Command cluster is a merchant as it would run in production: replicas that
-// share PostgreSQL, a unique constraint on the scoped idempotency key, webhooks
-// queued in the same transaction as their order, and metrics.
+// share PostgreSQL, an order that commits together with its answer and its event,
+// and metrics.
 //
 //	go run . -db postgres://localhost/shop -allow-loopback
 //
@@ -32,13 +32,16 @@ func main() {
 	flag.StringVar(&s.database, "db", "", "PostgreSQL's `URL` (default $DATABASE_URL)")
 	flag.StringVar(&s.listen, "listen", "127.0.0.1:8080", "the `address` to serve at")
 	flag.StringVar(&s.origin, "origin", "", "the shop's public origin (default http:// and the -listen address)")
-	flag.StringVar(&s.keyFile, "key", "merchant.pem", "the private key's `file`; the load balancer makes one if there is none")
-	flag.BoolVar(&s.allowLoopback, "allow-loopback", false, "allow profiles and webhook URLs on this machine, for development")
+	flag.StringVar(&s.keyFile, "key", "merchant.pem",
+		"the private key's `file`; the load balancer makes one if there is none")
+	flag.BoolVar(&s.allowLoopback, "allow-loopback", false,
+		"allow profiles and webhook URLs on this machine, for development")
 	flag.DurationVar(&s.lease, "lease", 30*time.Second, "how long a crashed replica blocks the keys that it held")
 	replicas := flag.Int("replicas", 3, "how many replicas to start; with 0, be one")
 	flag.Parse()
 	s.origin = strings.TrimSuffix(cmp.Or(s.origin, "http://"+s.listen), "/")
-	if s.database = cmp.Or(s.database, os.Getenv("DATABASE_URL")); s.database == "" {
+	s.database = cmp.Or(s.database, os.Getenv("DATABASE_URL"))
+	if s.database == "" {
 		log.Fatal("give -db postgres://..., or set DATABASE_URL")
 	}
 	if err := run(s, *replicas); err != nil {

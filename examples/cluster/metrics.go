@@ -31,10 +31,12 @@ func newMetrics() (*metrics, error) {
 		return nil, err
 	}
 	meter := sdk.NewMeterProvider(sdk.WithReader(exporter)).Meter("cluster")
-	seconds, buckets := metric.WithUnit("s"), metric.WithExplicitBucketBoundaries(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
+	seconds := metric.WithUnit("s")
+	buckets := metric.WithExplicitBucketBoundaries(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
 	requests, err1 := meter.Float64Histogram("ucp.request.duration", seconds, buckets)
 	attempts, err2 := meter.Float64Histogram("ucp.webhook.attempt.duration", seconds, buckets)
-	return &metrics{promhttp.Handler(), meter, requests, attempts}, errors.Join(err1, err2)
+	m := &metrics{Handler: promhttp.Handler(), meter: meter, requests: requests, attempts: attempts}
+	return m, errors.Join(err1, err2)
 }
 
 func (m *metrics) request(r *http.Request, o ucpsig.Outcome) {

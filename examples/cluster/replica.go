@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
+	"time"
 
 	_ "github.com/jackc/pgx/v5/stdlib"
 
@@ -22,15 +23,21 @@ import (
 const profileJSON = `{"ucp":{"version":"2026-08-25","payment_handlers":{},
 	"services":{"dev.ucp.shopping":[{"version":"2026-08-25","transport":"rest","endpoint":%q}]},
 	"capabilities":{
-		"dev.ucp.shopping.checkout":[{"version":"2026-08-25","schema":"https://ucp.dev/2026-08-25/schemas/shopping/checkout.json"}],
-		"dev.ucp.shopping.order":[{"version":"2026-08-25","schema":"https://ucp.dev/2026-08-25/schemas/shopping/order.json"}]}}}`
+		"dev.ucp.shopping.checkout":[{"version":"2026-08-25",
+			"schema":"https://ucp.dev/2026-08-25/schemas/shopping/checkout.json"}],
+		"dev.ucp.shopping.order":[{"version":"2026-08-25",
+			"schema":"https://ucp.dev/2026-08-25/schemas/shopping/order.json"}]}}}`
 
 func runReplica(ctx context.Context, s settings) error {
 	metrics, err := newMetrics()
 	if err != nil {
 		return err
 	}
-	shop, err := newShop(ctx, s, metrics)
+	store, err := openStore(ctx, s.database)
+	if err != nil {
+		return err
+	}
+	shop, err := newShop(s, store, metrics)
 	if err != nil {
 		return err
 	}
@@ -50,7 +57,7 @@ func runReplica(ctx context.Context, s settings) error {
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET "+profile.WellKnownPath, shop.ProfileHandler())
-	mux.Handle("POST /ucp/checkout-sessions/{id}/complete", shop.REST(&orders{db, box}))
+	mux.Handle("POST /ucp/checkout-sessions/{id}/complete", shop.REST(&orders{db: db, store: store, box: box}))
 	mux.Handle("GET /metrics", metrics)
 
 	// When the server or the outbox ends, so does the other.
@@ -60,26 +67,31 @@ func runReplica(ctx context.Context, s settings) error {
 		defer stop()
 		delivered <- box.Run(ctx)
 	}()
-	err = serve(ctx, s.listen, mux)
+	serveErr := serve(ctx, s.listen, mux)
 	stop()
-	return errors.Join(err, <-delivered)
+
+	// If the database was away, some outcomes are only in memory yet.
+	grace, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	unstored := shop.Shutdown(grace)
+	return errors.Join(serveErr, unstored, <-delivered)
 }
 
-func newShop(ctx context.Context, s settings, metrics *metrics) (*ucpsig.Merchant, error) {
+// openStore uses a pool of its own, so that busy handlers cannot starve the renewal of leases.
+func openStore(ctx context.Context, url string) (*sqlstore.Store, error) {
+	db, err := openPool(url)
+	if err != nil {
+		return nil, err
+	}
+	return sqlstore.New(ctx, sqlstore.Config{DB: db, Dialect: sqlstore.PostgreSQL})
+}
+
+func newShop(s settings, store *sqlstore.Store, metrics *metrics) (*ucpsig.Merchant, error) {
 	pem, err := os.ReadFile(s.keyFile)
 	if err != nil {
 		return nil, err
 	}
 	key, err := jwk.ParsePrivate(pem)
-	if err != nil {
-		return nil, err
-	}
-	// A pool of its own, so that busy handlers cannot starve the renewal of leases.
-	db, err := openPool(s.database)
-	if err != nil {
-		return nil, err
-	}
-	store, err := sqlstore.New(ctx, sqlstore.Config{DB: db, Dialect: sqlstore.PostgreSQL})
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +103,7 @@ func newShop(ctx context.Context, s settings, metrics *metrics) (*ucpsig.Merchan
 		Lease:   s.lease,
 		Network: profile.Network{AllowLoopback: s.allowLoopback},
 
-		AllowSecondRun: true, // safe because of the unique constraint in orders.go
+		AllowSecondRun: true, // safe because orders.go calls SaveAnswer
 		BindResponses:  true, // leave this out if your agents reject signatures that cover the request
 
 		Observe:  metrics.request,
@@ -102,9 +114,10 @@ func newShop(ctx context.Context, s settings, metrics *metrics) (*ucpsig.Merchan
 
 func openPool(url string) (*sql.DB, error) {
 	db, err := sql.Open("pgx", url)
-	if err == nil {
-		db.SetMaxOpenConns(8)
-		db.SetMaxIdleConns(8)
+	if err != nil {
+		return nil, err
 	}
-	return db, err
+	db.SetMaxOpenConns(8)
+	db.SetMaxIdleConns(8)
+	return db, nil
 }

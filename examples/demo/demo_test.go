@@ -9,8 +9,11 @@ import (
 
 func TestDemoTellsItsStory(t *testing.T) {
 	var out strings.Builder
-	NoError(t, narrate(&out))
-	for _, part := range []string{"Signature-Input", "mandate_scope_mismatch", "charged once", "digest_mismatch", "signature_invalid", "order_not_owned"} {
+	NoError(t, narrate(t.Context(), &out))
+	for _, part := range []string{
+		`"products"`, "signature_missing", "Signature-Input", "mandate_scope_mismatch", "saved answer", "charged once",
+		"digest_mismatch", "signature_invalid", "order_not_owned",
+	} {
 		Contains(t, out.String(), part)
 	}
 }

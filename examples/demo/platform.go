@@ -13,18 +13,23 @@ import (
 )
 
 const platformProfile = `{"ucp": {"version": "2026-08-25", "services": {}, "payment_handlers": {}, "capabilities": {
-  "dev.ucp.shopping.checkout": [{"version": "2026-08-25", "spec": "https://ucp.dev/2026-08-25/specification/shopping/checkout",
+  "dev.ucp.shopping.checkout": [{"version": "2026-08-25",
+    "spec": "https://ucp.dev/2026-08-25/specification/shopping/checkout",
     "schema": "https://ucp.dev/2026-08-25/schemas/shopping/checkout.json"}],
-  "dev.ucp.common.payment.ap2_mandate": [{"version": "2026-08-25", "spec": "https://ucp.dev/2026-08-25/specification/ap2-mandates",
+  "dev.ucp.common.payment.ap2_mandate": [{"version": "2026-08-25",
+    "spec": "https://ucp.dev/2026-08-25/specification/ap2-mandates",
     "schema": "https://ucp.dev/2026-08-25/schemas/common/payment_ap2_mandate.json"}],
-  "dev.ucp.shopping.order": [{"version": "2026-08-25", "spec": "https://ucp.dev/2026-08-25/specification/shopping/order",
-    "schema": "https://ucp.dev/2026-08-25/schemas/shopping/order.json", "config": {"webhook_url": "%s/webhooks/ucp/orders"}}]}}}`
+  "dev.ucp.shopping.order": [{"version": "2026-08-25",
+    "spec": "https://ucp.dev/2026-08-25/specification/shopping/order",
+    "schema": "https://ucp.dev/2026-08-25/schemas/shopping/order.json",
+    "config": {"webhook_url": %q}}]}}}`
 
 type platform struct {
 	*ucpsig.Platform
-	mux    *http.ServeMux
-	owners sync.Map // order ID to the profile URL of its business
-	events chan webhook.Event
+	webhookURL string
+	mux        *http.ServeMux
+	owners     sync.Map // checkout ID to the profile URL of its business
+	events     chan webhook.Event
 }
 
 func newPlatform(origin string, network profile.Network) (*platform, error) {
@@ -32,9 +37,16 @@ func newPlatform(origin string, network profile.Network) (*platform, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &platform{mux: http.NewServeMux(), events: make(chan webhook.Event, 8)}
+	p := &platform{
+		webhookURL: origin + "/webhooks/ucp/orders",
+		mux:        http.NewServeMux(),
+		events:     make(chan webhook.Event, 8),
+	}
 	p.Platform, err = ucpsig.NewPlatform(ucpsig.PlatformConfig{
-		ProfileURL: origin + profile.WellKnownPath, Profile: fmt.Appendf(nil, platformProfile, origin), Keys: []*jwk.PrivateKey{key}, Network: network,
+		ProfileURL: origin + profile.WellKnownPath,
+		Profile:    fmt.Appendf(nil, platformProfile, p.webhookURL),
+		Keys:       []*jwk.PrivateKey{key},
+		Network:    network,
 	})
 	if err != nil {
 		return nil, err
@@ -44,8 +56,9 @@ func newPlatform(origin string, network profile.Network) (*platform, error) {
 	return p, nil
 }
 
+// ownerOf goes by the checkout, because an event can arrive before the answer that names its order.
 func (p *platform) ownerOf(_ context.Context, c webhook.Claim) (string, error) {
-	if owner, ok := p.owners.Load(c.OrderID); ok {
+	if owner, ok := p.owners.Load(c.CheckoutID); ok {
 		return owner.(string), nil
 	}
 	return "", webhook.ErrUnknownOrder

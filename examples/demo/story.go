@@ -2,12 +2,12 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -15,137 +15,152 @@ import (
 	"time"
 
 	"github.com/ucpsig/ucpsig"
+	"github.com/ucpsig/ucpsig/idempotency"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/ap2"
 	"github.com/ucpsig/ucpsig/webhook"
 )
 
-const (
-	lineItems = `[{"item":{"id":"tea"},"quantity":2}]`
-	cart      = `{"line_items":` + lineItems + `}`
-)
+const cart = `{"line_items":` + lineItems + `}`
 
 type story struct {
-	out         io.Writer
-	client      *http.Client // a forger's, which has no key
-	agent       *platform
-	shop, rival *merchant
-	loseAnswer  atomic.Bool
+	out        io.Writer
+	network    profile.Network
+	keyless    *http.Client // it signs nothing
+	loseAnswer atomic.Bool
 
-	business *ucpsig.Business
-	created  answer // the forgeries reuse its request's headers
-	mandate  string
+	agent    *platform
+	agentURL string
+	shop     *merchant
+	rival    *merchant
+
+	business   *ucpsig.Business
+	created    answer // the forgeries reuse its request's headers
+	mandate    string
+	paymentKey string
 }
 
-func narrate(out io.Writer) error {
-	network := profile.Network{AllowLoopback: true, RootCAs: x509.NewCertPool()}
-	var (
-		muxes   [3]http.ServeMux
-		origins [3]string
-		errs    [3]error
-		s       = story{out: out}
-	)
-	for i := range muxes {
-		server := httptest.NewTLSServer(s.unreliable(&muxes[i]))
-		defer server.Close()
-		network.RootCAs.AddCert(server.Certificate())
-		origins[i], s.client = server.URL, server.Client()
-	}
-	s.agent, errs[0] = newPlatform(origins[0], network)
-	s.shop, errs[1] = newMerchant(origins[1], origins[0]+profile.WellKnownPath, network)
-	s.rival, errs[2] = newMerchant(origins[2], "", network)
-	if err := errors.Join(errs[:]...); err != nil {
+func narrate(ctx context.Context, out io.Writer) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	s := &story{out: out, network: profile.Network{AllowLoopback: true, RootCAs: x509.NewCertPool()}}
+	agentHost, agentMux := s.newHost()
+	defer agentHost.Close()
+	shopHost, shopMux := s.newHost()
+	defer shopHost.Close()
+	rivalHost, rivalMux := s.newHost()
+	defer rivalHost.Close()
+	s.keyless = shopHost.Client()
+	s.agentURL = agentHost.URL + profile.WellKnownPath
+
+	s.agent, err = newPlatform(agentHost.URL, s.network)
+	if err != nil {
 		return err
 	}
-	for i, mux := range []*http.ServeMux{s.agent.mux, s.shop.mux, s.rival.mux} {
-		muxes[i].Handle("/", mux)
+	agentMux.Handle("/", s.agent.mux)
+	s.shop, err = newMerchant(ctx, shopHost.URL, s.agentURL, s.network)
+	if err != nil {
+		return err
 	}
-	s.say("platform %s    merchant %s    another store %s", origins[0], origins[1], origins[2])
+	defer func() { err = errors.Join(err, s.shop.close()) }()
+	shopMux.Handle("/", s.shop.mux)
+	s.rival, err = newMerchant(ctx, rivalHost.URL, "", s.network)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.rival.close()) }()
+	rivalMux.Handle("/", s.rival.mux)
 
-	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
-	defer cancel()
-	for i, step := range []struct {
+	s.say("platform %s    merchant %s    another store %s", agentHost.URL, shopHost.URL, rivalHost.URL)
+	return s.tell(ctx)
+}
+
+func (s *story) tell(ctx context.Context) error {
+	steps := []struct {
 		title string
 		run   func(context.Context) error
 	}{
-		{"The platform's agent finds the merchant and signs a request. The merchant verifies it, and signs the checkout.", s.create},
-		{"The buyer agrees, and the platform issues a mandate. But the total changes before the agent pays.", s.changeTotal},
+		{"A caller who does not sign searches the catalog, which the merchant has opened to anyone.", s.searchAnonymously},
+		{"The same caller tries to buy.", s.buyAnonymously},
+		{"The platform's agent finds the merchant and signs a request. The merchant signs the checkout.", s.create},
+		{"The buyer agrees, and the platform issues a mandate. But the total changes before it pays.", s.changeTotal},
 		{"The total is as agreed again. The agent pays, and the network loses the answer.", s.pay},
-		{"The merchant sends the order webhook. The platform checks the signature and the owner.", s.report},
-		{"Someone changes the quantity in the first request.", s.changeBody},
+		{"The agent sends the same payment again.", s.payAgain},
+		{"The merchant's outbox sends the order webhook. The platform checks the signature and the owner.", s.awaitEvent},
+		{"Someone changes the quantity in the agent's first request.", s.changeBody},
 		{"The merchant relays that request to another store.", s.relay},
-		{"Another store signs a webhook about this order.", s.foreignReport},
-	} {
+		{"Another store signs a webhook about this order.", s.forgeEvent},
+	}
+	for i, step := range steps {
 		s.say("\n%d. %s", i+1, step.title)
 		if err := step.run(ctx); err != nil {
 			return fmt.Errorf("step %d: %w", i+1, err)
 		}
 	}
-	if charges := s.shop.charges + s.rival.charges; charges != 1 || len(s.agent.events) != 0 {
+	charges := s.shop.charges.Load() + s.rival.charges.Load()
+	if charges != 1 || len(s.agent.events) != 0 {
 		return fmt.Errorf("%d charges were made and %d forged events recorded", charges, len(s.agent.events))
 	}
 	s.say("\nThe buyer was charged once, and one event was recorded. Every forgery was refused.")
 	return nil
 }
 
-// unreliable is a network that can drop a connection after the request has run.
-func (s *story) unreliable(next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+// newHost starts a server whose network can drop a connection after the request has run.
+func (s *story) newHost() (*httptest.Server, *http.ServeMux) {
+	mux := http.NewServeMux()
+	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if s.loseAnswer.Swap(false) {
-			next.ServeHTTP(httptest.NewRecorder(), r)
+			mux.ServeHTTP(httptest.NewRecorder(), r)
 			panic(http.ErrAbortHandler)
 		}
-		next.ServeHTTP(w, r)
-	})
+		mux.ServeHTTP(w, r)
+	}))
+	s.network.RootCAs.AddCert(server.Certificate())
+	return server, mux
 }
 
 func (s *story) say(format string, args ...any) { _, _ = fmt.Fprintf(s.out, format+"\n", args...) }
 
-type refusal struct {
-	Code    signature.Code `json:"code"`
-	Content string         `json:"content"`
+// postAnonymously names a profile, which anyone can do, and proves nothing.
+func (s *story) postAnonymously(ctx context.Context, path, body string) (answer, error) {
+	claim := http.Header{"Ucp-Agent": {fmt.Sprintf("profile=%q", s.agentURL)}}
+	return post(ctx, s.keyless, s.shop.origin+path, body, claim)
 }
 
-type answer struct {
-	checkout
-	refusal
-	Messages []refusal `json:"messages"`
-
-	status       int
-	header, sent http.Header
-	body         []byte
+func (s *story) searchAnonymously(ctx context.Context) error {
+	a, err := s.postAnonymously(ctx, "/ucp/catalog/search", `{"query":"tea"}`)
+	if err != nil {
+		return err
+	}
+	if a.status != http.StatusOK {
+		return fmt.Errorf("the search got %d %s", a.status, a.Content)
+	}
+	s.say("   -> %d %s", a.status, a.body)
+	return nil
 }
 
-func post(ctx context.Context, client *http.Client, url, body string, header http.Header) (answer, error) {
-	r, err := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader(body))
+func (s *story) buyAnonymously(ctx context.Context) error {
+	a, err := s.postAnonymously(ctx, "/ucp/checkout-sessions", cart)
 	if err != nil {
-		return answer{}, err
+		return err
 	}
-	maps.Copy(r.Header, header)
-	resp, err := client.Do(r)
-	if err != nil {
-		return answer{}, err
-	}
-	defer func() { _ = resp.Body.Close() }()
-	a := answer{status: resp.StatusCode, header: resp.Header, sent: resp.Request.Header}
-	if a.body, err = io.ReadAll(resp.Body); err == nil {
-		err = json.Unmarshal(a.body, &a)
-	}
-	if len(a.Messages) > 0 {
-		a.refusal = a.Messages[0]
-	}
-	return a, err
+	return s.expectRefusal(a, http.StatusUnauthorized, signature.CodeSignatureMissing)
 }
 
 func (s *story) create(ctx context.Context) (err error) {
-	if s.business, err = s.agent.Discover(ctx, s.shop.origin); err != nil {
+	s.business, err = s.agent.Discover(ctx, s.shop.origin)
+	if err != nil {
 		return err
 	}
 	s.created, err = post(ctx, s.business.Client(), s.business.Endpoint()+"/checkout-sessions", cart, nil)
-	if err != nil || s.created.status != http.StatusCreated {
-		return errors.Join(err, fmt.Errorf("the checkout got %d %s", s.created.status, s.created.Content))
+	if err != nil {
+		return err
 	}
+	if s.created.status != http.StatusCreated {
+		return fmt.Errorf("the checkout got %d %s", s.created.status, s.created.Content)
+	}
+	s.agent.owners.Store(s.created.ID, s.business.ProfileURL)
 	s.say("   POST /ucp/checkout-sessions")
 	for _, name := range []string{"UCP-Agent", "Idempotency-Key", "Content-Digest", "Signature-Input", "Signature"} {
 		s.say("   %s: %s", name, s.created.sent.Get(name))
@@ -154,70 +169,99 @@ func (s *story) create(ctx context.Context) (err error) {
 	return nil
 }
 
-func (s *story) complete(ctx context.Context) (answer, error) {
+func (s *story) complete(ctx context.Context, key string) (answer, error) {
 	url := s.business.Endpoint() + "/checkout-sessions/" + s.created.ID + "/complete"
-	return post(ctx, s.business.Client(), url, fmt.Sprintf(`{"ap2":{"checkout_mandate":%q}}`, s.mandate), nil)
+	body := fmt.Sprintf(`{"ap2":{"checkout_mandate":%q}}`, s.mandate)
+	return post(signature.WithIdempotencyKey(ctx, key), s.business.Client(), url, body, nil)
 }
 
 func (s *story) changeTotal(ctx context.Context) (err error) {
-	if s.mandate, err = s.agent.IssueMandate(ctx, s.business, s.created.body); err != nil {
+	s.mandate, err = s.agent.IssueMandate(ctx, s.business, s.created.body)
+	if err != nil {
 		return err
 	}
-	s.shop.reprice(s.created.ID, 9900)
-	defer s.shop.reprice(s.created.ID, s.created.Totals[0].Amount)
-	a, err := s.complete(ctx)
-	return errors.Join(err, s.refused(a, http.StatusOK, ap2.CodeScopeMismatch))
+	dearer := s.created.checkout
+	dearer.Totals[0].Amount = 9900
+	if err := s.shop.save(ctx, dearer); err != nil {
+		return err
+	}
+	a, err := s.complete(ctx, rand.Text())
+	if err != nil {
+		return err
+	}
+	return s.expectRefusal(a, http.StatusOK, ap2.CodeScopeMismatch)
 }
 
 func (s *story) pay(ctx context.Context) error {
-	s.loseAnswer.Store(true)
-	a, err := s.complete(ctx)
-	if err != nil || a.Status != "completed" || a.header.Get("Idempotent-Replayed") != "true" {
-		return errors.Join(err, fmt.Errorf("the payment got %d %s and was not a replay", a.status, a.Content))
+	if err := s.shop.save(ctx, s.created.checkout); err != nil {
+		return err
 	}
-	s.agent.owners.Store(a.OrderID, s.business.ProfileURL)
-	s.say("   -> %d %s: the client asked again by itself, and got the stored answer", a.status, a.OrderID)
+	s.paymentKey = rand.Text()
+	s.loseAnswer.Store(true)
+	a, err := s.complete(ctx, s.paymentKey)
+	if err != nil {
+		return err
+	}
+	if a.Status != "completed" || s.loseAnswer.Load() {
+		return fmt.Errorf("the payment got %d %s", a.status, a.Content)
+	}
+	s.say("   -> %d %s: the client read the checkout by itself, and found it completed", a.status, a.OrderID)
 	return nil
 }
 
-func (s *story) event() webhook.Event {
-	return webhook.NewEvent(fmt.Appendf(nil, `{"id":%q,"status":"shipped"}`, s.created.OrderID))
-}
-
-func (s *story) report(ctx context.Context) error {
-	if err := s.shop.Sender().Send(ctx, s.shop.webhookURL, s.event()); err != nil {
+func (s *story) payAgain(ctx context.Context) error {
+	a, err := s.complete(ctx, s.paymentKey)
+	if err != nil {
 		return err
 	}
+	if a.Status != "completed" || a.header.Get(idempotency.ReplayedHeader) == "" {
+		return fmt.Errorf("the payment got %d %s and was not a replay", a.status, a.Content)
+	}
+	s.say("   -> %d %s: the saved answer, which was committed with the order", a.status, a.OrderID)
+	return nil
+}
+
+func (s *story) awaitEvent(ctx context.Context) error {
 	select {
 	case event := <-s.agent.events:
 		s.say("   -> accepted: event %s for %s", event.ID, event.OrderID)
 		return nil
-	default:
-		return errors.New("the webhook was accepted but not recorded")
+	case <-ctx.Done():
+		return errors.New("the webhook did not arrive")
 	}
 }
 
 func (s *story) changeBody(ctx context.Context) error {
-	a, err := post(ctx, s.client, s.shop.origin+"/ucp/checkout-sessions", strings.Replace(cart, "2", "9", 1), s.created.sent)
-	return errors.Join(err, s.refused(a, http.StatusBadRequest, signature.CodeDigestMismatch))
+	changed := strings.Replace(cart, "2", "9", 1)
+	a, err := post(ctx, s.keyless, s.shop.origin+"/ucp/checkout-sessions", changed, s.created.sent)
+	if err != nil {
+		return err
+	}
+	return s.expectRefusal(a, http.StatusBadRequest, signature.CodeDigestMismatch)
 }
 
 func (s *story) relay(ctx context.Context) error {
-	a, err := post(ctx, s.client, s.rival.origin+"/ucp/checkout-sessions", cart, s.created.sent)
-	return errors.Join(err, s.refused(a, http.StatusUnauthorized, signature.CodeSignatureInvalid))
+	a, err := post(ctx, s.keyless, s.rival.origin+"/ucp/checkout-sessions", cart, s.created.sent)
+	if err != nil {
+		return err
+	}
+	return s.expectRefusal(a, http.StatusUnauthorized, signature.CodeSignatureInvalid)
 }
 
-func (s *story) foreignReport(ctx context.Context) error {
-	failure, ok := errors.AsType[*webhook.DeliveryError](s.rival.Sender().Attempt(ctx, s.shop.webhookURL, s.event()))
-	if !ok {
+func (s *story) forgeEvent(ctx context.Context) error {
+	err := s.rival.Sender().Attempt(ctx, s.agent.webhookURL, s.created.event("canceled"))
+	failure, refused := errors.AsType[*webhook.DeliveryError](err)
+	if !refused {
 		return errors.New("the foreign webhook was accepted")
 	}
 	a := answer{status: failure.Status}
-	err := json.Unmarshal([]byte(failure.Answer), &a)
-	return errors.Join(err, s.refused(a, http.StatusForbidden, webhook.CodeOrderNotOwned))
+	if err := json.Unmarshal([]byte(failure.Answer), &a); err != nil {
+		return err
+	}
+	return s.expectRefusal(a, http.StatusForbidden, webhook.CodeOrderNotOwned)
 }
 
-func (s *story) refused(a answer, status int, code signature.Code) error {
+func (s *story) expectRefusal(a answer, status int, code signature.Code) error {
 	if a.status != status || a.Code != code {
 		return fmt.Errorf("got %d %s, and not %d %s", a.status, a.Code, status, code)
 	}
