@@ -32,8 +32,9 @@ type Caller struct {
 	// only a claim, which served to negotiate.
 	Platform *profile.Document
 
-	profileURL, continueURL string
-	agreement               profile.Agreement
+	profileURL  string
+	continueURL string
+	agreement   profile.Agreement
 }
 
 // CallerFrom returns the caller of a request that came through [Merchant.REST] or

@@ -152,7 +152,8 @@ func (d door) admit(r *http.Request, caller Caller) *signature.Error {
 	if own, _ := errors.AsType[*signature.Error](err); own != nil {
 		return own
 	}
-	return signature.NewError(signature.CodeProfileNotTrusted, "this shop does not accept this request from this caller", err)
+	return signature.NewError(signature.CodeProfileNotTrusted,
+		"this shop does not accept this request from this caller", err)
 }
 
 func (d door) signCheckouts(next http.Handler) http.Handler {
@@ -238,8 +239,10 @@ func (d door) requireAnswer(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r) // a stream may well have nothing to say
 			return
 		}
-		if answered := httpx.ServeUntilReturn(next, w, r); !answered {
-			d.reject(w, r, notKept("the handler gave no answer, and the request may have had its effect", r.Context().Err()))
+		answered := httpx.ServeUntilReturn(next, w, r)
+		if !answered {
+			const why = "the handler gave no answer, and the request may have had its effect"
+			d.reject(w, r, notKept(why, r.Context().Err()))
 		}
 	})
 }

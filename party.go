@@ -113,7 +113,7 @@ func (p *party) publishAll(cfg partyConfig, keys []jwk.PublicKey) (map[string]st
 		}
 		cfg.warn(h.Document())
 		at := urls[h.Document().Version()]
-		if at == "" || at == p.url || p.older[at] != nil || len(h.Document().SupportedVersions()) > 0 {
+		if !p.isFree(at) || len(h.Document().SupportedVersions()) > 0 {
 			return nil, fmt.Errorf(`OlderProfiles[%d] needs a URL of its own, so name its version in Releases or in `+
 				`the "supported_versions" of Profile, and give it no "supported_versions" itself`, i)
 		}
@@ -129,7 +129,7 @@ func (p *party) publishAll(cfg partyConfig, keys []jwk.PublicKey) (map[string]st
 		if err != nil {
 			return nil, fmt.Errorf("Releases: %w", err)
 		}
-		if at == p.url || p.older[at] != nil {
+		if !p.isFree(at) {
 			return nil, fmt.Errorf(`Profile: in "supported_versions", %s needs a URL of its own`, release)
 		}
 		p.older[at], err = cfg.publish(document, keys)
@@ -149,6 +149,9 @@ func (p *party) publishAll(cfg partyConfig, keys []jwk.PublicKey) (map[string]st
 	urls[version] = p.url
 	return urls, nil
 }
+
+// isFree reports whether an older profile can be served at a URL.
+func (p *party) isFree(at string) bool { return at != "" && at != p.url && p.older[at] == nil }
 
 // olderURLs returns the URLs in main's supported_versions, and one under main's own
 // for each release that has none there.
@@ -208,11 +211,13 @@ func (cfg partyConfig) warn(own *profile.Document) {
 
 func publicKeys(keys []*jwk.PrivateKey) ([]jwk.PublicKey, error) {
 	if len(keys) == 0 {
-		return nil, errors.New("at least one key is required; load one with jwk.ParsePrivate, or make one with: ucpsig init")
+		return nil, errors.New("at least one key is required; " +
+			"load one with jwk.ParsePrivate, or make one with: ucpsig init")
 	}
 	public := make([]jwk.PublicKey, len(keys))
 	for i, key := range keys {
-		if public[i] = key.Public(); key.ID() == "" {
+		public[i] = key.Public()
+		if key.ID() == "" {
 			return nil, fmt.Errorf("key %d is empty; get one from jwk.ParsePrivate, jwk.Generate or jwk.FromSigner", i)
 		}
 		for _, earlier := range keys[:i] {
@@ -264,16 +269,26 @@ func (p *party) setKeys(keys []*jwk.PrivateKey) error {
 // ServeHTTP serves the older profile that the request names, or else the main one.
 func (p *party) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	for at, h := range p.older {
-		if u, err := url.Parse(at); err == nil && u.Path == r.URL.Path && (u.RawQuery == "" || u.RawQuery == r.URL.RawQuery) {
+		if asksFor(r, at) {
 			h.ServeHTTP(w, r)
 			return
 		}
 	}
-	if release := path.Base(r.URL.Path); slices.Contains(olderReleases, release) && !strings.Contains(p.url, release) {
+	release := path.Base(r.URL.Path)
+	if slices.Contains(olderReleases, release) && !strings.Contains(p.url, release) {
 		http.NotFound(w, r) // the main profile must not pass for that of a release which is not served
 		return
 	}
 	p.published.ServeHTTP(w, r)
+}
+
+// asksFor reports whether r has the path of a profile's URL, and its query if it has one.
+func asksFor(r *http.Request, profileURL string) bool {
+	u, err := url.Parse(profileURL)
+	if err != nil || u.Path != r.URL.Path {
+		return false
+	}
+	return u.RawQuery == "" || u.RawQuery == r.URL.RawQuery
 }
 
 // Profile is a profile.Source of the party's own older profiles. It fetches those
@@ -298,7 +313,8 @@ func originOf(raw string) (string, error) {
 func wellKnown(origin string) (string, error) {
 	normal, err := profile.NormalizeURL(origin)
 	bare, _ := originOf(origin)
-	if err != nil || normal != bare && normal != bare+"/" && normal != bare+profile.WellKnownPath {
+	spellings := []string{bare, bare + "/", bare + profile.WellKnownPath}
+	if err != nil || !slices.Contains(spellings, normal) {
 		return "", errors.New(`must be https and a host with no path, such as "https://shop.example", or http on localhost`)
 	}
 	return bare + profile.WellKnownPath, nil

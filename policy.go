@@ -17,11 +17,18 @@ import (
 // for some routes through [Merchant.WithPolicy]. A field that is left zero changes
 // nothing. Where several policies apply, what one requires no other can waive.
 type Policy struct {
-	AllowAnonymous, AllowSecondRun, SignAllResponses, InsecureReportOnly bool // as in MerchantConfig
+	// These four mean what they do in [MerchantConfig].
+	AllowAnonymous     bool
+	AllowSecondRun     bool
+	SignAllResponses   bool
+	InsecureReportOnly bool
 
 	// RequireIdentity refuses anonymous callers, even in report-only mode. Reading an
-	// order needs it. RequireSignature also refuses callers who only have a token.
-	RequireIdentity, RequireSignature bool
+	// order needs it.
+	RequireIdentity bool
+
+	// RequireSignature also refuses callers who only have a token.
+	RequireSignature bool
 
 	// RequireHeaders must be present in a signed request and covered by its signature.
 	RequireHeaders []string
@@ -135,7 +142,8 @@ func (m *Merchant) nameOf(call *wire.Call) string {
 // verifier lets in whoever may make some call, since it cannot know which this is.
 func (p Policy) checkSender(checked signature.Outcome) *signature.Error {
 	isAnonymous := checked.Err != nil && errors.Is(checked.Err, httpx.ErrUnsigned)
-	if checked.Err != nil && (!isAnonymous || !p.AllowAnonymous) {
+	isWaived := isAnonymous && p.AllowAnonymous
+	if checked.Err != nil && !isWaived {
 		return checked.Err
 	}
 	id := checked.Identity

@@ -52,8 +52,9 @@ type Outcome struct {
 
 	// Profile and KeyID name the other party. Unless Verified is true they are only
 	// what the message claimed, so anyone may have sent them.
-	Profile, KeyID string
-	Verified       bool
+	Profile  string
+	KeyID    string
+	Verified bool
 
 	Outgoing bool // whether this is a call that a Platform made
 }

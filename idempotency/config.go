@@ -19,7 +19,7 @@ import (
 	"github.com/ucpsig/ucpsig/signature"
 )
 
-// Our codes for this package's refusals.
+// The codes of this package's refusals, with their HTTP status. UCP defines none for them.
 const (
 	CodeKeyMissing      signature.Code = "idempotency_key_missing" // 400
 	CodeKeyInvalid      signature.Code = "idempotency_key_invalid" // 400
@@ -105,7 +105,8 @@ func (c *Config) setDefaults() error {
 	case err != nil:
 		return err
 	case c.Store == nil:
-		return errors.New("Config.Store is required: sqlstore or redisstore for replicas, or NewMemoryStore for one process")
+		return errors.New("Config.Store is required: " +
+			"sqlstore or redisstore for replicas, or NewMemoryStore for one process")
 	case c.Retention < 24*time.Hour:
 		return errors.New("Config.Retention must be at least 24 hours, as UCP requires")
 	case c.Lease < 100*time.Millisecond || c.Lease > time.Hour:

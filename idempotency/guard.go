@@ -28,9 +28,18 @@ func New(cfg Config) (*Guard, error) {
 		return nil, err
 	}
 	engine := once.New(cfg.Store, once.Config{
-		Wait: cfg.Wait, StoreTimeout: cfg.StoreTimeout, MaxUnsavedBytes: cfg.MaxUnsavedBytes, NotKept: notKept, Logger: cfg.Logger,
+		Wait:            cfg.Wait,
+		StoreTimeout:    cfg.StoreTimeout,
+		MaxUnsavedBytes: cfg.MaxUnsavedBytes,
+		NotKept:         notKept,
+		Logger:          cfg.Logger,
 	})
-	return &Guard{cfg, engine, (*httpx.Budget)(cfg.Budget).OrDefault(), httpx.Rejecter(cfg.Reject, cfg.Logger)}, nil
+	return &Guard{
+		cfg:    cfg,
+		engine: engine,
+		budget: (*httpx.Budget)(cfg.Budget).OrDefault(),
+		reject: httpx.Rejecter(cfg.Reject, cfg.Logger),
+	}, nil
 }
 
 // Middleware guards POST, PUT, PATCH and DELETE, and passes other methods on.
@@ -68,7 +77,8 @@ func (g *Guard) Shutdown(ctx context.Context) error {
 }
 
 func (g *Guard) exempt(r *http.Request) bool {
-	defer httpx.Preserve(r)()
+	restoreBody := httpx.Preserve(r)
+	defer restoreBody()
 	return g.cfg.Exempt != nil && g.cfg.Exempt(r)
 }
 
@@ -97,43 +107,50 @@ func (g *Guard) Serve(w http.ResponseWriter, r *http.Request, next http.Handler,
 		next.ServeHTTP(w, r)
 		return
 	}
-	if err == nil {
-		account := g.budget.Open(id.Profile)
-		defer account.Close()
-		c := once.Claim{Key: key, Owner: id.Profile, Lease: g.cfg.Lease, Retention: g.cfg.Retention + 2*maxAhead}
-		err = g.serve(w, r, next, op, c, account)
-	}
 	if err != nil {
+		g.reject(w, r, err)
+		return
+	}
+	account := g.budget.Open(id.Profile)
+	defer account.Close()
+	claim := once.Claim{Key: key, Owner: id.Profile, Lease: g.cfg.Lease, Retention: g.cfg.Retention + 2*maxAhead}
+	if err := g.runOrReplay(w, r, next, op, claim, account); err != nil {
 		g.reject(w, r, err)
 	}
 }
 
-func (g *Guard) serve(w http.ResponseWriter, r *http.Request, next http.Handler, op Operation, c once.Claim, account *httpx.Account) *signature.Error {
+// runOrReplay answers r, or returns the refusal to send.
+func (g *Guard) runOrReplay(w http.ResponseWriter, r *http.Request, next http.Handler, op Operation,
+	c once.Claim, account *httpx.Account,
+) *signature.Error {
 	payload, err := g.payload(r, op, account)
 	if err != nil {
 		return httpx.BodyRefusal(signature.NewError, err, g.cfg.MaxBodyBytes)
 	}
 	c.Fingerprint = fingerprint(r, payload)
-	a, found, err := g.engine.Begin(r.Context(), c)
+	held, found, err := g.engine.Begin(r.Context(), c)
 	if found.State == once.Conflict && op.FormerPayload != nil {
 		c.Fingerprint = fingerprint(r, op.FormerPayload)
-		a, found, err = g.engine.Begin(r.Context(), c)
+		held, found, err = g.engine.Begin(r.Context(), c)
 	}
 	switch {
 	case err != nil:
 		return errStore(err)
-	case a != nil && a.TookOver && g.cfg.RefuseSecondRun:
-		a.Release()
-		return errNotKept("an earlier attempt at this request was interrupted and may have had its effect, so it is not run again", nil)
-	case a != nil:
-		return g.run(w, r, next, op, a, c.Key, account)
+	case held != nil && held.TookOver && g.cfg.RefuseSecondRun:
+		held.Release()
+		return errNotKept("an earlier attempt at this request was interrupted and may have had its effect, "+
+			"so it is not run again", nil)
+	case held != nil:
+		return g.run(w, r, next, op, held, c.Key, account)
 	case found.State == once.Done:
 		account.Charge(int64(len(found.Response)))
 		return replay(w, op, found.Response)
 	case found.State == once.Conflict:
-		return signature.NewError(CodeConflict, "this Idempotency-Key was used with another method, path, query or body", nil)
+		return signature.NewError(CodeConflict,
+			"this Idempotency-Key was used with another method, path, query or body", nil)
 	}
-	return signature.NewError(signature.CodeUnavailable, "a request with this Idempotency-Key is still running; retry with the same key", nil)
+	return signature.NewError(signature.CodeUnavailable,
+		"a request with this Idempotency-Key is still running; retry with the same key", nil)
 }
 
 // A roomError is an ErrFull that knows when there will be room.
@@ -144,10 +161,12 @@ type roomError interface {
 
 func errStore(err error) *signature.Error {
 	if !errors.Is(err, ErrFull) {
-		return signature.NewError(signature.CodeUnavailable, "replay protection is unavailable, so nothing was run; retry with the same Idempotency-Key", err)
+		return signature.NewError(signature.CodeUnavailable,
+			"replay protection is unavailable, so nothing was run; retry with the same Idempotency-Key", err)
 	}
 	failure := signature.NewError(signature.CodeUnavailable,
-		"this server has no room to remember another Idempotency-Key until older ones expire or its operator adds space, so nothing was run", err)
+		"this server has no room to remember another Idempotency-Key until older ones expire "+
+			"or its operator adds space, so nothing was run", err)
 	failure.RetryAfter = time.Minute
 	if full, ok := errors.AsType[roomError](err); ok {
 		failure.RetryAfter = max(full.RetryAfter(), time.Second)

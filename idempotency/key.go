@@ -19,38 +19,67 @@ import (
 // by twice that, so that no signature outlives its key even if clocks differ.
 const maxAhead = 5 * time.Minute
 
-// scopedKey works out whose key this is.
+// scopedKey returns the key under which the request is stored, which also says whose key
+// it is. The parts of its hash must never change.
 func (g *Guard) scopedKey(r *http.Request, id signature.Identity) (string, *signature.Error) {
 	scope := ""
 	if g.cfg.Scope != nil {
-		restore := httpx.Preserve(r)
+		restoreBody := httpx.Preserve(r)
 		scope = g.cfg.Scope(r)
-		restore()
+		restoreBody()
 	}
-	refuse := func(code signature.Code, message string) (string, *signature.Error) {
-		return "", signature.NewError(code, message, nil)
+	if id.Profile == "" && scope == "" {
+		return "", signature.NewError(signature.CodeSignatureMissing,
+			"a request that changes something must be authenticated, so that its Idempotency-Key has an owner", nil)
 	}
-	keys := r.Header["Idempotency-Key"]
-	key := strings.Trim(strings.Join(keys, ""), " \t") // as it was signed
-	switch age := cmp.Or(id.Verified, time.Now()).Sub(id.Created); {
-	case id.Profile == "" && scope == "":
-		return refuse(signature.CodeSignatureMissing, "a request that changes something must be authenticated, so that its Idempotency-Key has an owner")
-	case key == "":
-		return refuse(CodeKeyMissing, "this request needs an Idempotency-Key header, such as a random UUID")
-	case len(keys) > 1 || len(key) > g.cfg.MaxKeyBytes:
-		return refuse(CodeKeyInvalid, fmt.Sprintf("send one Idempotency-Key, of %d bytes at most", g.cfg.MaxKeyBytes))
-	case once.IsUnset(key):
-		return refuse(CodeKeyInvalid, "the Idempotency-Key is the all-zero UUID, which a client sends when the field was left unset; send a random UUID")
-	case id.Created.IsZero():
-	case age > g.cfg.Retention:
-		return refuse(signature.CodeSignatureInvalid, "the signature was created longer ago than keys are remembered, so it could be a replay")
-	case age < -maxAhead:
-		return refuse(signature.CodeSignatureInvalid, "the signature's created time is well ahead of this server's clock")
+	key, err := g.keyIn(r.Header)
+	if err != nil {
+		return "", err
+	}
+	if err := g.checkAge(id); err != nil {
+		return "", err
 	}
 	if scope != "" && id.Subject != "" {
 		return once.Hash("request", id.Profile, id.Origin, scope, key, id.Subject), nil
 	}
 	return once.Hash("request", id.Profile, id.Origin, cmp.Or(scope, id.Subject), key), nil
+}
+
+// keyIn returns the Idempotency-Key as it was signed.
+func (g *Guard) keyIn(h http.Header) (string, *signature.Error) {
+	lines := h[httpx.HeaderKey]
+	key := strings.Trim(strings.Join(lines, ""), " \t")
+	if key == "" {
+		return "", signature.NewError(CodeKeyMissing,
+			"this request needs an Idempotency-Key header, such as a random UUID", nil)
+	}
+	if len(lines) > 1 || len(key) > g.cfg.MaxKeyBytes {
+		return "", signature.NewError(CodeKeyInvalid,
+			fmt.Sprintf("send one Idempotency-Key, of %d bytes at most", g.cfg.MaxKeyBytes), nil)
+	}
+	if once.IsUnset(key) {
+		return "", signature.NewError(CodeKeyInvalid, "the Idempotency-Key is the all-zero UUID, "+
+			"which a client sends when the field was left unset; send a random UUID", nil)
+	}
+	return key, nil
+}
+
+// checkAge refuses a signature that could outlive its key in the Store.
+func (g *Guard) checkAge(id signature.Identity) *signature.Error {
+	if id.Created.IsZero() {
+		return nil
+	}
+	now := cmp.Or(id.Verified, time.Now())
+	age := now.Sub(id.Created)
+	if age > g.cfg.Retention {
+		return signature.NewError(signature.CodeSignatureInvalid,
+			"the signature was created longer ago than keys are remembered, so it could be a replay", nil)
+	}
+	if age < -maxAhead {
+		return signature.NewError(signature.CodeSignatureInvalid,
+			"the signature's created time is well ahead of this server's clock", nil)
+	}
+	return nil
 }
 
 // payload returns the bytes that tell a retry from another request.
@@ -65,7 +94,8 @@ func (g *Guard) payload(r *http.Request, op Operation, account *httpx.Account) (
 	if err != nil || g.cfg.Fingerprint == nil {
 		return body, err
 	}
-	defer httpx.Preserve(r)()
+	restoreBody := httpx.Preserve(r)
+	defer restoreBody()
 	return g.cfg.Fingerprint(r, bytes.Clone(body)), nil // the handler must read what was verified
 }
 

@@ -41,13 +41,17 @@ type MemoryStore struct {
 }
 
 type memoryRecord struct {
-	key, fingerprint, token string
-	owner                   *quota
-	response                []byte
-	lapses, expires         time.Duration
-	size                    int64
-	index                   int32 // in byExpiry
-	done, tookOver          bool
+	key         string
+	fingerprint string
+	token       string
+	owner       *quota
+	response    []byte
+	lapses      time.Duration // when the lease ends
+	expires     time.Duration // when the retention ends
+	size        int64
+	index       int32 // in byExpiry
+	done        bool
+	tookOver    bool
 }
 
 const (
@@ -55,6 +59,13 @@ const (
 	ownerOverhead  = 128 // a quota, and its place in the map
 	prepaid        = 64  // of response, so that a key can always be marked done
 	purgePerClaim  = 4   // so that no request pays for a whole day's expired keys
+)
+
+// How many eighths of a limit may be in use. The last one is for the responses of
+// requests that are running.
+const (
+	eighthsForClaims    = 7
+	eighthsForResponses = 8
 )
 
 // NewMemoryStore returns an empty MemoryStore.
@@ -66,8 +77,11 @@ func NewMemoryStore(cfg MemoryConfig) *MemoryStore {
 		cfg.MaxBytesPerSigner = cfg.MaxBytes / 4
 	}
 	return &MemoryStore{
-		perSigner: cfg.MaxBytesPerSigner, started: time.Now(), total: quota{limit: cfg.MaxBytes},
-		records: map[string]*memoryRecord{}, owners: map[string]*quota{},
+		perSigner: cfg.MaxBytesPerSigner,
+		started:   time.Now(),
+		total:     quota{limit: cfg.MaxBytes},
+		records:   map[string]*memoryRecord{},
+		owners:    map[string]*quota{},
 	}
 }
 
@@ -77,7 +91,9 @@ func (s *MemoryStore) Claim(_ context.Context, c Claim) (Record, error) {
 	defer s.mu.Unlock()
 	now := time.Since(s.started)
 	for range purgePerClaim {
-		s.purgeOne(now)
+		if s.hasExpired(now) {
+			s.remove(s.byExpiry[0])
+		}
 	}
 	r := s.records[c.Key]
 	switch {
@@ -90,11 +106,12 @@ func (s *MemoryStore) Claim(_ context.Context, c Claim) (Record, error) {
 		return Record{State: Conflict}, nil
 	case r.done:
 		return Record{State: Done, Response: bytes.Clone(r.response)}, nil
-	case r.token == c.Token:
-	case now < r.lapses:
+	case r.token != c.Token && now < r.lapses:
 		return Record{State: Running}, nil
-	default:
-		r.token, r.tookOver = c.Token, true
+	}
+	if r.token != c.Token {
+		r.token = c.Token
+		r.tookOver = true
 	}
 	s.extend(r, c, 0, now)
 	return Record{State: Claimed, TookOver: r.tookOver}, nil
@@ -106,14 +123,22 @@ func (s *MemoryStore) add(c Claim, now time.Duration) (Record, error) {
 	if owner == nil {
 		owner = &quota{owner: c.Owner, limit: s.perSigner}
 	}
-	if err := s.fits(owner, size+owner.overhead(), 7, c, now); err != nil {
+	if err := s.makeRoom(owner, size+owner.overhead(), eighthsForClaims, c, now); err != nil {
 		return Record{}, err
 	}
 	if owner.used == 0 {
 		s.owners[c.Owner] = owner
 		s.total.used += owner.overhead()
 	}
-	r := &memoryRecord{key: c.Key, fingerprint: c.Fingerprint, token: c.Token, owner: owner, size: size, lapses: now + c.Lease, expires: now + c.Retention}
+	r := &memoryRecord{
+		key:         c.Key,
+		fingerprint: c.Fingerprint,
+		token:       c.Token,
+		owner:       owner,
+		size:        size,
+		lapses:      now + c.Lease,
+		expires:     now + c.Retention,
+	}
 	s.records[c.Key] = r
 	heap.Push(&s.byExpiry, r)
 	s.charge(r, size)
@@ -122,62 +147,77 @@ func (s *MemoryStore) add(c Claim, now time.Duration) (Record, error) {
 
 // Renew implements [Store].
 func (s *MemoryStore) Renew(_ context.Context, c Claim) error {
-	return s.holding(c, ErrLeaseLost, func(r *memoryRecord, now time.Duration) error {
-		s.extend(r, c, 0, now)
-		return nil
-	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := time.Since(s.started)
+	r := s.recordOf(c, now)
+	if r == nil || r.done {
+		return ErrLeaseLost
+	}
+	s.extend(r, c, 0, now)
+	return nil
 }
 
 // Complete implements [Store].
 func (s *MemoryStore) Complete(_ context.Context, c Claim, response []byte) error {
 	response = bytes.Clone(response)
-	return s.holding(c, nil, func(r *memoryRecord, now time.Duration) error {
-		growth := int64(max(cap(response)-prepaid, 0))
-		if err := s.fits(r.owner, growth, 8, c, now); err != nil {
-			return err
-		}
-		r.response, r.done = response, true
-		s.extend(r, c, growth, now)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := time.Since(s.started)
+	r := s.recordOf(c, now)
+	if r == nil {
+		return ErrLeaseLost
+	}
+	if r.done {
 		return nil
-	})
+	}
+	growth := int64(max(cap(response)-prepaid, 0))
+	if err := s.makeRoom(r.owner, growth, eighthsForResponses, c, now); err != nil {
+		return err
+	}
+	r.response = response
+	r.done = true
+	s.extend(r, c, growth, now)
+	return nil
 }
 
 // Release implements [Store].
 func (s *MemoryStore) Release(_ context.Context, c Claim) error {
-	return s.holding(c, ErrLeaseLost, func(r *memoryRecord, _ time.Duration) error {
-		s.remove(r)
-		return nil
-	})
-}
-
-// holding runs change if c holds its key unfinished.
-func (s *MemoryStore) holding(c Claim, ifDone error, change func(r *memoryRecord, now time.Duration) error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch r, now := s.records[c.Key], time.Since(s.started); {
-	case r == nil || r.token != c.Token || r.expires <= now:
+	r := s.recordOf(c, time.Since(s.started))
+	if r == nil || r.done {
 		return ErrLeaseLost
-	case r.done:
-		return ifDone
-	default:
-		return change(r, now)
 	}
+	s.remove(r)
+	return nil
 }
 
-// fits refuses size more bytes if they would pass so many eighths of a limit.
-func (s *MemoryStore) fits(owner *quota, size, eighths int64, c Claim, now time.Duration) error {
+// recordOf returns the record of c's key, or nil if it is gone or belongs to another token.
+func (s *MemoryStore) recordOf(c Claim, now time.Duration) *memoryRecord {
+	r := s.records[c.Key]
+	if r == nil || r.token != c.Token || r.expires <= now {
+		return nil
+	}
+	return r
+}
+
+// makeRoom removes expired records until size more bytes stay within so many eighths of
+// both limits. It fails if too few have expired.
+func (s *MemoryStore) makeRoom(owner *quota, size, eighths int64, c Claim, now time.Duration) error {
 	var full *fullError
 	for _, q := range [...]*quota{owner, &s.total} {
 		most := q.limit/8*eighths - size
-		for q.used > most {
-			if s.purgeOne(now) {
-				continue
-			}
-			// Both limits must have room, so the one that takes longer is the cause.
-			if wait := q.freed(q.used-most, now+c.Retention) - now; full == nil || wait > full.wait {
-				full = &fullError{perSigner: q == owner, limit: q.limit, wait: wait}
-			}
-			break
+		for q.used > most && s.hasExpired(now) {
+			s.remove(s.byExpiry[0])
+		}
+		if q.used <= most {
+			continue
+		}
+		// Both limits must have room, so the one that takes longer is the cause.
+		wait := q.whenFreed(q.used-most, now+c.Retention) - now
+		if full == nil || wait > full.wait {
+			full = &fullError{perSigner: q == owner, limit: q.limit, wait: wait}
 		}
 	}
 	if full == nil {
@@ -193,24 +233,23 @@ func (s *MemoryStore) charge(r *memoryRecord, size int64) {
 
 func (s *MemoryStore) extend(r *memoryRecord, c Claim, growth int64, now time.Duration) {
 	s.charge(r, -r.size)
-	r.lapses, r.expires, r.size = now+c.Lease, now+c.Retention, r.size+growth
+	r.lapses = now + c.Lease
+	r.expires = now + c.Retention
+	r.size += growth
 	s.charge(r, r.size)
 	heap.Fix(&s.byExpiry, int(r.index))
 }
 
-// purgeOne removes the record that expires first, if it has expired.
-func (s *MemoryStore) purgeOne(now time.Duration) bool {
-	expired := len(s.byExpiry) > 0 && s.byExpiry[0].expires <= now
-	if expired {
-		s.remove(s.byExpiry[0])
-	}
-	return expired
+// hasExpired reports whether any record has expired. The first in byExpiry is then one.
+func (s *MemoryStore) hasExpired(now time.Duration) bool {
+	return len(s.byExpiry) > 0 && s.byExpiry[0].expires <= now
 }
 
 func (s *MemoryStore) remove(r *memoryRecord) {
 	delete(s.records, r.key)
 	heap.Remove(&s.byExpiry, int(r.index))
-	if s.charge(r, -r.size); r.owner.used == 0 {
+	s.charge(r, -r.size)
+	if r.owner.used == 0 {
 		delete(s.owners, r.owner.owner)
 		s.total.used -= r.owner.overhead()
 	}
@@ -235,6 +274,7 @@ func (h *expiryHeap) Push(x any) {
 func (h *expiryHeap) Pop() any {
 	last := len(*h) - 1
 	r := (*h)[last]
-	(*h)[last], *h = nil, (*h)[:last]
+	(*h)[last] = nil
+	*h = (*h)[:last]
 	return r
 }

@@ -9,9 +9,10 @@ import (
 
 // A quota counts bytes against a limit, and knows when they expire.
 type quota struct {
-	owner       string
-	limit, used int64
-	expiries    []expiry // in order, at most one for each second
+	owner    string
+	limit    int64
+	used     int64
+	expiries []expiry // in order, at most one for each second
 }
 
 // An expiry is a number of bytes that will all be free at a time.
@@ -30,9 +31,10 @@ func (q *quota) add(size int64, at time.Duration) {
 	})
 	switch {
 	case !found:
-		q.expiries = slices.Insert(q.expiries, i, expiry{at, size})
+		q.expiries = slices.Insert(q.expiries, i, expiry{at: at, bytes: size})
 	case q.expiries[i].bytes+size != 0:
-		q.expiries[i] = expiry{max(at, q.expiries[i].at), q.expiries[i].bytes + size}
+		q.expiries[i].at = max(at, q.expiries[i].at)
+		q.expiries[i].bytes += size
 	case i == 0: // the usual place, so the others are not moved
 		q.expiries = q.expiries[1:]
 	default:
@@ -40,14 +42,15 @@ func (q *quota) add(size int64, at time.Duration) {
 	}
 }
 
-// freed returns when size bytes will have expired, or otherwise if fewer are held.
-func (q *quota) freed(size int64, otherwise time.Duration) time.Duration {
+// whenFreed returns when size bytes will have expired. If fewer are held, it returns fallback.
+func (q *quota) whenFreed(size int64, fallback time.Duration) time.Duration {
 	for _, e := range q.expiries {
-		if size -= e.bytes; size <= 0 {
+		size -= e.bytes
+		if size <= 0 {
 			return e.at
 		}
 	}
-	return otherwise
+	return fallback
 }
 
 // A fullError is a MemoryStore's ErrFull.
@@ -58,11 +61,14 @@ type fullError struct {
 }
 
 func (e *fullError) Error() string {
-	whose, field := "all senders' keys", "MaxBytes"
+	whose := "all senders' keys"
+	field := "MaxBytes"
 	if e.perSigner {
-		whose, field = "this sender's keys", "MaxBytesPerSigner"
+		whose = "this sender's keys"
+		field = "MaxBytesPerSigner"
 	}
-	return fmt.Sprintf("%v: %s have filled MemoryConfig.%s (%d bytes), and there is no room for %v; raise that limit, or keep keys in a database with sqlstore or redisstore",
+	return fmt.Sprintf("%v: %s have filled MemoryConfig.%s (%d bytes), and there is no room for %v; "+
+		"raise that limit, or keep keys in a database with sqlstore or redisstore",
 		ErrFull, whose, field, e.limit, e.wait.Round(time.Second))
 }
 

@@ -31,15 +31,22 @@ func (r *Response) encode() []byte {
 	for _, values := range r.Header {
 		lines += len(values)
 	}
-	out := append(make([]byte, 0, 16+64*lines+len(r.Body)), responseFormat)
-	out = binary.AppendUvarint(binary.AppendUvarint(out, uint64(max(r.Status, 0))), uint64(lines))
+	out := make([]byte, 0, 16+64*lines+len(r.Body))
+	out = append(out, responseFormat)
+	out = binary.AppendUvarint(out, uint64(max(r.Status, 0)))
+	out = binary.AppendUvarint(out, uint64(lines))
 	for _, name := range slices.Sorted(maps.Keys(r.Header)) {
 		for _, value := range r.Header[name] {
-			out = append(binary.AppendUvarint(out, uint64(len(name))), name...)
-			out = append(binary.AppendUvarint(out, uint64(len(value))), value...)
+			out = appendText(out, name)
+			out = appendText(out, value)
 		}
 	}
 	return append(out, r.Body...)
+}
+
+func appendText(out []byte, text string) []byte {
+	out = binary.AppendUvarint(out, uint64(len(text)))
+	return append(out, text...)
 }
 
 func decodeResponse(data []byte) (*Response, error) {
@@ -49,45 +56,63 @@ func decodeResponse(data []byte) (*Response, error) {
 	if data[0] != responseFormat {
 		return nil, fmt.Errorf("the stored response has format %d, which a later release wrote", data[0])
 	}
-	rest, ok := data[1:], true
-	number := func(limit int) int {
-		n, size := binary.Uvarint(rest)
-		if ok = ok && size > 0 && n <= uint64(max(limit, 0)); !ok {
-			return 0
+	d := decoder{rest: data[1:]}
+	status := d.number(999)
+	lines := d.number(len(d.rest))
+	header := http.Header{}
+	for range lines {
+		name := d.text()
+		value := d.text()
+		if d.damaged {
+			break
 		}
-		rest = rest[size:]
-		return int(n) //nolint:gosec // at most limit
+		header[name] = append(header[name], value)
 	}
-	text := func() string {
-		n := number(len(rest))
-		if ok = ok && n <= len(rest); !ok {
-			return ""
-		}
-		s := string(rest[:n])
-		rest = rest[n:]
-		return s
-	}
-	r := &Response{Status: number(999), Header: http.Header{}}
-	for lines := number(len(rest)); lines > 0 && ok; lines-- {
-		name := text()
-		r.Header[name] = append(r.Header[name], text())
-	}
-	if !ok || r.Status != 0 && r.Status < 200 {
+	isInterim := status != 0 && status < http.StatusOK
+	if d.damaged || isInterim {
 		return nil, errDamaged
 	}
-	r.Body = rest
-	return r, nil
+	return &Response{Status: status, Header: header, Body: d.rest}, nil
+}
+
+// A decoder reads the parts of a stored response. Its results mean nothing once damaged is set.
+type decoder struct {
+	rest    []byte
+	damaged bool
+}
+
+func (d *decoder) number(limit int) int {
+	n, size := binary.Uvarint(d.rest)
+	if size <= 0 || n > uint64(max(limit, 0)) {
+		d.damaged = true
+		return 0
+	}
+	d.rest = d.rest[size:]
+	return int(n) //nolint:gosec // at most limit
+}
+
+func (d *decoder) text() string {
+	length := d.number(len(d.rest))
+	if length > len(d.rest) {
+		d.damaged = true
+		return ""
+	}
+	text := string(d.rest[:length])
+	d.rest = d.rest[length:]
+	return text
 }
 
 var hopByHop = []string{
-	"Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Connection", "Te", "Trailer", "Transfer-Encoding", "Upgrade",
+	"Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Connection",
+	"Te", "Trailer", "Transfer-Encoding", "Upgrade",
 }
 
 // isCredential reports a field that must not be replayed, since whoever captured a
 // request can ask for its stored response.
 func isCredential(name string, _ []string) bool {
 	switch http.CanonicalHeaderKey(name) {
-	case "Set-Cookie", "Set-Cookie2", "Authorization", "Authentication-Info", "Proxy-Authentication-Info", "Mcp-Session-Id":
+	case "Set-Cookie", "Set-Cookie2", "Authorization", "Authentication-Info",
+		"Proxy-Authentication-Info", "Mcp-Session-Id":
 		return true
 	}
 	return false
@@ -98,7 +123,9 @@ func isCredential(name string, _ []string) bool {
 func endToEnd(sent, outer http.Header) http.Header {
 	kept := sent.Clone()
 	maps.DeleteFunc(kept, func(name string, values []string) bool {
-		return isCredential(name, values) || slices.Equal(values, outer[name]) || slices.Contains(hopByHop, name) || strings.HasPrefix(name, http.TrailerPrefix)
+		isOuter := slices.Equal(values, outer[name])
+		isForThisHop := slices.Contains(hopByHop, name) || strings.HasPrefix(name, http.TrailerPrefix)
+		return isOuter || isForThisHop || isCredential(name, values)
 	})
 	for _, line := range sent["Connection"] {
 		for name := range strings.SplitSeq(line, ",") {

@@ -54,7 +54,7 @@ func New(cfg Config) (*Store, error) {
 		return nil, errors.New("Config.Client is required; wrap your client in a redisstore.EvalFunc")
 	}
 	cfg.Prefix = cmp.Or(cfg.Prefix, "ucpsig:idempotency:")
-	return &Store{cfg}, nil
+	return &Store{cfg: cfg}, nil
 }
 
 // Times are Unix milliseconds on Redis's clock. Clients may send a script again
@@ -66,7 +66,8 @@ func New(cfg Config) (*Store, error) {
 const (
 	prelude = `
 local key, token, lease, retention, value = KEYS[1], ARGV[1], ARGV[2], ARGV[3], ARGV[4]
-local format, fingerprint, holder, lapses, done, tookover = unpack(redis.call('HMGET', key, 'format', 'fingerprint', 'token', 'lapses', 'done', 'tookover'))
+local format, fingerprint, holder, lapses, done, tookover =
+  unpack(redis.call('HMGET', key, 'format', 'fingerprint', 'token', 'lapses', 'done', 'tookover'))
 if format and format ~= '1' then return {'format', format} end
 local function hold(...)
   redis.call('PEXPIRE', key, retention)
@@ -131,28 +132,43 @@ func (s *Store) Release(ctx context.Context, c idempotency.Claim) error {
 	return err
 }
 
-var states = map[string]idempotency.State{"ok": idempotency.Claimed, "running": idempotency.Running, "conflict": idempotency.Conflict}
-
 func (s *Store) eval(ctx context.Context, script string, c idempotency.Claim, value string) (idempotency.Record, error) {
-	reply, err := s.cfg.Client.Eval(ctx, script, []string{s.cfg.Prefix + c.Key}, []string{
-		c.Token, strconv.FormatInt(c.Lease.Milliseconds(), 10), strconv.FormatInt(c.Retention.Milliseconds(), 10), value,
-	})
-	switch {
-	case err != nil:
-	case len(reply) == 1 && states[reply[0]] != 0:
-		return idempotency.Record{State: states[reply[0]]}, nil
-	case len(reply) == 1 && reply[0] == "tookover":
-		return idempotency.Record{State: idempotency.Claimed, TookOver: true}, nil
-	case len(reply) == 2 && reply[0] == "done":
-		return idempotency.Record{State: idempotency.Done, Response: []byte(reply[1])}, nil
-	case len(reply) == 1 && reply[0] == "lost":
-		err = idempotency.ErrLeaseLost
-	case len(reply) == 1 && reply[0] == "full":
-		err = fmt.Errorf("%w: Redis has reached its maxmemory; raise it or add shards, but keep maxmemory-policy noeviction", idempotency.ErrFull)
-	case len(reply) == 2 && reply[0] == "format":
-		err = fmt.Errorf("the record has format %.16q, which a later release wrote", reply[1])
-	default:
-		err = errors.New("the Client did not return the script's reply as a list of strings")
+	lease := strconv.FormatInt(c.Lease.Milliseconds(), 10)
+	retention := strconv.FormatInt(c.Retention.Milliseconds(), 10)
+	keys := []string{s.cfg.Prefix + c.Key}
+	reply, err := s.cfg.Client.Eval(ctx, script, keys, []string{c.Token, lease, retention, value})
+	if err != nil {
+		return idempotency.Record{}, err
 	}
-	return idempotency.Record{}, err
+	return parseReply(reply)
+}
+
+// parseReply reads a script's reply, which is a word and for two of the words a value.
+func parseReply(reply []string) (idempotency.Record, error) {
+	if len(reply) == 1 {
+		switch reply[0] {
+		case "ok":
+			return idempotency.Record{State: idempotency.Claimed}, nil
+		case "tookover":
+			return idempotency.Record{State: idempotency.Claimed, TookOver: true}, nil
+		case "running":
+			return idempotency.Record{State: idempotency.Running}, nil
+		case "conflict":
+			return idempotency.Record{State: idempotency.Conflict}, nil
+		case "lost":
+			return idempotency.Record{}, idempotency.ErrLeaseLost
+		case "full":
+			return idempotency.Record{}, fmt.Errorf("%w: Redis has reached its maxmemory; "+
+				"raise it or add shards, but keep maxmemory-policy noeviction", idempotency.ErrFull)
+		}
+	}
+	if len(reply) == 2 {
+		switch reply[0] {
+		case "done":
+			return idempotency.Record{State: idempotency.Done, Response: []byte(reply[1])}, nil
+		case "format":
+			return idempotency.Record{}, fmt.Errorf("the record has format %.16q, which a later release wrote", reply[1])
+		}
+	}
+	return idempotency.Record{}, errors.New("the Client did not return the script's reply as a list of strings")
 }

@@ -83,7 +83,7 @@ func (s *Store) insertAnswer(ctx context.Context, tx Execer, c idempotency.Claim
 	if err != nil {
 		return err
 	}
-	return held(result.RowsAffected())
+	return lostUnlessChanged(result.RowsAffected())
 }
 
 // fence keeps the attempt with this token from saving an answer, unless it has saved one.
@@ -92,9 +92,3 @@ func (s *Store) fence(ctx context.Context, c idempotency.Claim, token string) er
 	_, err := s.db.exec(ctx, s.sql.fence, c.Key, token, c.Retention.Milliseconds())
 	return err
 }
-
-// PostgreSQL's codes.
-const (
-	uniqueViolation  = "23505"
-	lockNotAvailable = "55P03"
-)

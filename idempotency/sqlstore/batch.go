@@ -1,5 +1,16 @@
 package sqlstore
 
+// A commit costs far more than a row, so the writes that arrive during one commit are
+// gathered into the next, as a single statement. A batch handles only the two usual
+// writes: the claim of a new key, and the completion of a held one. What must stay true:
+//
+//   - No caller hears of success before its write is committed.
+//   - A write that a batch does not commit, for whatever reason, is made again by its caller
+//     alone, so one write's trouble is no other's. That is safe even if the batch did land,
+//     because a claim and a completion can both be repeated.
+//   - A batch has each key once, and has its keys in order. All replicas then lock rows in
+//     the same order, and cannot deadlock.
+
 import (
 	"context"
 	"database/sql"
@@ -34,12 +45,7 @@ type write struct {
 	committed chan bool
 }
 
-// A batcher gathers the writes that arrive during one commit into the next. It has
-// a goroutine only while there are writes.
-//
-// It handles only the usual case. A write that it does not commit, whatever the
-// reason, is made by its caller alone, so one write's trouble is no other's. That is
-// safe even if the batch did land, because a claim and a completion can be repeated.
+// A batcher commits writes in batches. It has a goroutine only while there are writes.
 type batcher struct {
 	db  database
 	sql statements
@@ -49,13 +55,14 @@ type batcher struct {
 	running bool
 
 	// Only run touches these.
-	untilPurge int               // claims
+	untilPurge int               // how many more claims may come before the next purge
 	prepared   map[int]*sql.Stmt // by the number of writes; nil for PostgreSQL
 }
 
 // commit reports whether w took effect and was committed.
 func (b *batcher) commit(ctx context.Context, w *write) bool {
-	w.abandoned, w.committed = ctx.Done(), make(chan bool, 1)
+	w.abandoned = ctx.Done()
+	w.committed = make(chan bool, 1)
 	b.mu.Lock()
 	b.queue = append(b.queue, w)
 	if !b.running {
@@ -73,7 +80,12 @@ func (b *batcher) commit(ctx context.Context, w *write) bool {
 
 func (b *batcher) run() {
 	pauses := newPauses()
-	for batch := b.fill(nil); len(batch) > 0; batch = b.fill(batch) {
+	var batch []*write
+	for {
+		batch = b.nextBatch(batch)
+		if len(batch) == 0 {
+			return
+		}
 		if b.untilPurge <= 0 {
 			b.purge()
 		}
@@ -84,7 +96,7 @@ func (b *batcher) run() {
 		}
 		pauses.Reset()
 		for _, w := range batch {
-			w.committed <- err == nil && committed[w.Key]
+			w.committed <- committed[w.Key]
 			if !w.complete {
 				b.untilPurge--
 			}
@@ -93,38 +105,50 @@ func (b *batcher) run() {
 	}
 }
 
-// fill adds waiting writes to batch. If it returns none, run must end.
-func (b *batcher) fill(batch []*write) []*write {
+// nextBatch returns the writes to send next, starting with those of a batch that has to be
+// tried again. If it returns none, run must end.
+func (b *batcher) nextBatch(again []*write) []*write {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	waiting, size := b.queue, 0
-	if len(batch) > 0 {
-		waiting, batch = append(batch, waiting...), nil
+	if len(again) > 0 {
+		b.queue = append(again, b.queue...)
 	}
-	for ; len(waiting) > 0 && len(batch) < batchRows && size < batchBytes; waiting = waiting[1:] {
-		w := waiting[0]
-		waiting[0] = nil // so that the queue does not keep its response alive
-		select {
-		case <-w.abandoned:
+	var batch []*write
+	size := 0
+	for len(b.queue) > 0 && len(batch) < batchRows && size < batchBytes {
+		w := b.queue[0]
+		b.queue[0] = nil // so that the queue does not keep its response alive
+		b.queue = b.queue[1:]
+		if w.isAbandoned() {
 			continue
-		default:
 		}
-		// All replicas lock rows in the order of their keys, so they cannot deadlock.
-		i, twice := slices.BinarySearchFunc(batch, w.Key, func(w *write, key string) int { return strings.Compare(w.Key, key) })
-		if twice {
+		i, isDuplicate := slices.BinarySearchFunc(batch, w, compareKeys)
+		if isDuplicate {
 			w.committed <- false
 			continue
 		}
-		batch, size = slices.Insert(batch, i, w), size+len(w.response)
+		batch = slices.Insert(batch, i, w)
+		size += len(w.response)
 	}
-	b.queue, b.running = waiting, len(batch) > 0
+	b.running = len(batch) > 0
 	return batch
 }
 
-// send returns the keys that were written, which count only if there is no error.
+func compareKeys(a, b *write) int { return strings.Compare(a.Key, b.Key) }
+
+func (w *write) isAbandoned() bool {
+	select {
+	case <-w.abandoned:
+		return true
+	default:
+		return false
+	}
+}
+
+// send returns the keys whose writes were committed.
 func (b *batcher) send(batch []*write) (map[string]bool, error) {
 	written := make(map[string]bool, len(batch))
-	return written, b.briefly(func(ctx context.Context) error {
+	err := b.inTurn(func(ctx context.Context) error {
 		rows, err := b.query(ctx, batch)
 		if err != nil {
 			return err
@@ -142,12 +166,17 @@ func (b *batcher) send(batch []*write) (map[string]bool, error) {
 		}
 		return rows.Err() // the commit comes after the last row
 	})
+	if err != nil {
+		return nil, err
+	}
+	return written, nil
 }
 
 // query keeps SQLite's statements, which take a quarter of a batch's time to parse, until
 // the database is closed. For PostgreSQL that is left to the driver, since a pooler may forbid it.
 func (b *batcher) query(ctx context.Context, batch []*write) (*sql.Rows, error) {
-	n, args := len(batch), batchArgs(batch)
+	n := len(batch)
+	args := batchArgs(batch)
 	if b.prepared == nil {
 		return b.db.QueryContext(ctx, b.sql.batch(n), args...)
 	}
@@ -163,15 +192,17 @@ func (b *batcher) query(ctx context.Context, batch []*write) (*sql.Rows, error) 
 
 // purge is tried again before the next batch if it fails because of another writer.
 func (b *batcher) purge() {
-	if !contended(b.briefly(func(ctx context.Context) error {
+	err := b.inTurn(func(ctx context.Context) error {
 		_, err := b.db.ExecContext(ctx, b.sql.purge)
 		return err
-	})) {
+	})
+	if !contended(err) {
 		b.untilPurge += purgeEvery
 	}
 }
 
-func (b *batcher) briefly(f func(context.Context) error) error {
+// inTurn runs f in the batcher's turn, for batchTimeout at most.
+func (b *batcher) inTurn(f func(context.Context) error) error {
 	b.db.turn <- struct{}{}
 	defer func() { <-b.db.turn }()
 	ctx, cancel := context.WithTimeout(context.Background(), batchTimeout)

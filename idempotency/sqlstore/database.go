@@ -31,10 +31,12 @@ const (
 
 // do runs f in its turn, and again for as long as other writers are in the way.
 func (d database) do(ctx context.Context, f func() error) error {
-	for pauses := newPauses(); ; {
+	pauses := newPauses()
+	for {
 		err := d.inTurn(ctx, f)
-		if state := sqlState(err); state == "42P05" || state == "26000" {
-			return fmt.Errorf("%w; behind a pooler such as PgBouncer, turn off the driver's prepared statements (for pgx, add default_query_exec_mode=exec to the URL)", err)
+		if state := sqlState(err); state == duplicatePreparedStatement || state == unknownPreparedStatement {
+			return fmt.Errorf("%w; behind a pooler such as PgBouncer, turn off the driver's prepared statements "+
+				"(for pgx, add default_query_exec_mode=exec to the URL)", err)
 		}
 		if !contended(err) {
 			return err
@@ -48,8 +50,9 @@ func (d database) do(ctx context.Context, f func() error) error {
 }
 
 func (d database) inTurn(ctx context.Context, f func() error) error {
-	var spare chan struct{}
-	for waited := time.After(spareAfter); ; {
+	var spare chan struct{} // nil, and so never ready, until the wait has been long
+	waited := time.After(spareAfter)
+	for {
 		select {
 		case d.turn <- struct{}{}:
 			defer func() { <-d.turn }()
@@ -78,7 +81,12 @@ func (d database) exec(ctx context.Context, statement string, args ...any) (rows
 }
 
 func newPauses() *backoff.ExponentialBackOff {
-	return &backoff.ExponentialBackOff{InitialInterval: time.Millisecond, MaxInterval: 16 * time.Millisecond, Multiplier: 2, RandomizationFactor: 0.5}
+	return &backoff.ExponentialBackOff{
+		InitialInterval:     time.Millisecond,
+		MaxInterval:         16 * time.Millisecond,
+		Multiplier:          2,
+		RandomizationFactor: 0.5,
+	}
 }
 
 // contended reports whether a statement was rolled back because of another
@@ -88,9 +96,22 @@ func contended(err error) bool {
 	if err == nil {
 		return false
 	}
-	state, text := sqlState(err), err.Error()
-	return state == "40001" || state == "40P01" || strings.Contains(text, "database is locked") || strings.Contains(text, "table is locked")
+	if state := sqlState(err); state == serializationFailure || state == deadlockDetected {
+		return true
+	}
+	text := err.Error()
+	return strings.Contains(text, "database is locked") || strings.Contains(text, "table is locked")
 }
+
+// PostgreSQL's error codes.
+const (
+	uniqueViolation            = "23505"
+	unknownPreparedStatement   = "26000"
+	serializationFailure       = "40001"
+	deadlockDetected           = "40P01"
+	duplicatePreparedStatement = "42P05"
+	lockNotAvailable           = "55P03"
+)
 
 // sqlState returns PostgreSQL's code for err, as pgx and lib/pq report it, or "".
 func sqlState(err error) string {

@@ -19,10 +19,23 @@ const (
 const format = 1
 
 type statements struct {
-	beforeCreate, create                                []string
-	probe, claim, read, renew, complete, release, purge string
-	answer, fence                                       string
-	batchStart, batchRow, batchEnd                      string
+	beforeCreate []string
+	create       []string
+	probe        string // fails unless the table has its columns
+
+	claim    string
+	read     string
+	renew    string
+	complete string
+	release  string
+	purge    string
+	answer   string
+	fence    string
+
+	// A batch is its start, one row for each write, and its end.
+	batchStart string
+	batchRow   string
+	batchEnd   string
 }
 
 // words returns pairs of a placeholder and the SQL that stands for it in the dialect.
@@ -101,7 +114,8 @@ func (d Dialect) statements(table string) statements {
 			VALUES ($1, $2, $3, {now} + $4, {now} + $5, {format}, 0)
 			ON CONFLICT (scoped_key) DO UPDATE SET token = excluded.token, lapses_at = excluded.lapses_at,
 				expires_at = excluded.expires_at, fingerprint = excluded.fingerprint, format = {format}, done = 0,
-				response = CASE WHEN held.expires_at <= {now} THEN NULL WHEN held.token = $2 THEN held.response ELSE 'took over' END
+				response = CASE WHEN held.expires_at <= {now} THEN NULL
+					WHEN held.token = $2 THEN held.response ELSE 'took over' END
 			WHERE ` + free + ` AND (held.expires_at <= {now} OR held.token IN ($2, $6))`),
 		read: fill(`SELECT format, fingerprint, token, done, response,
 			(SELECT response FROM {table} WHERE scoped_key = held.scoped_key || '/' || held.token),
@@ -121,8 +135,10 @@ func (d Dialect) statements(table string) statements {
 		// a join that was planned on a small table goes on scanning it as it grows.
 		// So a completion travels as a row that has expired already, with its true
 		// expiry in lapses_at. If its key is gone, that row is left for the purge.
-		batchStart: fill(`INSERT INTO {table} AS held (scoped_key, token, fingerprint, done, lapses_at, expires_at, response, format)
-			SELECT column1, column2, column3, column4, {now} + column5, CASE WHEN column4 = 0 THEN {now} + column6 ELSE 0 END, column7, {format}
+		batchStart: fill(`INSERT INTO {table} AS held
+				(scoped_key, token, fingerprint, done, lapses_at, expires_at, response, format)
+			SELECT column1, column2, column3, column4, {now} + column5,
+				CASE WHEN column4 = 0 THEN {now} + column6 ELSE 0 END, column7, {format}
 			FROM (VALUES `),
 		batchRow: fill(`($%d, $%d, $%d, CAST($%d AS INTEGER), CAST($%d AS BIGINT), CAST($%d AS BIGINT), CAST($%d AS {bytes}))`),
 		batchEnd: fill(`) AS batch WHERE true
@@ -147,11 +163,14 @@ func (s statements) batch(writes int) string {
 func batchArgs(writes []*write) []any {
 	args := make([]any, 0, argsPerWrite*len(writes))
 	for _, w := range writes {
-		done, lapses := 0, w.Lease
+		done := 0
+		lapses := w.Lease
 		if w.complete {
-			done, lapses = 1, w.Retention
+			done = 1
+			lapses = w.Retention
 		}
-		args = append(args, w.Key, w.Token, w.Fingerprint, done, lapses.Milliseconds(), w.Retention.Milliseconds(), w.response)
+		args = append(args, w.Key, w.Token, w.Fingerprint,
+			done, lapses.Milliseconds(), w.Retention.Milliseconds(), w.response)
 	}
 	return args
 }

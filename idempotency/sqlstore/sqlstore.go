@@ -86,23 +86,33 @@ func New(ctx context.Context, cfg Config) (*Store, error) {
 	statements := cfg.Dialect.statements(table)
 	s := &Store{db: db, sql: statements, batches: batcher{db: db, sql: statements}}
 	if cfg.Dialect == PostgreSQL { // which can run other statements beside a batch
-		s.db.turn, s.db.spare = make(chan struct{}, 1), make(chan struct{}, spareTurns)
+		s.db.turn = make(chan struct{}, 1)
+		s.db.spare = make(chan struct{}, spareTurns)
 	} else {
 		s.batches.prepared = map[int]*sql.Stmt{}
 	}
-	// Looking first lets a role without CREATE use a table that was made for it.
-	if _, err := s.db.exec(ctx, s.sql.probe); err != nil {
-		if ctx.Err() != nil {
-			return nil, fmt.Errorf("looking for table %s: %w", table, err)
-		}
-		if err := s.db.do(ctx, func() error { return s.create(ctx) }); err != nil {
-			return nil, fmt.Errorf("creating table %s: %w", table, err)
-		}
-		if _, err := s.db.exec(ctx, s.sql.probe); err != nil {
-			return nil, fmt.Errorf("table %s cannot be used as an idempotency store: %w", table, err)
-		}
+	if err := s.ensureTable(ctx, table); err != nil {
+		return nil, err
 	}
 	return s, nil
+}
+
+// ensureTable looks first, so that a role without CREATE can use a table that was made for it.
+func (s *Store) ensureTable(ctx context.Context, table string) error {
+	_, err := s.db.exec(ctx, s.sql.probe)
+	if err == nil {
+		return nil
+	}
+	if ctx.Err() != nil {
+		return fmt.Errorf("looking for table %s: %w", table, err)
+	}
+	if err := s.db.do(ctx, func() error { return s.create(ctx) }); err != nil {
+		return fmt.Errorf("creating table %s: %w", table, err)
+	}
+	if _, err := s.db.exec(ctx, s.sql.probe); err != nil {
+		return fmt.Errorf("table %s cannot be used as an idempotency store: %w", table, err)
+	}
+	return nil
 }
 
 func (s *Store) create(ctx context.Context) error {
@@ -120,7 +130,8 @@ func (s *Store) create(ctx context.Context) error {
 
 // Claim implements [idempotency.Store].
 func (s *Store) Claim(ctx context.Context, c idempotency.Claim) (idempotency.Record, error) {
-	if s.batches.commit(ctx, &write{Claim: c}) {
+	isNew := s.batches.commit(ctx, &write{Claim: c})
+	if isNew {
 		return idempotency.Record{State: idempotency.Claimed}, nil
 	}
 	found, err := s.read(ctx, c)
@@ -173,10 +184,12 @@ func (s *Store) read(ctx context.Context, c idempotency.Claim) (reading, error) 
 	})
 	found := reading{Record: idempotency.Record{State: idempotency.Running}}
 	switch {
-	case errors.Is(err, sql.ErrNoRows) || err == nil && isExpired:
+	case errors.Is(err, sql.ErrNoRows):
 		found.isFree = true
 	case err != nil:
 		return reading{}, err
+	case isExpired:
+		found.isFree = true
 	case rowFormat != format:
 		return reading{}, fmt.Errorf("the record has format %d, which a later release wrote", rowFormat)
 	case fingerprint != c.Fingerprint:
@@ -201,7 +214,8 @@ func (s *Store) Renew(ctx context.Context, c idempotency.Claim) error {
 		d.reached = s
 		return nil
 	}
-	return held(s.db.exec(ctx, s.sql.renew, c.Key, c.Token, c.Lease.Milliseconds(), c.Retention.Milliseconds()))
+	rows, err := s.db.exec(ctx, s.sql.renew, c.Key, c.Token, c.Lease.Milliseconds(), c.Retention.Milliseconds())
+	return lostUnlessChanged(rows, err)
 }
 
 // Complete implements [idempotency.Store].
@@ -210,10 +224,11 @@ func (s *Store) Complete(ctx context.Context, c idempotency.Claim, response []by
 		return s.insertAnswer(ctx, d.tx, c, response)
 	}
 	// The batch gets a copy, because it may outlast this call.
-	if s.batches.commit(ctx, &write{Claim: c, complete: true, response: bytes.Clone(response)}) {
+	committed := s.batches.commit(ctx, &write{Claim: c, complete: true, response: bytes.Clone(response)})
+	if committed {
 		return nil
 	}
-	return held(s.db.exec(ctx, s.sql.complete, c.Key, c.Token, response, c.Retention.Milliseconds()))
+	return lostUnlessChanged(s.db.exec(ctx, s.sql.complete, c.Key, c.Token, response, c.Retention.Milliseconds()))
 }
 
 // Release implements [idempotency.Store].
@@ -223,7 +238,7 @@ func (s *Store) Release(ctx context.Context, c idempotency.Claim) error {
 			return err
 		}
 	}
-	return held(s.db.exec(ctx, s.sql.release, c.Key, c.Token))
+	return lostUnlessChanged(s.db.exec(ctx, s.sql.release, c.Key, c.Token))
 }
 
 // Purge deletes every expired row and returns how many there were. The Store
@@ -233,13 +248,15 @@ func (s *Store) Purge(ctx context.Context) (int64, error) {
 	var total int64
 	for {
 		n, err := s.db.exec(ctx, s.sql.purge)
-		if total += n; err != nil || n < purgeRows {
+		total += n
+		if err != nil || n < purgeRows {
 			return total, err
 		}
 	}
 }
 
-func held(rows int64, err error) error {
+// lostUnlessChanged takes the result of a statement that only a key's holder can change a row with.
+func lostUnlessChanged(rows int64, err error) error {
 	if err == nil && rows == 0 {
 		return idempotency.ErrLeaseLost
 	}

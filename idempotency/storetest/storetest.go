@@ -14,7 +14,7 @@ import (
 	"github.com/ucpsig/ucpsig/idempotency"
 )
 
-// A test waits out brief, and never expects to finish within it.
+// No test relies on finishing within the brief time, so a slow store cannot fail by chance.
 const (
 	brief = 50 * time.Millisecond
 	long  = time.Hour
@@ -40,7 +40,7 @@ func Run(t *testing.T, store idempotency.Store) {
 		{"keys expire", suite.expiry},
 		{"one of many racers wins", suite.race},
 	} {
-		t.Run(test.name, func(t *testing.T) { test.run(suite{t, store}) })
+		t.Run(test.name, func(t *testing.T) { test.run(suite{T: t, store: store}) })
 	}
 }
 
@@ -51,14 +51,20 @@ type suite struct {
 
 func newClaim(lease, retention time.Duration) idempotency.Claim {
 	return idempotency.Claim{
-		Key: rand.Text(), Fingerprint: rand.Text(), Token: rand.Text(),
-		Owner: "https://agent.example/.well-known/ucp", Lease: lease, Retention: retention,
+		Key:         rand.Text(),
+		Fingerprint: rand.Text(),
+		Token:       rand.Text(),
+		Owner:       "https://agent.example/.well-known/ucp",
+		Lease:       lease,
+		Retention:   retention,
 	}
 }
 
 // rival is another attempt at the same request.
 func rival(c idempotency.Claim) idempotency.Claim {
-	c.Token, c.Lease, c.Retention = rand.Text(), long, long
+	c.Token = rand.Text()
+	c.Lease = long
+	c.Retention = long
 	return c
 }
 
@@ -67,6 +73,7 @@ func otherPayload(c idempotency.Claim) idempotency.Claim {
 	return rival(c)
 }
 
+// outlast waits until every brief lease and retention is over.
 func outlast() { time.Sleep(3 * brief) }
 
 func (s suite) take(c idempotency.Claim) idempotency.Claim {
@@ -79,7 +86,8 @@ func (s suite) finds(c idempotency.Claim, state idempotency.State, response stri
 	s.Helper()
 	got, err := s.store.Claim(s.Context(), c)
 	if err != nil || got.State != state || string(got.Response) != response {
-		s.Fatalf("Claim = state %d, response %.40q, error %v; want state %d, response %.40q", got.State, got.Response, err, state, response)
+		s.Fatalf("Claim = state %d, response %.40q, error %v; want state %d, response %.40q",
+			got.State, got.Response, err, state, response)
 	}
 }
 
@@ -97,6 +105,7 @@ func (s suite) complete(c idempotency.Claim, response string) {
 	clear(data) // the store must have its own copy
 }
 
+// lost checks that c cannot renew, complete or release its key.
 func (s suite) lost(c idempotency.Claim) {
 	s.Helper()
 	s.returns("Renew", s.store.Renew(s.Context(), c), idempotency.ErrLeaseLost)
@@ -199,7 +208,8 @@ func (s suite) reports() {
 
 	outlast()
 	c = rival(c)
-	c.Lease, c.Retention = brief, brief
+	c.Lease = brief
+	c.Retention = brief
 	expect("for a second takeover", c, reported)
 	outlast()
 	expect("after the key expired", rival(c), false)
@@ -216,8 +226,10 @@ func (s suite) lapsed() {
 }
 
 func (s suite) restarts() {
-	renewed, completed := s.take(newClaim(brief, long)), s.take(newClaim(long, long))
-	renewed.Lease, completed.Retention = long, brief
+	renewed := s.take(newClaim(brief, long))
+	renewed.Lease = long
+	completed := s.take(newClaim(long, long))
+	completed.Retention = brief
 	s.returns("Renew", s.store.Renew(s.Context(), renewed), nil)
 	s.complete(completed, "gone soon")
 	outlast()
@@ -243,7 +255,8 @@ func (s suite) race() {
 		)
 		for range 32 {
 			racers.Go(func() {
-				switch got, err := s.store.Claim(s.Context(), rival(c)); {
+				got, err := s.store.Claim(s.Context(), rival(c))
+				switch {
 				case err == nil && got.State == idempotency.Claimed:
 					winners.Add(1)
 				case err != nil || got.State != idempotency.Running:
@@ -251,7 +264,8 @@ func (s suite) race() {
 				}
 			})
 		}
-		if racers.Wait(); winners.Load() != 1 {
+		racers.Wait()
+		if winners.Load() != 1 {
 			s.Errorf("%d racers claimed one key; want 1", winners.Load())
 		}
 	}

@@ -27,7 +27,9 @@ func WireHost(host string) string {
 	if ascii, err := httpguts.PunycodeHostPort(host); err == nil {
 		host = ascii
 	}
-	if zone, end := strings.IndexByte(host, '%'), strings.LastIndexByte(host, ']'); zone > 0 && zone < end {
+	zone := strings.IndexByte(host, '%')
+	end := strings.LastIndexByte(host, ']')
+	if zone > 0 && zone < end {
 		host = host[:zone] + host[end:]
 	}
 	return host
@@ -49,14 +51,14 @@ func ParseURL(raw string) (*url.URL, error) {
 		return nil, errors.New("is not a valid URL")
 	}
 	u.Host = WireHost(strings.ToLower(u.Host))
-	if u.Scheme != "https" && (u.Scheme != "http" || !IsLoopback(u.Hostname())) {
+	isLocalHTTP := u.Scheme == "http" && IsLoopback(u.Hostname())
+	if u.Scheme != "https" && !isLocalHTTP {
 		return nil, errors.New("must start with https://")
 	}
 	if u.User != nil {
 		return nil, errors.New("must not hold credentials")
 	}
-	if u.Hostname() == "" || !httpguts.ValidHostHeader(u.Host) || strings.Contains(u.Host, "%") ||
-		u.Host[0] != '[' && strings.Count(u.Host, ":") > 1 {
+	if !hasValidHost(u) {
 		return nil, errors.New("has no valid host")
 	}
 	if port := u.Port(); port != "" {
@@ -67,8 +69,18 @@ func ParseURL(raw string) (*url.URL, error) {
 		u.Host = strings.TrimSuffix(u.Host, port) + strconv.FormatUint(n, 10)
 	}
 	u.Host = Authority(u.Scheme, u.Host)
-	u.Fragment, u.RawFragment = "", ""
+	u.Fragment = ""
+	u.RawFragment = ""
 	return u, nil
+}
+
+func hasValidHost(u *url.URL) bool {
+	if u.Hostname() == "" || !httpguts.ValidHostHeader(u.Host) {
+		return false
+	}
+	hasEscape := strings.Contains(u.Host, "%")
+	isBareIPv6 := u.Host[0] != '[' && strings.Count(u.Host, ":") > 1
+	return !hasEscape && !isBareIPv6
 }
 
 // WithoutQuery makes a URL fit for a log or an error.

@@ -10,7 +10,6 @@ import (
 	"io"
 	"math"
 	"net/http"
-	"strconv"
 )
 
 // BodyLimit is the largest body that is buffered unless the user says otherwise.
@@ -28,6 +27,7 @@ const Unlimited = math.MaxInt64 - 1
 // ErrTooLarge reports a body past the limit.
 var ErrTooLarge = errors.New("body too large")
 
+// A buffer is a body that is wholly in memory.
 type buffer struct {
 	bytes.Reader
 	data     []byte
@@ -35,6 +35,8 @@ type buffer struct {
 }
 
 func (*buffer) Close() error { return nil }
+
+func (b *buffer) isUnread() bool { return b.Len() == len(b.data) }
 
 // NewBody returns a body over data that ReadBody recognises, so that stacked
 // middleware shares one copy.
@@ -68,34 +70,35 @@ func (a *Account) ReadBody(rc *io.ReadCloser, declared, limit int64) ([]byte, er
 		return nil, nil
 	}
 	limit = min(limit, Unlimited)
-	if b, ok := source.(*buffer); ok && b.Len() == len(b.data) && int64(b.Len()) <= limit {
+	if b, ok := source.(*buffer); ok && b.isUnread() && int64(b.Len()) <= limit {
 		return b.data, nil
 	}
 	if declared > limit {
 		return nil, ErrTooLarge
 	}
-	var data []byte
-	err := ErrOverBudget
-	if a.Fits(max(declared, 0)) {
-		data, err = readAll(&metered{source: io.LimitedReader{R: source, N: limit + 1}, account: a}, declared)
+	if !a.Fits(max(declared, 0)) {
+		*rc = &partial{Reader: failing{err: ErrOverBudget}, source: source}
+		return nil, ErrOverBudget
 	}
-	var rest io.Reader = failing{err}
-	switch {
-	case errors.Is(err, ErrOverBudget):
-		data = nil
-	case err != nil:
-	case int64(len(data)) > limit:
-		rest, err = source, ErrTooLarge
-	default:
-		_ = source.Close() // read to its end, so there is nothing left to fail
-		*rc = NewBody(data)
-		return data, nil
+	data, err := readAll(a.meter(source, limit), declared)
+	if errors.Is(err, ErrOverBudget) {
+		*rc = &partial{Reader: failing{err: err}, source: source}
+		return nil, err
 	}
-	*rc = &partial{io.MultiReader(bytes.NewReader(data), rest), source}
-	if _, capped := errors.AsType[*http.MaxBytesError](err); capped {
-		err = ErrTooLarge
+	if err != nil {
+		*rc = &partial{Reader: io.MultiReader(bytes.NewReader(data), failing{err: err}), source: source}
+		if _, capped := errors.AsType[*http.MaxBytesError](err); capped {
+			return nil, ErrTooLarge
+		}
+		return nil, err
 	}
-	return nil, err
+	if int64(len(data)) > limit {
+		*rc = &partial{Reader: io.MultiReader(bytes.NewReader(data), source), source: source}
+		return nil, ErrTooLarge
+	}
+	_ = source.Close() // read to its end, so there is nothing left to fail
+	*rc = NewBody(data)
+	return data, nil
 }
 
 // readAll believes a declared length only up to the size of a connection's own buffer.
@@ -143,15 +146,24 @@ func setBody(r *http.Request, data []byte, sentOnce bool) {
 	}
 }
 
+// A metered reader charges what it reads to an account.
 type metered struct {
 	source  io.LimitedReader
 	account *Account
 	spent   bool // bytes were dropped for lack of room
 }
 
+// meter reads one byte past limit, which shows that a body is too large.
+func (a *Account) meter(source io.Reader, limit int64) *metered {
+	return &metered{source: io.LimitedReader{R: source, N: min(limit, Unlimited) + 1}, account: a}
+}
+
 func (m *metered) Read(p []byte) (int, error) {
 	n, err := m.source.Read(p)
-	if m.spent = m.spent || n > 0 && !m.account.take(int64(n), int64(n)); m.spent {
+	if n > 0 && !m.spent {
+		m.spent = !m.account.Take(int64(n))
+	}
+	if m.spent {
 		return 0, ErrOverBudget
 	}
 	return n, err
@@ -170,22 +182,24 @@ func (a *Account) Lend(r *http.Request, limit int64) (takeBack func() error) {
 	source := r.Body
 	if b, buffered := source.(*buffer); buffered || source == nil || source == http.NoBody {
 		return func() error {
-			if r.Body = source; buffered {
+			r.Body = source
+			if buffered {
 				b.Reset(b.data)
 			}
 			return nil
 		}
 	}
 	var seen bytes.Buffer
-	m := &metered{source: io.LimitedReader{R: source, N: min(limit, Unlimited) + 1}, account: a}
+	m := a.meter(source, limit)
 	r.Body = io.NopCloser(io.TeeReader(m, &seen))
 	return func() error {
 		if m.spent {
-			r.Body = &partial{failing{ErrOverBudget}, source}
+			r.Body = &partial{Reader: failing{err: ErrOverBudget}, source: source}
 			return ErrOverBudget
 		}
-		if r.Body = source; seen.Len() > 0 {
-			r.Body = &partial{io.MultiReader(&seen, source), source}
+		r.Body = source
+		if seen.Len() > 0 {
+			r.Body = &partial{Reader: io.MultiReader(&seen, source), source: source}
 		}
 		if m.source.N == 0 {
 			return ErrTooLarge
@@ -228,10 +242,12 @@ func IsEnd(err error) bool {
 // signature.NewError, which this package cannot import.
 func BodyRefusal[C ~string, E error](newError func(C, string, error) E, err error, limit int64) E {
 	if errors.Is(err, ErrTooLarge) {
-		return newError("body_too_large", "the body is larger than is accepted ("+strconv.FormatInt(limit, 10)+" bytes at most)", nil)
+		message := fmt.Sprintf("the body is larger than is accepted (%d bytes at most)", limit)
+		return newError("body_too_large", message, nil)
 	}
 	if errors.Is(err, ErrOverBudget) {
-		return newError("unavailable", "too many bodies are being held in memory, so nothing was run; try again shortly", err)
+		return newError("unavailable",
+			"too many bodies are being held in memory, so nothing was run; try again shortly", err)
 	}
 	return newError("invalid_request", "the body could not be read to its end", err)
 }

@@ -13,7 +13,8 @@ const ordinary = 64 << 10
 
 // A Budget is signature.Budget, which documents it.
 type Budget struct {
-	total, share int64
+	total int64
+	share int64 // the most that one sender may use
 
 	mu       sync.Mutex
 	used     int64 // counts no sender past its share, so that an overdraft stops only its owner
@@ -69,9 +70,11 @@ func (a *Account) take(needed, n int64) bool {
 	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	total, share := b.total, b.share
+	total := b.total
+	share := b.share
 	if a.held+needed > ordinary {
-		total, share = total/4*3, share/4*3
+		total = total / 4 * 3
+		share = share / 4 * 3
 	}
 	fits := needed < total-b.used && needed < share-b.bySender[a.sender]
 	if fits {
@@ -105,9 +108,11 @@ func (a *Account) add(n int64) {
 	}
 	b := a.budget
 	before := b.bySender[a.sender]
+	after := before + n
 	a.held += n
-	b.used += min(before+n, b.share) - min(before, b.share)
-	if b.bySender[a.sender] = before + n; before+n == 0 {
+	b.used += min(after, b.share) - min(before, b.share)
+	b.bySender[a.sender] = after
+	if after == 0 {
 		delete(b.bySender, a.sender)
 	}
 }

@@ -38,8 +38,7 @@ func gate(w http.ResponseWriter, allow func() bool) http.ResponseWriter {
 	return httpsnoop.Wrap(w, httpsnoop.Hooks{
 		WriteHeader: func(next httpsnoop.WriteHeaderFunc) httpsnoop.WriteHeaderFunc {
 			return func(status int) {
-				isInterim := status/100 == 1 && status != http.StatusSwitchingProtocols
-				if isInterim || allow() {
+				if isInterim(status) || allow() {
 					next(status)
 				}
 			}

@@ -50,22 +50,28 @@ func (w *Recorder) Header() http.Header { return w.live }
 
 // WriteHeader implements http.ResponseWriter.
 func (w *Recorder) WriteHeader(status int) {
-	switch {
-	case w.Status != 0:
-	case status < 100 || status > 999:
+	if w.Status != 0 {
+		return
+	}
+	if status < 100 || status > 999 {
 		panic(fmt.Sprintf("invalid WriteHeader code %d", status)) // as net/http does, and before it is stored
-	case status < 200 && status != http.StatusSwitchingProtocols:
+	}
+	if isInterim(status) {
 		outer := w.dst.Header().Clone()
 		replace(w.dst.Header(), w.live)
 		w.dst.WriteHeader(status)
 		replace(w.dst.Header(), outer)
-	default:
-		w.Status, w.Sent = status, w.live.Clone()
-		if IsEventStream(w.Sent) || status == http.StatusSwitchingProtocols {
-			w.pass()
-		}
+		return
+	}
+	w.Status = status
+	w.Sent = w.live.Clone()
+	if IsEventStream(w.Sent) || status == http.StatusSwitchingProtocols {
+		w.pass()
 	}
 }
+
+// isInterim reports a status that another response will follow.
+func isInterim(status int) bool { return status/100 == 1 && status != http.StatusSwitchingProtocols }
 
 // Write implements http.ResponseWriter.
 func (w *Recorder) Write(p []byte) (int, error) {
@@ -80,14 +86,16 @@ func (w *Recorder) Write(p []byte) (int, error) {
 		if w.mode == Record {
 			w.pass()
 		}
-		w.Overflow, w.Body = true, nil
+		w.Overflow = true
+		w.Body = nil
 	}
 	if !w.Overflow {
 		w.Body = append(w.Body, p...)
 		w.account.Charge(int64(len(p)))
 	}
 	if w.Passed {
-		if n, err := w.dst.Write(p); w.Overflow {
+		n, err := w.dst.Write(p)
+		if w.Overflow { // until then the handler must go on, so that its response can be stored
 			return n, err
 		}
 	}
@@ -98,7 +106,9 @@ func (w *Recorder) Write(p []byte) (int, error) {
 // declared length: proxies and compressors flush those too.
 func (w *Recorder) Flush() {
 	w.WriteHeader(http.StatusOK)
-	if !w.Passed && (IsJSON(w.Sent) || w.Sent.Get("Content-Length") != "" || w.Overflow || !BodyAllowed(w.Status)) {
+	isOneDocument := IsJSON(w.Sent) || w.Sent.Get("Content-Length") != ""
+	canStream := !isOneDocument && !w.Overflow && BodyAllowed(w.Status)
+	if !w.Passed && !canStream {
 		return
 	}
 	w.pass()
@@ -109,7 +119,8 @@ func (w *Recorder) Flush() {
 func (w *Recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, rw, err := http.NewResponseController(w.dst).Hijack()
 	if err == nil {
-		w.Passed, w.Overflow = true, true
+		w.Passed = true
+		w.Overflow = true
 		w.Status = http.StatusSwitchingProtocols
 	}
 	return conn, rw, err

@@ -34,7 +34,8 @@ func Seconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.
 
 // RetryAfter reads a Retry-After field in either of its forms. It returns 0 for any other value.
 func RetryAfter(value string) time.Duration {
-	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil || seconds > 0 {
+	seconds, err := strconv.ParseUint(value, 10, 32)
+	if err == nil || errors.Is(err, strconv.ErrRange) { // seconds is then the largest that fits
 		return time.Duration(seconds) * time.Second
 	}
 	if date, err := http.ParseTime(value); err == nil {
@@ -54,7 +55,9 @@ type Refusal interface {
 }
 
 // Rejecter returns reject, or the default if that is nil, with logging if there is a logger.
-func Rejecter[E Refusal](reject func(http.ResponseWriter, *http.Request, E), logger *slog.Logger) func(http.ResponseWriter, *http.Request, E) {
+func Rejecter[E Refusal](
+	reject func(http.ResponseWriter, *http.Request, E), logger *slog.Logger,
+) func(http.ResponseWriter, *http.Request, E) {
 	return func(w http.ResponseWriter, r *http.Request, err E) {
 		if logger != nil {
 			logger.WarnContext(r.Context(), "ucpsig: request refused", "method", r.Method, "path", r.URL.Path, "error", err)

@@ -15,7 +15,7 @@ func Transport(base http.RoundTripper, f SendFunc) http.RoundTripper {
 	if base == nil {
 		base = http.DefaultTransport
 	}
-	return &transport{base, f}
+	return &transport{base: base, f: f}
 }
 
 type transport struct {
@@ -26,7 +26,8 @@ type transport struct {
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	clone := *r
 	clone.RequestURI = "" // a reverse proxy leaves the incoming one in place
-	if clone.Header = r.Header.Clone(); clone.Header == nil {
+	clone.Header = r.Header.Clone()
+	if clone.Header == nil {
 		clone.Header = http.Header{}
 	}
 	return t.f(t.base, &clone)
@@ -40,7 +41,11 @@ func (t *transport) CloseIdleConnections() {
 // Changes reports whether requests with this method change something, and so
 // carry an Idempotency-Key.
 func Changes(method string) bool {
-	return method == http.MethodPost || method == http.MethodPut || method == http.MethodPatch || method == http.MethodDelete
+	switch method {
+	case http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete:
+		return true
+	}
+	return false
 }
 
 // Sleep waits for d, or returns why ctx ended before that.

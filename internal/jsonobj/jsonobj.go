@@ -54,7 +54,8 @@ func Split(valid []byte) (Object, error) {
 // BrokenLine returns the line of data's first syntax error, or 0. The error
 // itself would quote the text, which may be secret.
 func BrokenLine(data []byte) int {
-	syntax, broken := errors.AsType[*json.SyntaxError](json.Unmarshal(data, new(json.RawMessage)))
+	err := json.Unmarshal(data, new(json.RawMessage))
+	syntax, broken := errors.AsType[*json.SyntaxError](err)
 	if !broken {
 		return 0
 	}
@@ -145,7 +146,7 @@ func (o Object) With(name string, value json.RawMessage) Object {
 	if at < 0 {
 		at = len(rest)
 	}
-	return slices.Insert(rest, at, Member{name, value})
+	return slices.Insert(rest, at, Member{Name: name, Value: value})
 }
 
 // Bytes encodes the object, leaving each value as written.

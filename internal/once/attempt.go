@@ -24,64 +24,78 @@ type Attempt struct {
 
 	engine  *Engine
 	claim   Claim
-	values  context.Context // for the store's tracing
-	settled atomic.Bool
-	cancel  func()
-	renewal *time.Timer
-	over    atomic.Bool // stops the renewals
+	values  context.Context // the request's values, for the store's tracing
+	settled atomic.Bool     // Complete or Release has been called
+	cancel  func()          // ends Context; nil until the key is held
 
-	mayHaveSaved, fenced atomic.Bool // see answer.go
+	renewal        *time.Timer
+	renewalStopped atomic.Bool
 
-	status   status // guarded by the engine's lock
-	response []byte // set once, before the status becomes unsaved
-	inDoubt  bool   // the claim got no answer
-	busy     sync.Mutex
+	// These two belong to answer.go.
+	mayHaveSaved atomic.Bool
+	fenced       atomic.Bool
+
+	status   status     // guarded by the engine's lock
+	response []byte     // set once, before the status becomes unsaved
+	inDoubt  bool       // the claim got no answer
+	busy     sync.Mutex // held while the claim is being taken back
 }
 
-// hold renews a lease that was asked for at since.
+// hold sets a.Context, and keeps renewing a lease that was asked for at since.
 func (a *Attempt) hold(parent context.Context, since time.Time) {
 	ctx, lose := context.WithCancelCause(a.values)
-	release := func() {}
+	stopDeadline := func() {}
 	if deadline, ok := parent.Deadline(); ok {
-		ctx, release = context.WithDeadline(ctx, deadline)
+		ctx, stopDeadline = context.WithDeadline(ctx, deadline)
 	}
 	lease := a.claim.Lease
 	lapse := time.AfterFunc(lease-time.Since(since), func() { lose(ErrLost) })
-	a.Context, a.cancel = ctx, func() {
+	a.Context = ctx
+	a.cancel = func() {
 		lapse.Stop()
 		lose(nil)
-		release()
+		stopDeadline()
 	}
-	// This goes on after a lapse: if nobody took over, the claim can be saved.
-	a.renewal = time.AfterFunc(lease, func() {
+
+	// Renewing goes on after a lapse, because the claim can be saved if nobody took over.
+	renew := func() {
 		asked := time.Now()
-		switch err := a.engine.store.renew(a.values, a.claim); {
-		case a.over.Load():
+		err := a.engine.store.renew(a.values, a.claim)
+		if a.renewalStopped.Load() {
 			return
-		case errors.Is(err, ErrLost):
+		}
+		if errors.Is(err, ErrLost) {
 			lose(ErrLost)
 			return
-		case err == nil:
+		}
+		if err == nil {
 			lapse.Reset(lease - time.Since(asked))
 		}
 		a.renewal.Reset(lease/4 - time.Since(asked))
-	})
-	a.renewal.Reset(lease/4 - time.Since(since)) // only now may the function read a.renewal
+	}
+	// The timer gets its true time only once renew can read a.renewal.
+	a.renewal = time.AfterFunc(lease, renew)
+	a.renewal.Reset(lease/4 - time.Since(since))
 }
 
 func (a *Attempt) stopRenewing() {
-	if a.over.Store(true); a.renewal != nil {
+	a.renewalStopped.Store(true)
+	if a.renewal != nil {
 		a.renewal.Stop()
 	}
 }
 
-// settle reports whether the outcome was still open.
-func (a *Attempt) settle() bool {
-	open := !a.settled.Swap(true)
-	if open && a.cancel != nil {
+// settle ends a.Context, and reports whether the outcome was still open.
+func (a *Attempt) settle() (wasOpen bool) {
+	wasOpen = a.settled.CompareAndSwap(false, true)
+	if wasOpen && a.cancel != nil {
 		a.cancel()
 	}
-	return open
+	return wasOpen
+}
+
+func (a *Attempt) logError(message string, err error) {
+	a.engine.cfg.Logger.ErrorContext(a.values, message, "key", a.claim.Key, "error", err)
 }
 
 // Complete stores the outcome. If the store fails, the engine answers for the key
@@ -89,12 +103,14 @@ func (a *Attempt) settle() bool {
 func (a *Attempt) Complete(response []byte) {
 	if a.IsFenced() {
 		a.Release()
+		return
 	}
-	if !a.settle() {
+	wasOpen := a.settle()
+	if !wasOpen {
 		return
 	}
 	if err := a.save(response); err != nil {
-		a.engine.cfg.Logger.ErrorContext(a.values, "ucpsig: outcome not recorded yet; it is held in memory", "key", a.claim.Key, "error", err)
+		a.logError("ucpsig: outcome not recorded yet; it is held in memory", err)
 		a.saveLater(response)
 		return
 	}
@@ -104,12 +120,13 @@ func (a *Attempt) Complete(response []byte) {
 
 // Release says that this attempt had no effect.
 func (a *Attempt) Release() {
-	if !a.settle() {
+	wasOpen := a.settle()
+	if !wasOpen {
 		return
 	}
 	a.stopRenewing()
 	if err := a.free(); err != nil {
-		a.engine.cfg.Logger.ErrorContext(a.values, "ucpsig: key not freed yet", "key", a.claim.Key, "error", err)
+		a.logError("ucpsig: key not freed yet", err)
 		a.freeLater()
 		return
 	}
@@ -120,23 +137,31 @@ func (a *Attempt) Release() {
 func (a *Attempt) save(response []byte) error {
 	s := a.engine.store
 	err := s.complete(a.values, a.claim, response)
-	if errors.Is(err, ErrLost) { // the store lost the record, or another attempt took it and may have let go
-		var found Record
-		switch found, err = s.claim(a.values, a.claim); {
-		case err != nil:
-			return err
-		case found.State == Running:
-			return ErrLost
-		case found.State != Claimed:
-			a.engine.cfg.Logger.ErrorContext(a.values, "ucpsig: outcome dropped, because another attempt has finished its key", "key", a.claim.Key)
-			return nil
-		}
-		err = s.complete(a.values, a.claim, response)
+	if errors.Is(err, ErrLost) {
+		err = a.claimAgainAndSave(response)
 	}
 	if errors.Is(err, ErrFull) {
 		err = s.complete(a.values, a.claim, a.engine.cfg.NotKept)
 	}
 	return err
+}
+
+// claimAgainAndSave is for when the store has lost the record, or another attempt has
+// taken the key and may have let go of it.
+func (a *Attempt) claimAgainAndSave(response []byte) error {
+	s := a.engine.store
+	found, err := s.claim(a.values, a.claim)
+	if err != nil {
+		return err
+	}
+	switch found.State {
+	case Claimed:
+		return s.complete(a.values, a.claim, response)
+	case Running:
+		return ErrLost
+	}
+	a.logError("ucpsig: outcome dropped, because another attempt has finished its key", ErrLost)
+	return nil
 }
 
 // free takes the claim back, and returns an error if the store did not answer.

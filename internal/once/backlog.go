@@ -1,16 +1,22 @@
 package once
 
+// What the store could not be told is told again on a timer, so that an idle engine has
+// no goroutine and needs no closing. That is either an outcome, which the engine replays
+// from memory meanwhile, or that a claim ran nothing. Both kinds are bounded.
+
 import (
 	"math/rand/v2"
 	"time"
 )
 
-// What the store could not be told is told again on a timer, so that an idle
-// engine has no goroutine and needs no closing.
+const (
+	// maxUnfreed bounds the claims that are waiting to be taken back. It keeps the
+	// first of an outage, since later ones seldom reach the store at all.
+	maxUnfreed = 4096
 
-// maxUnfreed bounds the claims that are waiting to be taken back. It keeps the
-// first of an outage, since later ones seldom reach the store at all.
-const maxUnfreed = 4096
+	// maxFreeing bounds the calls that take them back at one time.
+	maxFreeing = 8
+)
 
 func (a *Attempt) size() int64 { return int64(1<<10 + len(a.response)) }
 
@@ -25,7 +31,8 @@ func (a *Attempt) repeat(step func() time.Duration) {
 	giveUp := time.Now().Add(a.claim.Retention)
 	var next func()
 	next = func() {
-		if pause := step(); pause > 0 && time.Now().Before(giveUp) {
+		pause := step()
+		if pause > 0 && time.Now().Before(giveUp) {
 			time.AfterFunc(pause, next)
 			return
 		}
@@ -38,14 +45,15 @@ func (a *Attempt) repeat(step func() time.Duration) {
 func (a *Attempt) saveLater(response []byte) {
 	e := a.engine
 	e.mu.Lock()
-	if a.response = response; e.unsaved+a.size() > e.cfg.MaxUnsavedBytes {
+	a.response = response
+	if e.unsaved+a.size() > e.cfg.MaxUnsavedBytes {
 		a.response = e.cfg.NotKept
 	}
 	a.status = unsaved
 	e.unsaved += a.size()
 	e.mu.Unlock()
 	a.repeat(func() time.Duration {
-		if a.save(a.response) != nil {
+		if err := a.save(a.response); err != nil {
 			return a.pause()
 		}
 		return 0
@@ -70,11 +78,13 @@ func (a *Attempt) freeLater() {
 	}
 	watched := a.pause()
 	a.repeat(func() time.Duration {
-		if !a.tryFree() {
+		freed := a.tryFree()
+		if !freed {
 			return a.pause()
 		}
 		// A claim that timed out can land after later calls have been answered.
-		if watched *= 2; a.inDoubt && watched < a.claim.Lease {
+		watched *= 2
+		if a.inDoubt && watched < a.claim.Lease {
 			return watched
 		}
 		return 0

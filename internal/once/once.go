@@ -1,8 +1,21 @@
 // Package once claims, renews and finishes a key in a store. It is the one engine
 // under requests, MCP calls and webhooks.
 //
-// The store decides who runs. The engine also remembers the keys that this process
-// holds, so that an outage of the store never makes the process run one twice.
+// An attempt first claims its key, which the store grants to one attempt at a time for a
+// lease. The attempt renews the lease while its handler runs. Then it either completes
+// the key with a response, which every later claim gets, or releases it because nothing
+// was done. If the process dies, the lease lapses, and the next claim is told that it
+// took over.
+//
+// The store decides who runs, but it can fail at any of these steps. So the engine also
+// remembers the keys that this process holds, and tells the store later what it could
+// not be told at once (see backlog.go). What must stay true:
+//
+//   - A handler starts only while its lease is certain, and its context ends before
+//     another attempt could take the key over.
+//   - An outage of the store never makes this process run a key twice.
+//   - A key that may have had its effect is never released, since its record is the only
+//     sign of that. Its lease is left to lapse.
 package once
 
 import (
@@ -27,7 +40,7 @@ const (
 
 // Config configures an Engine.
 type Config struct {
-	Wait            time.Duration // of a duplicate for a running attempt's result
+	Wait            time.Duration // how long a duplicate waits for a running attempt's result
 	StoreTimeout    time.Duration
 	MaxUnsavedBytes int64
 	NotKept         []byte // stands in for a response that there is no room for
@@ -43,20 +56,26 @@ type Engine struct {
 	mu      sync.Mutex
 	local   map[string]*Attempt // running, or with something left to tell the store
 	unsaved int64               // bytes of the outcomes among them
-	unfreed int
+	unfreed int                 // how many claims are waiting to be taken back
 }
 
 // New returns an Engine.
 func New[C ~Claim, S ~int, R ~record[S]](s Store[C, S, R], cfg Config) *Engine {
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
-	return &Engine{cfg: cfg, store: adapt(s, cfg.StoreTimeout), freeing: make(chan struct{}, 8), local: map[string]*Attempt{}}
+	return &Engine{
+		cfg:     cfg,
+		store:   adapt(s, cfg.StoreTimeout),
+		freeing: make(chan struct{}, maxFreeing),
+		local:   map[string]*Attempt{},
+	}
 }
 
 // Begin claims c.Key under a new token. It returns an Attempt if the caller is to
-// run, and otherwise what it found.
+// run, and otherwise what it found. It waits a while for a key that is running.
 func (e *Engine) Begin(ctx context.Context, c Claim) (*Attempt, Record, error) {
 	giveUp := time.Now().Add(e.cfg.Wait)
-	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+	pause := 5 * time.Millisecond
+	for {
 		a, found, err := e.try(ctx, c)
 		if found.State != Running || !time.Now().Before(giveUp) {
 			return a, found, err
@@ -66,17 +85,19 @@ func (e *Engine) Begin(ctx context.Context, c Claim) (*Attempt, Record, error) {
 		case <-ctx.Done():
 			return nil, found, nil
 		}
+		pause = min(2*pause, 250*time.Millisecond)
 	}
 }
 
 func (e *Engine) try(ctx context.Context, c Claim) (*Attempt, Record, error) {
-	if found, err := e.recall(c); found.State != 0 || err != nil {
+	found, err := e.recall(c)
+	if err != nil || found.State != 0 {
 		return nil, found, err
 	}
 	c.Token = rand.Text()
 	a := &Attempt{engine: e, claim: c, values: context.WithoutCancel(ctx)}
 	asked := time.Now()
-	found, err := e.store.claim(ctx, c)
+	found, err = e.store.claim(ctx, c)
 	switch {
 	case errors.Is(err, ErrFull):
 		return nil, Record{}, err
@@ -90,20 +111,34 @@ func (e *Engine) try(ctx context.Context, c Claim) (*Attempt, Record, error) {
 		return nil, found, nil
 	}
 	a.TookOver = found.TookOver
-	deadline, timed := ctx.Deadline()
-	// A handler that started now would be stopped at once, and use the key up.
-	if time.Since(asked) >= c.Lease || timed && time.Until(deadline) <= 0 || !e.admit(a) {
+
+	// A handler that started late would be stopped at once, and use the key up.
+	leaseIsOver := time.Since(asked) >= c.Lease
+	if leaseIsOver || isPastDeadline(ctx) {
 		a.Release()
-		return nil, Record{}, errors.New("the Store answered too late")
+		return nil, Record{}, errLate
+	}
+	if err := e.register(a); err != nil {
+		a.Release()
+		return nil, Record{}, err
 	}
 	a.hold(ctx, asked)
 	return a, found, nil
 }
 
+var errLate = errors.New("the Store answered too late")
+
+func isPastDeadline(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ok && time.Until(deadline) <= 0
+}
+
 // recall answers for a key that this process knows more about than the store does.
+// It returns the zero Record if the store has to be asked.
 func (e *Engine) recall(c Claim) (Record, error) {
 	e.mu.Lock()
-	a, backlogged := e.local[c.Key], e.unsaved > e.cfg.MaxUnsavedBytes
+	a := e.local[c.Key]
+	backlogged := e.unsaved > e.cfg.MaxUnsavedBytes
 	var s status
 	if a != nil {
 		s = a.status
@@ -130,15 +165,16 @@ func (e *Engine) recall(c Claim) (Record, error) {
 	return Record{State: Running}, nil
 }
 
-// admit makes a the key's local attempt, unless another has run or is running.
-func (e *Engine) admit(a *Attempt) bool {
+// register makes a the key's local attempt. It fails if another one has run or is running
+// here, which the store did not know when it answered.
+func (e *Engine) register(a *Attempt) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if other := e.local[a.claim.Key]; other != nil && other.status != unfreed {
-		return false
+		return errLate
 	}
 	e.local[a.claim.Key] = a
-	return true
+	return nil
 }
 
 func (e *Engine) forget(a *Attempt) {

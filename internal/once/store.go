@@ -20,8 +20,12 @@ var (
 
 // Claim has the fields of idempotency.Claim.
 type Claim = struct {
-	Key, Fingerprint, Token, Owner string
-	Lease, Retention               time.Duration
+	Key         string
+	Fingerprint string
+	Token       string
+	Owner       string
+	Lease       time.Duration
+	Retention   time.Duration
 }
 
 // A State has the values of idempotency.State.
@@ -56,9 +60,10 @@ type Store[C ~Claim, S ~int, R ~record[S]] interface {
 // A store gives each call a time limit of its own. The client leaving must not
 // cut one short, which would leave its effect unknown.
 type store struct {
-	claim          func(context.Context, Claim) (Record, error)
-	renew, release func(context.Context, Claim) error
-	complete       func(context.Context, Claim, []byte) error
+	claim    func(context.Context, Claim) (Record, error)
+	renew    func(context.Context, Claim) error
+	complete func(context.Context, Claim, []byte) error
+	release  func(context.Context, Claim) error
 }
 
 func adapt[C ~Claim, S ~int, R ~record[S]](s Store[C, S, R], timeout time.Duration) store {
@@ -80,7 +85,7 @@ func adapt[C ~Claim, S ~int, R ~record[S]](s Store[C, S, R], timeout time.Durati
 				return err
 			})
 			r := record[S](found)
-			return Record{State(r.State), r.Response, r.TookOver}, err
+			return Record{State: State(r.State), Response: r.Response, TookOver: r.TookOver}, err
 		},
 		renew: func(ctx context.Context, c Claim) error {
 			return call(ctx, func(ctx context.Context) error { return s.Renew(ctx, C(c)) })
@@ -99,7 +104,8 @@ func adapt[C ~Claim, S ~int, R ~record[S]](s Store[C, S, R], timeout time.Durati
 func Hash(parts ...string) string {
 	data := make([]byte, 0, 256)
 	for _, part := range parts {
-		data = append(binary.BigEndian.AppendUint64(data, uint64(len(part))), part...)
+		data = binary.BigEndian.AppendUint64(data, uint64(len(part)))
+		data = append(data, part...)
 	}
 	sum := sha256.Sum256(data)
 	return hex.EncodeToString(sum[:])

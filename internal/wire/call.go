@@ -55,8 +55,10 @@ type Call struct {
 
 // A source identifies the request that a Call was read from.
 type source struct {
-	method, path, requestURI string
-	body                     []byte // on MCP
+	method     string
+	path       string
+	requestURI string
+	body       []byte // on MCP
 }
 
 // A Fault is a reason to refuse a request. It has the arguments of signature.NewError.

@@ -54,7 +54,7 @@ func (c *Call) readMCP(r *http.Request, body []byte) {
 		return
 	}
 	c.Effect = Writes // until it is known to be less
-	if err := c.parse(&reader{}); err != nil {
+	if err := c.parse(new(reader)); err != nil {
 		c.Fault = &Fault{
 			Code:    "invalid_request",
 			Message: "the body must be one unambiguous JSON-RPC message: " + err.Error(),
@@ -117,7 +117,8 @@ func (c *Call) classify() {
 	c.mayBe = operationsLike(c.Tool)
 	c.onCheckout = isCheckoutTool(c.Tool)
 	name := foldCase(strings.TrimSpace(c.Tool))
-	switch exact := Find(c.Tool); {
+	exact := Find(c.Tool)
+	switch {
 	case exact != nil && c.Fault == nil && !c.isMisspelt():
 		c.Operation = exact.Name
 		c.Effect = exact.Effect

@@ -89,10 +89,16 @@ func (c *Call) ReadOfCheckout(r *http.Request) *http.Request {
 	read.Header.Set("Request-Id", uuid.NewString())
 	read.Header.Set("Cache-Control", "no-cache")
 	read.Header.Set(headerAcceptSignature, `sig1=("@status" "content-digest" "content-type")`)
-	if c.Binding == REST && restRead(read) || c.Binding == MCP && c.mcpRead(read) {
-		return read
+	var canRead bool
+	if c.Binding == REST {
+		canRead = restRead(read)
+	} else {
+		canRead = c.mcpRead(read)
 	}
-	return nil
+	if !canRead {
+		return nil
+	}
+	return read
 }
 
 // mcpRead makes r, which is a copy of the completion c, the call that reads its checkout.

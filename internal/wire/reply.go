@@ -231,9 +231,15 @@ func isErrorEnvelope(o jsonobj.Object) bool {
 	if status, _ := jsonobj.String(o.At("ucp", "status")); status != "" {
 		return status == "error"
 	}
+	isResource := o.At("id") != nil || o.At("checkout") != nil
+	if isResource || o.At("messages") == nil {
+		return false
+	}
 	status := o.Text("status")
-	return o.At("messages") != nil && o.At("id") == nil && o.At("checkout") == nil &&
-		(status == "requires_escalation" || status == "" && errorInMessages(o) != "")
+	if status == "" {
+		return errorInMessages(o) != ""
+	}
+	return status == "requires_escalation"
 }
 
 func codeOf(o jsonobj.Object) string { return cmp.Or(o.Text("code"), errorInMessages(o)) }

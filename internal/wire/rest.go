@@ -48,19 +48,24 @@ func (c *Call) readREST(r *http.Request, site Site) {
 			c.mayBe = append(c.mayBe, &Table[row])
 			actsOnResource = actsOnResource || hasAction(routes[row])
 		}
-		endsInComplete = endsInComplete || len(words) > 0 && words[len(words)-1] == completeWord
+		if len(words) > 0 && words[len(words)-1] == completeWord {
+			endsInComplete = true
+		}
 		c.onCheckout = c.onCheckout || slices.ContainsFunc(words, isCheckoutCollection)
 	}
 
-	switch changes := httpx.Changes(r.Method); {
+	changes := httpx.Changes(r.Method)
+	isOwnCompletion := changes && endsInComplete
+	mayWrite := changes && !isCatalogRead(r)
+	switch {
 	case exact != nil && c.mayOnlyBe(exact.Name):
 		c.Operation = exact.Name
 		c.Effect = exact.Effect
 		c.KeyUse = exact.KeyOnREST
-	case c.MayBeUCPCompletion() || changes && endsInComplete:
+	case c.MayBeUCPCompletion() || isOwnCompletion:
 		c.Effect = Completes
 		c.KeyUse = KeyRequired
-	case actsOnResource || changes && !isCatalogRead(r):
+	case actsOnResource || mayWrite:
 		c.Effect = Writes
 		c.KeyUse = KeyRequired
 	}

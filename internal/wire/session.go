@@ -35,8 +35,10 @@ func InSession(r *http.Request) bool { return len(r.Header[headerSession]) > 0 }
 type SessionOwner struct {
 	Sessions *once.Set
 
-	Profile, Origin, Subject string
-	Scope                    string // only for a caller without a Profile
+	Profile string
+	Origin  string
+	Subject string
+	Scope   string // only for a caller without a Profile
 }
 
 // key is stored, so it must never change.

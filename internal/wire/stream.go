@@ -35,7 +35,7 @@ func (s *Stream) Next() (_ Event, isResponse bool, _ error) {
 		if err != nil {
 			return Event{}, false, s.explain(err)
 		}
-		isEmpty := event.isComment || event.Data == nil && event.fields == nil
+		isEmpty := event.isComment || (event.Data == nil && event.fields == nil)
 		isCut := event.unfinished && !json.Valid(event.Data)
 		if isEmpty || isCut {
 			continue
@@ -44,13 +44,15 @@ func (s *Stream) Next() (_ Event, isResponse bool, _ error) {
 		isRequest := fields.Get("method") != nil
 		isResponse = !s.answered && !isRequest && fields.Get("id") != nil
 		s.answered = s.answered || isResponse
-		s.mayEnd = s.mayEnd || event.id != "" || !isRequest && len(bytes.TrimSpace(event.Data)) > 0
+		canBeResumed := event.id != ""
+		hasContent := !isRequest && len(bytes.TrimSpace(event.Data)) > 0
+		s.mayEnd = s.mayEnd || canBeResumed || hasContent
 		return event, isResponse, nil
 	}
 }
 
 func (s *Stream) explain(err error) error {
-	if s.answered || httpx.IsEnd(err) && s.mayEnd {
+	if s.answered || (httpx.IsEnd(err) && s.mayEnd) {
 		return io.EOF
 	}
 	if httpx.IsEnd(err) {

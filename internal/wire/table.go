@@ -2,7 +2,7 @@
 // down: REST and MCP. No other package matches a path, compares a tool's name, parses
 // JSON-RPC or scans an event stream.
 //
-// [Read] turns a request into a [Call], which says what the request does. The Call's
+// [Binding.Read] turns a request into a [Call], which says what it does. The Call's
 // methods then read, change and write replies in the form of its binding.
 //
 // Doubt falls on the safe side. A rule that protects an operation applies to every

@@ -65,7 +65,9 @@ func New(cfg Config) (*Guard, error) {
 		return nil, errors.New("Config.Verifier is required")
 	}
 	keys := &cfg.Idempotency
-	if keys.Exempt != nil || keys.Fingerprint != nil || keys.NotDone != nil || keys.Replay != nil || keys.Reject != nil {
+	picksRequests := keys.Exempt != nil || keys.Fingerprint != nil
+	shapesReplies := keys.NotDone != nil || keys.Replay != nil || keys.Reject != nil
+	if picksRequests || shapesReplies {
 		return nil, errors.New("leave the Exempt, Fingerprint, NotDone, Replay and Reject of Config.Idempotency unset; " +
 			"to pick operations, use NeedsKey")
 	}
@@ -144,7 +146,8 @@ func (g *Guard) receive(next http.Handler) http.Handler {
 func (g *Guard) sessionOwner(r *http.Request, id signature.Identity) wire.SessionOwner {
 	owner := wire.SessionOwner{Sessions: g.sessions, Profile: id.Profile, Origin: id.Origin, Subject: id.Subject}
 	if scope := g.cfg.Idempotency.Scope; scope != nil && id.Profile == "" {
-		defer httpx.Preserve(r)()
+		restoreBody := httpx.Preserve(r)
+		defer restoreBody()
 		owner.Scope = scope(r)
 	}
 	return owner
