@@ -82,9 +82,7 @@ func (p *Platform) newBusiness(ctx context.Context, at string, versions []string
 	}
 	origins, mcpRoutes := b.destinations()
 	if len(origins) == 0 {
-		const problem = `its profile names no https endpoint for REST or MCP in "ucp.services"`
-		warnings := profile.Warnings(b.Document.Raw(), profile.Business)
-		return nil, errors.New(strings.Join(append([]string{problem}, warnings[:min(len(warnings), 1)]...), "; "))
+		return nil, errNoEndpoint(b.Document)
 	}
 	attempts, err := p.newAttempts(b)
 	if err != nil {
@@ -100,6 +98,15 @@ func (p *Platform) newBusiness(ctx context.Context, at string, versions []string
 		attempts:   attempts,
 	}
 	return b, nil
+}
+
+func errNoEndpoint(theirs *profile.Document) error {
+	const problem = `its profile names no https endpoint for REST or MCP in "ucp.services"`
+	warnings := profile.Warnings(theirs.Raw(), profile.Business)
+	if len(warnings) == 0 {
+		return errors.New(problem)
+	}
+	return fmt.Errorf("%s; %s", problem, warnings[0])
 }
 
 // negotiate returns the agreement under the first of versions that the business serves.

@@ -39,9 +39,9 @@ type PlatformConfig struct {
 	// profile's path, a slash and the release. One in OlderProfiles wins over a derived one.
 	Releases []string
 
-	// OlderProfiles let you call businesses that are a release behind. Give each a URL
-	// in the "supported_versions" of Profile; ProfileHandler serves it at that URL's
-	// path. To such a business, that URL is your identity.
+	// OlderProfiles are profiles for older releases that you write yourself. Name each one's
+	// release in Releases, or give it a URL in the "supported_versions" of Profile. To a
+	// business on that release, that URL is your identity.
 	OlderProfiles [][]byte
 
 	// Store remembers webhook events, to drop duplicates. Default: one in memory, which
@@ -65,7 +65,8 @@ type PlatformConfig struct {
 	SignHeaders []string
 
 	// RequireEventHeaders and AllowUncoveredAgent are as in [webhook.ReceiverConfig].
-	RequireEventHeaders, AllowUncoveredAgent bool
+	RequireEventHeaders bool
+	AllowUncoveredAgent bool
 
 	// Observe is told the final outcome of each webhook and each call, once. It must not block.
 	Observe func(r *http.Request, outcome Outcome)
@@ -102,13 +103,9 @@ func NewPlatform(cfg PlatformConfig) (*Platform, error) {
 		return nil, fmt.Errorf(`PlatformConfig.ProfileURL: %w, as in "https://agent.example/.well-known/ucp"`, err)
 	}
 	p := &Platform{doubts: once.NewDoubts()}
-	if cfg.WebBotAuthKey != nil {
-		if err := checkBotKeys(cfg.WebBotAuthKey); err != nil {
-			return nil, fmt.Errorf("PlatformConfig.WebBotAuthKey: %w", err)
-		}
-		if p.directory, err = signature.NewDirectory(signature.DirectoryConfig{Origin: url, Keys: []*jwk.PrivateKey{cfg.WebBotAuthKey}, Logger: cfg.Logger}); err != nil {
-			return nil, fmt.Errorf("PlatformConfig.WebBotAuthKey: %w", err)
-		}
+	p.directory, err = newDirectory(url, cfg)
+	if err != nil {
+		return nil, fmt.Errorf("PlatformConfig.WebBotAuthKey: %w", err)
 	}
 	signer := signature.SignerConfig{Profile: url, Headers: cfg.SignHeaders, WebBotAuthKey: cfg.WebBotAuthKey}
 	p.party, err = newParty(partyConfig{
@@ -146,13 +143,35 @@ func NewPlatform(cfg PlatformConfig) (*Platform, error) {
 	if cfg.Budget == nil {
 		cfg.Budget = signature.NewBudget(0)
 	}
-	p.verifier, err = signature.NewVerifier(signature.VerifierConfig{OriginFor: p.webhookOrigin(), Profiles: p.party.profiles, Budget: cfg.Budget, Observe: noteSender})
+	p.verifier, err = signature.NewVerifier(signature.VerifierConfig{
+		OriginFor: p.webhookOrigin(),
+		Profiles:  p.party.profiles,
+		Budget:    cfg.Budget,
+		Observe:   noteSender,
+	})
 	if err != nil {
 		return nil, err
 	}
-	cfg.Keys, cfg.WebBotAuthKey = nil, nil // or they would stay in memory after a rotation
+	// The config must not keep the keys in memory after a rotation.
+	cfg.Keys = nil
+	cfg.WebBotAuthKey = nil
 	p.cfg = cfg
 	return p, nil
+}
+
+// newDirectory returns nil for a platform without Web Bot Auth.
+func newDirectory(profileURL string, cfg PlatformConfig) (*signature.Directory, error) {
+	if cfg.WebBotAuthKey == nil {
+		return nil, nil
+	}
+	if err := checkBotKeys(cfg.WebBotAuthKey); err != nil {
+		return nil, err
+	}
+	return signature.NewDirectory(signature.DirectoryConfig{
+		Origin: profileURL,
+		Keys:   []*jwk.PrivateKey{cfg.WebBotAuthKey},
+		Logger: cfg.Logger,
+	})
 }
 
 // webhookOrigin lets Host choose among the origins that our own profiles name. Behind
@@ -162,14 +181,22 @@ func (p *Platform) webhookOrigin() func(*http.Request) (string, error) {
 	for _, h := range p.party.older {
 		urls = append(urls, h.Document().WebhookURL())
 	}
-	byHost, last := map[string]string{}, ""
-	for _, url := range append(urls, p.party.document().WebhookURL()) {
-		if origin, err := originOf(url); err == nil {
-			_, host, _ := strings.Cut(origin, "://")
-			byHost[host], last = origin, origin
+	urls = append(urls, p.party.document().WebhookURL())
+
+	byHost := map[string]string{}
+	var fallback string
+	for _, url := range urls {
+		origin, err := originOf(url)
+		if err != nil {
+			continue // that profile has no webhook
 		}
+		_, host, _ := strings.Cut(origin, "://")
+		byHost[host] = origin
+		fallback = origin
 	}
-	return func(r *http.Request) (string, error) { return cmp.Or(byHost[strings.ToLower(r.Host)], last), nil }
+	return func(r *http.Request) (string, error) {
+		return cmp.Or(byHost[strings.ToLower(r.Host)], fallback), nil
+	}
 }
 
 // ProfileHandler serves the platform's profile with its keys. Mount it at the path of
@@ -203,16 +230,18 @@ func (p *Platform) SetWebBotAuthKeys(keys ...*jwk.PrivateKey) error {
 	}
 	p.party.rotating.Lock()
 	defer p.party.rotating.Unlock()
-	err := checkBotKeys(keys...)
-	if err == nil {
-		err = p.directory.SetKeys(keys...)
+	if err := checkBotKeys(keys...); err != nil {
+		return err
+	}
+	if err := p.directory.SetKeys(keys...); err != nil {
+		return err
 	}
 	for _, signer := range p.party.signers {
-		if err == nil {
-			err = signer.SetWebBotAuthKey(keys[0])
+		if err := signer.SetWebBotAuthKey(keys[0]); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 func checkBotKeys(keys ...*jwk.PrivateKey) error {
@@ -230,10 +259,20 @@ func checkBotKeys(keys ...*jwk.PrivateKey) error {
 // your own records, or [webhook.ErrUnknownOrder]. It should only read: when many unknown
 // businesses call at once, it is also asked before the signature is checked, so that
 // your own are not kept waiting behind strangers.
-func (p *Platform) Webhooks(owner func(ctx context.Context, c webhook.Claim) (profileURL string, err error), record http.Handler) http.Handler {
+func (p *Platform) Webhooks(
+	owner func(ctx context.Context, c webhook.Claim) (profileURL string, err error),
+	record http.Handler,
+) http.Handler {
 	receiver, err := webhook.NewReceiver(webhook.ReceiverConfig{
-		Verifier: p.verifier, Owner: owner, OwnerProfiles: p.party.chosen, Store: p.cfg.Store, Budget: p.cfg.Budget,
-		RequireEventHeaders: p.cfg.RequireEventHeaders, AllowUncoveredAgent: p.cfg.AllowUncoveredAgent, Reject: sendRefusal, Logger: p.cfg.Logger,
+		Verifier:            p.verifier,
+		Owner:               owner,
+		OwnerProfiles:       p.party.chosen,
+		Store:               p.cfg.Store,
+		Budget:              p.cfg.Budget,
+		RequireEventHeaders: p.cfg.RequireEventHeaders,
+		AllowUncoveredAgent: p.cfg.AllowUncoveredAgent,
+		Reject:              sendRefusal,
+		Logger:              p.cfg.Logger,
 	})
 	observed := observing(wire.REST, p.cfg.Observe)
 	if err != nil || record == nil { // senders retry a 503, so no event is lost while this is mended

@@ -114,7 +114,8 @@ func (a *attempt) readBody(operation *wire.Call) {
 		return
 	}
 	// Without a declared length, a body that was cut can seem to have ended.
-	if !a.isArriving && a.resp.ContentLength < 0 && httpx.IsJSON(h) && isUnfinishedJSON(a.message) {
+	mayBeCut := !a.isArriving && a.resp.ContentLength < 0
+	if mayBeCut && httpx.IsJSON(h) && isUnfinishedJSON(a.message) {
 		a.fail(io.ErrUnexpectedEOF)
 		return
 	}
@@ -159,7 +160,8 @@ func (a *attempt) close() {
 
 // sendProgress is how far net/http got with a request.
 type sendProgress struct {
-	dialled, connected atomic.Bool
+	dialled   atomic.Bool
+	connected atomic.Bool
 }
 
 func (p *sendProgress) trace(ctx context.Context) context.Context {

@@ -54,7 +54,8 @@ func (c *call) needsRecovery(a *attempt, end ending) bool {
 	return c.isRefusalOfResend(a)
 }
 
-// recover is decide for such an attempt.
+// recover is decide for such an attempt. It reads the checkout, and returns the call's result,
+// or nil if the completion is to be sent again.
 func (c *call) recover(a *attempt, end ending) *attempt {
 	countsAt := c.whenAnswerCounts(a, end)
 	wantsResend := end == lost || end == notDone
@@ -65,7 +66,10 @@ func (c *call) recover(a *attempt, end ending) *attempt {
 	case end == answered && a.isRefusalBeforeKey():
 		wantsResend = time.Now().Before(countsAt)
 	}
-	mayResend := wantsResend && c.waitToResend(a)
+	mayResend := false
+	if wantsResend {
+		mayResend = c.waitToResend(a)
+	}
 	isLastAnswer := end == answered && !mayResend && c.notKept == nil
 
 	var watchUntil time.Time
@@ -101,7 +105,8 @@ func (c *call) whenAnswerCounts(a *attempt, end ending) time.Time {
 	if end != answered || !c.mayBeRunning || isReplay(a.header()) {
 		return time.Time{}
 	}
-	return c.doubt.NoteRefusal().Add(min(c.cfg.Timeout, c.cfg.For/3))
+	firstRefusal := c.doubt.NoteRefusal()
+	return firstRefusal.Add(min(c.cfg.Timeout, c.cfg.For/3))
 }
 
 // watchCheckout is readCheckout, but takes the checkout for open only from some time on.
@@ -112,7 +117,9 @@ func (c *call) watchCheckout(until time.Time) (reading, *attempt) {
 		if state != stillOpen || isLast {
 			return state, read
 		}
-		if !c.pause(min(c.pauses.NextBackOff(), time.Until(until))) {
+		wait := min(c.pauses.NextBackOff(), time.Until(until))
+		mayGoOn := c.pause(wait)
+		if !mayGoOn {
 			return unreadable, read
 		}
 	}
@@ -125,7 +132,8 @@ func (c *call) readCheckout() (reading, *attempt) {
 		if state != tryLater {
 			return state, a
 		}
-		if !c.waitAfter(a, sent) {
+		mayGoOn := c.waitAfter(a, sent)
+		if !mayGoOn {
 			return unreadable, a
 		}
 	}

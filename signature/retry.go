@@ -138,7 +138,9 @@ func (cfg RetryConfig) roundTrip(base http.RoundTripper, r *http.Request) (*http
 			RandomizationFactor: 0.5,
 		},
 	}
-	return c.respond(c.finish(c.start()), stop)
+	first := c.start()
+	last := c.finish(first)
+	return c.respond(last, stop)
 }
 
 // errandOf returns the errand that a redirect continues, or else a new one.
@@ -178,7 +180,10 @@ func (e *errand) followRedirect(r *http.Request) {
 		return
 	}
 	r.Header.Set(headerKey, e.key)
-	if e.completion != nil && !leftOrigin(r) && e.operation.ReadOfCheckout(r) != nil {
+	if e.completion == nil || leftOrigin(r) {
+		return
+	}
+	if e.operation.ReadOfCheckout(r) != nil {
 		e.completion = r
 	}
 }
@@ -205,7 +210,8 @@ func (c *call) send() *attempt {
 // way. In that case it is called again when that reply has its result, or is cut.
 func (c *call) finish(a *attempt) *attempt {
 	for !a.isUnderway {
-		if final := c.decide(a); final != nil {
+		final := c.decide(a)
+		if final != nil {
 			return final
 		}
 		a.close()
@@ -222,7 +228,8 @@ func (c *call) decide(a *attempt) *attempt {
 		c.mayBeRunning = true
 		c.doubt.ForgetRefusals()
 	}
-	if end == lost || end == unusable || a.isNotKept() || a.header().Get(httpx.HeaderRan) != "" {
+	saysItRan := a.isNotKept() || a.header().Get(httpx.HeaderRan) != ""
+	if end == lost || end == unusable || saysItRan {
 		c.inDoubt = true
 	}
 	if !c.inDoubt && end != answered {
@@ -231,13 +238,15 @@ func (c *call) decide(a *attempt) *attempt {
 	if c.completion != nil && c.needsRecovery(a, end) {
 		return c.recover(a, end)
 	}
-	switch {
-	case end == answered && !a.isRefusalBeforeKey():
+	mayHideEarlierRun := c.inDoubt && a.isRefusalBeforeKey()
+	if end == answered && !mayHideEarlierRun {
 		return c.accept(a)
-	case end == answered && !c.inDoubt:
-		return c.accept(a)
-	case (end == lost || end == notDone) && c.waitToResend(a):
-		return nil
+	}
+	if end == lost || end == notDone {
+		mayResend := c.waitToResend(a)
+		if mayResend {
+			return nil
+		}
 	}
 	return c.giveUp(a)
 }
@@ -260,12 +269,17 @@ func (c *call) waitAfter(a *attempt, sent int) bool {
 	if c.cfg.Attempts > 0 && sent >= c.cfg.Attempts {
 		return false
 	}
-	return c.pause(max(httpx.RetryAfter(a.header().Get("Retry-After")), c.pauses.NextBackOff()))
+	asked := httpx.RetryAfter(a.header().Get("Retry-After"))
+	return c.pause(max(asked, c.pauses.NextBackOff()))
 }
 
 // pause waits, and reports whether the call may go on. It does not wait in vain.
 func (c *call) pause(wait time.Duration) bool {
-	return wait < time.Until(c.deadline) && httpx.Sleep(c.request.Context(), wait) == nil
+	if wait >= time.Until(c.deadline) {
+		return false
+	}
+	err := httpx.Sleep(c.request.Context(), wait)
+	return err == nil
 }
 
 // accept makes the answer in a the call's outcome.

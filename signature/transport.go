@@ -24,15 +24,7 @@ func (s *Signer) Transport(base http.RoundTripper) http.RoundTripper {
 	return httpx.Transport(base, func(base http.RoundTripper, r *http.Request) (*http.Response, error) {
 		isSentOnce := httpx.IsSentOnce(r)
 		if leftOrigin(r) {
-			canonicalize(r.Header, eventHeaders)
-			for _, name := range managedHeaders {
-				if name != headerType {
-					delete(r.Header, name)
-				}
-			}
-			for _, f := range eventHeaders {
-				delete(r.Header, f.header)
-			}
+			removeUCPHeaders(r.Header)
 		} else if err := s.SignRequest(r); err != nil {
 			httpx.Close(r.Body)
 			return nil, httpx.NotSent{Err: err}
@@ -49,11 +41,25 @@ func (s *Signer) Transport(base http.RoundTripper) http.RoundTripper {
 	})
 }
 
+func removeUCPHeaders(h http.Header) {
+	canonicalize(h, eventHeaders)
+	for _, name := range managedHeaders {
+		if name != headerType {
+			delete(h, name)
+		}
+	}
+	for _, f := range eventHeaders {
+		delete(h, f.header)
+	}
+}
+
 // leftOrigin reports whether any redirect on the way to r changed origin. One
 // that comes back does not count as home: the other host chose its path.
 func leftOrigin(r *http.Request) bool {
-	for hop := r; hop.Response != nil; {
-		if hop = hop.Response.Request; hop == nil || originOf(hop) != originOf(r) {
+	hop := r
+	for hop.Response != nil {
+		hop = hop.Response.Request
+		if hop == nil || originOf(hop) != originOf(r) {
 			return true
 		}
 	}
