@@ -1,16 +1,21 @@
 // Package ucpsig makes a Go server a Universal Commerce Protocol (UCP) merchant, or
-// a Go program a UCP platform, which is the side that an AI agent runs on.
+// a Go program a UCP platform, which is the side that an AI agent runs on. Most programs
+// need only this package, package jwk for their key, and a store from package sqlstore.
 //
 // A merchant makes a [Merchant], serves [Merchant.ProfileHandler], and wraps its API
 // with [Merchant.REST] or [Merchant.MCP]. Each request is then authenticated, matched
 // to a UCP version and run once, and [CallerFrom] tells the handler who sent it.
 //
 // A platform makes a [Platform], finds a shop with [Platform.Discover], and calls it
-// with [Business.Client], which signs, retries safely and verifies. It receives order
-// events through [Platform.Webhooks].
+// with [Business.Client], which signs, retries safely and verifies. [Track] tells it
+// whether a call that failed may have run. It receives order events through
+// [Platform.Webhooks].
 //
 // Each side describes itself in a profile, a JSON document at an https URL that also
-// holds its public keys. That URL is its identity. Keys come from package jwk.
+// holds its public keys. That URL is its identity.
+//
+// If all you need is to sign or verify messages, packages signature and webhook do
+// that alone, with no store.
 package ucpsig
 
 import (

@@ -1,25 +1,16 @@
 package integration
 
 import (
-	"context"
-	"database/sql"
-	"database/sql/driver"
 	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/ucpsig/ucpsig/idempotency/sqlstore"
+	"github.com/ucpsig/ucpsig/idempotency/storetest"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 	"github.com/ucpsig/ucpsig/webhook/outbox"
 )
-
-// outboxPgxTx is the adapter of docs/outbox.md.
-type outboxPgxTx struct{ pgx.Tx }
-
-func (tx outboxPgxTx) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
-	tag, err := tx.Exec(ctx, query, args...)
-	return driver.RowsAffected(tag.RowsAffected()), err
-}
 
 func TestOutboxEnqueuesInAPgxTransaction(t *testing.T) {
 	ctx := t.Context()
@@ -29,10 +20,10 @@ func TestOutboxEnqueuesInAPgxTransaction(t *testing.T) {
 	defer func() { _ = conn.Close(ctx) }()
 
 	tx := Must(conn.Begin(ctx))
-	NoError(t, o.EnqueueWith(ctx, outboxPgxTx{Tx: tx}, o.url, benchEvent(1)))
+	NoError(t, o.EnqueueWith(ctx, pgxTx{Tx: tx}, o.url, benchEvent(1)))
 	NoError(t, tx.Rollback(ctx))
 	tx = Must(conn.Begin(ctx))
-	NoError(t, o.EnqueueWith(ctx, outboxPgxTx{Tx: tx}, o.url, benchEvent(1)))
+	NoError(t, o.EnqueueWith(ctx, pgxTx{Tx: tx}, o.url, benchEvent(1)))
 	Equal(t, "events before the commit", Must(o.Backlog(ctx)).Events, 0)
 	NoError(t, tx.Commit(ctx))
 	Equal(t, "events after it", Must(o.Backlog(ctx)).Events, 1)
@@ -58,6 +49,7 @@ func TestOutboxSetUps(t *testing.T) {
 	}
 	admin := openDB(t, "pgx", postgres.url)
 	Must(admin.Exec(Must(outbox.Schema("postgres"))))
+	Must(admin.Exec(Must(sqlstore.Schema(sqlstore.Config{Dialect: sqlstore.PostgreSQL}))))
 	Must(admin.Exec(`CREATE ROLE shop LOGIN;
 		REVOKE CREATE ON SCHEMA public FROM PUBLIC;
 		GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO shop;
@@ -67,6 +59,8 @@ func TestOutboxSetUps(t *testing.T) {
 	t.Run("a role that cannot create tables", func(t *testing.T) {
 		_, err := openDB(t, "pgx", limited).Exec("CREATE TABLE mine ()")
 		ErrorContains(t, err, "permission denied")
+		keys := sqlstore.Config{DB: openDB(t, "pgx", limited), Dialect: sqlstore.PostgreSQL}
+		storetest.Run(t, Must(sqlstore.New(t.Context(), keys)))
 		deliver(t, limited)
 	})
 	t.Run("the same, with no record of River's migrations", func(t *testing.T) {

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"unicode"
 
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
@@ -49,6 +51,11 @@ func (p Place) member(name string) Place {
 		return inTaskResult
 	}
 	return Place(name)
+}
+
+// IsMessage reports whether an object is a whole JSON-RPC message, whose id is no resource's.
+func IsMessage(o jsonobj.Object) bool {
+	return slices.ContainsFunc(o, func(m jsonobj.Member) bool { return strings.EqualFold(m.Name, "jsonrpc") })
 }
 
 // A Search finds objects wherever a reply of either binding can carry a result.

@@ -1,13 +1,14 @@
 // Package ap2 implements UCP's AP2 extension, in which a business signs each
 // checkout and a platform proves that the buyer agreed to it.
 //
-// A business signs with [SignCheckout], and the platform checks that with
-// [VerifyCheckout]. Once the buyer agrees, the platform makes a checkout mandate
-// with [IssueMandate] and sends it in the request that completes the checkout.
-// The business checks it with [VerifyMandate] before it charges.
+// Most programs need only [MandateFrom] from this package. A ucpsig.Merchant and a
+// ucpsig.Platform do the rest when their profiles list the extension.
 //
-// Over HTTP, a [Merchant] does the business's part as middleware, and
-// [NewTransport] checks each checkout before the platform's code sees it.
+// The steps are also here one by one. A business signs with [SignCheckout], and the
+// platform checks that with [VerifyCheckout]. Once the buyer agrees, the platform makes a
+// checkout mandate with [IssueMandate] and sends it in the request that completes the
+// checkout. The business checks it with [VerifyMandate] before it charges. To compose
+// them over HTTP by hand, a business uses a [Merchant] and a platform [NewTransport].
 //
 // Only ES256 and ES384 keys can be used. A checkout or a mandate may have 4 MiB,
 // and each JSON text in it 128 levels and 400,000 values. A mandate may have 256
@@ -18,8 +19,10 @@ package ap2
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/ucpsig/ucpsig/internal/wire"
+	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 )
 
@@ -56,6 +59,9 @@ func Active(capabilities map[string]string) bool {
 	}
 	return false
 }
+
+// Offered reports whether a profile lists AP2 under either of its names.
+func Offered(doc *profile.Document) bool { return slices.ContainsFunc(capabilityNames[:], doc.Lists) }
 
 func refuse(code signature.Code, format string, args ...any) *signature.Error {
 	return signature.NewError(code, fmt.Sprintf(format, args...), nil)

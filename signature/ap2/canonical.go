@@ -15,20 +15,19 @@ import (
 var (
 	errTooLarge   = fmt.Errorf("is larger than %d bytes", maxBytes)
 	errTooComplex = fmt.Errorf("has more than %d levels or %d values", maxDepth, maxValues)
-	errNumber     = errors.New("has a number that signing would change, such as an integer past 2^53-1; send it as a string")
+	errNumber     = errors.New("has a number that signing would change, " +
+		"such as an integer past 2^53-1; send it as a string")
 )
 
 // canonical returns the RFC 8785 form of data, unless that would lose something.
 // Its errors complete a sentence that starts with what data is, and never quote it.
 func canonical(data []byte) ([]byte, error) {
-	var out []byte
-	err := checkLimits(data)
-	if err == nil {
-		out, err = jcs.Transform(data)
-	}
+	out, err := transformWithinLimits(data)
 	switch {
-	case err == nil, errors.Is(err, errTooLarge), errors.Is(err, errTooComplex):
-		return out, err
+	case err == nil:
+		return out, nil
+	case errors.Is(err, errTooLarge), errors.Is(err, errTooComplex):
+		return nil, err
 	case !json.Valid(data):
 		return nil, errors.New("is not valid JSON")
 	case errors.Is(err, errNumber):
@@ -40,13 +39,21 @@ func canonical(data []byte) ([]byte, error) {
 	}
 }
 
+func transformWithinLimits(data []byte) ([]byte, error) {
+	if err := checkLimits(data); err != nil {
+		return nil, err
+	}
+	return jcs.Transform(data)
+}
+
 // checkLimits looks for what jcs would round silently, or would spend too much
 // memory on. It leaves the syntax to jcs.
 func checkLimits(data []byte) error {
 	if len(data) > maxBytes {
 		return errTooLarge
 	}
-	depth, values := 0, 1
+	depth := 0
+	values := 1
 	for i := 0; i < len(data); i++ {
 		switch c := data[i]; {
 		case c == '"':
@@ -87,13 +94,15 @@ func stringEnd(data []byte, start int) int {
 // A fraction is taken to be a double already. An integer is not, and RFC 8785
 // writes every whole number below 1e21 as an integer.
 func survives(number []byte) bool {
-	switch f, _ := strconv.ParseFloat(string(number), 64); {
-	case f == 0:
+	f, _ := strconv.ParseFloat(string(number), 64) // one that is too large gives infinity
+	if f == 0 {
 		rest := bytes.TrimLeft(number, "0.")
-		return len(rest) == 0 || rest[0] < '1' || rest[0] > '9'
-	case f < 1<<53:
-		return true
-	default:
-		return f >= 1e21 && !math.IsInf(f, 0) && bytes.ContainsAny(number, ".eE")
+		wasRoundedToZero := len(rest) > 0 && '1' <= rest[0] && rest[0] <= '9'
+		return !wasRoundedToZero
 	}
+	if f < 1<<53 {
+		return true
+	}
+	isWrittenAsInteger := !bytes.ContainsAny(number, ".eE")
+	return f >= 1e21 && !math.IsInf(f, 0) && !isWrittenAsInteger
 }

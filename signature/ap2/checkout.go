@@ -42,8 +42,9 @@ func signCheckout(ctx context.Context, key *jwk.PrivateKey, checkoutJSON []byte)
 	if err != nil {
 		return nil, signingFailed(CodeAuthorizationMissing, err)
 	}
-	j.payload = ""
-	signed := written.With("ap2", extension.With("merchant_authorization", jsonobj.Quote(j.String())).Bytes()).Bytes()
+	j.payload = "" // the checkout itself carries it
+	extension = extension.With("merchant_authorization", jsonobj.Quote(j.String()))
+	signed := written.With("ap2", extension.Bytes()).Bytes()
 	if err := checkLimits(signed); err != nil {
 		return nil, cannotSign(CodeAuthorizationInvalid, "with its signature, the checkout "+err.Error(), nil)
 	}
@@ -73,10 +74,10 @@ func signingFailed(code signature.Code, err error) *signature.Error {
 // If the profile has no key with the signature's kid, it wraps [jwk.ErrNotFound].
 func VerifyCheckout(checkoutJSON []byte, business *profile.Document) error {
 	_, j, failure := readSigned(checkoutJSON)
-	if failure == nil {
-		failure = checkAuthorization(j, business)
-	}
 	if failure != nil {
+		return failure
+	}
+	if failure := checkAuthorization(j, business); failure != nil {
 		return failure
 	}
 	return nil
@@ -84,7 +85,8 @@ func VerifyCheckout(checkoutJSON []byte, business *profile.Document) error {
 
 func checkAuthorization(j jws, business *profile.Document) *signature.Error {
 	if _, err := j.verifyBy(business); err != nil {
-		return signature.NewError(CodeAuthorizationInvalid, "the business's signature on the checkout fails: "+err.Error(), err)
+		return signature.NewError(CodeAuthorizationInvalid,
+			"the business's signature on the checkout fails: "+err.Error(), err)
 	}
 	return nil
 }
@@ -116,7 +118,8 @@ func readCheckout(data []byte) (checkout, error) {
 		}
 		start = end + len(",")
 	}
-	return checkout{members, slices.Concat([]byte("{"), bytes.Join(kept, []byte(",")), []byte("}"))}, nil
+	payload := slices.Concat([]byte("{"), bytes.Join(kept, []byte(",")), []byte("}"))
+	return checkout{Object: members, payload: payload}, nil
 }
 
 // readSigned returns a checkout and its authorization, with the payload attached.
@@ -132,7 +135,8 @@ func readSigned(data []byte) (checkout, jws, *signature.Error) {
 	text, _ := jsonobj.String(value)
 	j := splitJWS(text)
 	if j.payload != "" {
-		return c, j, refuse(CodeAuthorizationInvalid, "ap2.merchant_authorization is not a detached JWS, of the form header..signature")
+		return c, j, refuse(CodeAuthorizationInvalid,
+			"ap2.merchant_authorization is not a detached JWS, of the form header..signature")
 	}
 	j.payload = encode(c.payload)
 	return c, j, nil

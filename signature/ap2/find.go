@@ -62,10 +62,11 @@ func (f *finder) isCheckout(o jsonobj.Object, place wire.Place) bool {
 	}
 	underway := place != wire.InTask && slices.ContainsFunc(o, isCheckoutStatus)
 	if f.onCheckout {
-		isResource := has("id") && !has("jsonrpc") && f.status/100 == 2 // an error may have an id of its own
+		isResource := has("id") && !wire.IsMessage(o) && f.status/100 == 2 // an error may have an id of its own
 		return has("line_items", "totals", "order") || underway || isResource
 	}
-	if has("checkout_id") || !has("line_items", "totals") { // the first is an order's
+	isOrder := has("checkout_id")
+	if isOrder || !has("line_items", "totals") {
 		return false
 	}
 	// A cart has none of these.

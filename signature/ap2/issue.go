@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -43,7 +44,8 @@ type Consent struct {
 }
 
 var reservedClaims = []string{
-	"vct", "checkout_jwt", "checkout_hash", "iat", "exp", "nbf", "iss", "aud", "cnf", "delegate_payload", "_sd", "_sd_alg", "...",
+	"vct", "checkout_jwt", "checkout_hash", "iat", "exp", "nbf", "iss", "aud", "cnf",
+	"delegate_payload", "_sd", "_sd_alg", "...",
 }
 
 // IssueMandate returns the value for ap2.checkout_mandate, signed with a key
@@ -68,18 +70,24 @@ func IssueMandate(ctx context.Context, key *jwk.PrivateKey, c Consent) (string, 
 		return "", cannotSign(CodeMandateInvalid, `the checkout has no "id"`, nil)
 	case !usable(holder.Public()):
 		return "", signingFailed(CodeMandateInvalid, errKeyType)
-	case c.Now.IsZero():
+	}
+	if c.Now.IsZero() {
 		c.Now = time.Now()
 	}
+	lifetime := cmp.Or(c.Lifetime, 10*time.Minute)
 	payload := claims{
-		"vct": mandateKind, "checkout_hash": hash(authorization.String()), "cnf": claims{"jwk": holder.Public()},
-		"iat": c.Now.Unix(), "exp": c.Now.Add(cmp.Or(c.Lifetime, 10*time.Minute)).Unix(),
+		"vct":           mandateKind,
+		"checkout_hash": hash(authorization.String()),
+		"cnf":           claims{"jwk": holder.Public()},
+		"iat":           c.Now.Unix(),
+		"exp":           c.Now.Add(lifetime).Unix(),
 	}
 	var t sdJWT
 	for _, name := range slices.Sorted(maps.Keys(c.Claims)) {
 		value, err := canonical(c.Claims[name])
 		if err != nil || slices.Contains(reservedClaims, name) {
-			return "", cannotSign(CodeMandateInvalid, "the claim "+string(jsonobj.Quote(name))+" has a reserved name, or a value that cannot be signed", err)
+			message := fmt.Sprintf("the claim %s has a reserved name, or a value that cannot be signed", jsonobj.Quote(name))
+			return "", cannotSign(CodeMandateInvalid, message, err)
 		}
 		t.disclose(payload, name, value)
 	}
@@ -89,7 +97,8 @@ func IssueMandate(ctx context.Context, key *jwk.PrivateKey, c Consent) (string, 
 		payload["checkout_jwt"] = authorization.String()
 	}
 	data, _ := json.Marshal(payload) // every value was checked above
-	if t.issued, err = signJWS(ctx, key, jwsHeader{KeyID: key.ID(), Type: "dc+sd-jwt"}, data); err != nil {
+	t.issued, err = signJWS(ctx, key, jwsHeader{KeyID: key.ID(), Type: "dc+sd-jwt"}, data)
+	if err != nil {
 		return "", signingFailed(CodeMandateInvalid, err)
 	}
 	return t.bind(ctx, holder, claims{"iat": c.Now.Unix(), "aud": audience, "nonce": agreed.Text("id")})
@@ -97,12 +106,16 @@ func IssueMandate(ctx context.Context, key *jwk.PrivateKey, c Consent) (string, 
 
 // disclose adds a disclosure to t, and its hash to payload.
 func (t *sdJWT) disclose(payload claims, name string, value json.RawMessage) {
-	data, _ := json.Marshal([]json.RawMessage{jsonobj.Quote(rand.Text()), jsonobj.Quote(name), value}) // each is valid JSON
-	t.disclosures = append(t.disclosures, encode(data))
+	salt := jsonobj.Quote(rand.Text())
+	data, _ := json.Marshal([]json.RawMessage{salt, jsonobj.Quote(name), value}) // each is valid JSON
+	disclosure := encode(data)
+	t.disclosures = append(t.disclosures, disclosure)
+
 	hashes, _ := payload["_sd"].([]string)
-	hashes = append(hashes, hash(encode(data)))
+	hashes = append(hashes, hash(disclosure))
 	slices.Sort(hashes) // their order must not hint at the names
-	payload["_sd"], payload["_sd_alg"] = hashes, "sha-256"
+	payload["_sd"] = hashes
+	payload["_sd_alg"] = "sha-256"
 }
 
 // bind signs the key binding. It reads the token back, so that one which no
@@ -148,10 +161,12 @@ func Withhold(ctx context.Context, holder *jwk.PrivateKey, token string, names .
 	for _, name := range names {
 		at := slices.IndexFunc(t.disclosures, func(text string) bool {
 			var d []any
-			return decodeInto(text, &d) == nil && len(d) == 3 && d[1] == name
+			err := decodeInto(text, &d)
+			return err == nil && len(d) == memberParts && d[1] == name
 		})
 		if at < 0 {
-			return "", cannotSign(CodeMandateInvalid, "the mandate has no disclosure named "+string(jsonobj.Quote(name)), nil)
+			message := fmt.Sprintf("the mandate has no disclosure named %s", jsonobj.Quote(name))
+			return "", cannotSign(CodeMandateInvalid, message, nil)
 		}
 		t.disclosures = slices.Delete(t.disclosures, at, at+1)
 	}

@@ -72,8 +72,11 @@ func signJWS(ctx context.Context, key *jwk.PrivateKey, header jwsHeader, payload
 	data, _ := json.Marshal(header) // strings always encode
 	j := jws{header: encode(data), payload: encode(payload)}
 	sig, err := key.Sign(ctx, []byte(j.header+"."+j.payload))
+	if err != nil {
+		return jws{}, err
+	}
 	j.signature = encode(sig)
-	return j, err
+	return j, nil
 }
 
 // readHeader goes by exact names, which decoding into the struct would not.
@@ -89,7 +92,11 @@ func (j jws) readHeader() (jwsHeader, error) {
 	if slices.ContainsFunc(members, func(m jsonobj.Member) bool { return m.Name == "crit" || m.Name == "b64" }) {
 		return jwsHeader{}, errors.New(`its header has "crit" or "b64", which are not supported`)
 	}
-	return jwsHeader{jwk.Algorithm(members.Text("alg")), members.Text("kid"), members.Text("typ")}, nil
+	return jwsHeader{
+		Algorithm: jwk.Algorithm(members.Text("alg")),
+		KeyID:     members.Text("kid"),
+		Type:      members.Text("typ"),
+	}, nil
 }
 
 // verifyBy checks that a key of signer made j, and returns that key's ID.

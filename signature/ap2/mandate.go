@@ -2,8 +2,6 @@ package ap2
 
 import (
 	"encoding/json"
-	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -59,13 +57,13 @@ type Mandate struct {
 // which has the claims in a "delegate_payload" array.
 func VerifyMandate(token string, p Purchase) (Mandate, error) {
 	m, failure := authenticate(token, p, false)
-	if failure == nil {
-		failure = m.checkAgainst(p.Checkout, false)
-	}
-	if failure == nil {
-		failure = m.checkAddress(m.agreed.Text("id"), p.BusinessURL)
-	}
 	if failure != nil {
+		return Mandate{}, failure
+	}
+	if failure := m.checkAgainst(p.Checkout, false); failure != nil {
+		return Mandate{}, failure
+	}
+	if failure := m.checkAddress(m.agreed.Text("id"), p.BusinessURL); failure != nil {
 		return Mandate{}, failure
 	}
 	return m.Mandate, nil
@@ -192,82 +190,4 @@ func (m genuine) checkAudience(businessURL string) *signature.Error {
 		return refuse(CodeScopeMismatch, "the aud of the mandate is not this business's profile URL")
 	}
 	return nil
-}
-
-// opened is a token whose signatures and hashes hold.
-type opened struct {
-	keyID, checkoutJWT string
-	top, mandate       claims // the same, unless there is a delegate_payload
-	binding            claims // nil without key binding
-}
-
-func open(token string, platform *profile.Document) (o opened, err error) {
-	t, err := splitSDJWT(token)
-	if err != nil {
-		return o, err
-	}
-	if o.keyID, err = t.issued.verifyBy(platform); err != nil {
-		return o, err
-	}
-	if o.top, err = t.reveal(); err != nil {
-		return o, err
-	}
-	if o.binding, err = t.checkBinding(o.top); err != nil {
-		return o, err
-	}
-	o.mandate = o.top
-	if delegated, ok := o.top["delegate_payload"]; ok {
-		list, _ := delegated.([]any)
-		if len(list) != 1 {
-			return o, errors.New("its delegate_payload must disclose exactly one mandate")
-		}
-		o.mandate, _ = list[0].(claims)
-	}
-	if o.mandate["vct"] != mandateKind {
-		return o, fmt.Errorf("its vct is not %q", mandateKind)
-	}
-	inside := o.mandate["checkout_jwt"]
-	o.checkoutJWT, _ = inside.(string)
-	if inside != nil && (inside != o.checkoutJWT || o.mandate["checkout_hash"] != hash(o.checkoutJWT)) {
-		return o, errors.New("its checkout_hash is not of its checkout_jwt")
-	}
-	return o, nil
-}
-
-// checkTimes honours the times in every layer, and requires "exp" of the mandate itself.
-func (o opened) checkTimes(now time.Time) (expired bool, _ error) {
-	if o.mandate["exp"] == nil {
-		return false, errors.New("it has no exp")
-	}
-	seconds := float64(now.Unix())
-	for _, layer := range [...]claims{o.top, o.mandate, o.binding} {
-		for _, name := range [...]string{"exp", "nbf", "iat"} {
-			at, isNumber := layer[name].(float64)
-			switch {
-			case layer[name] == nil:
-			case !isNumber:
-				return false, fmt.Errorf("its %s is not a number", name)
-			case name == "exp":
-				expired = expired || seconds-at > skewSeconds
-			case at-seconds > skewSeconds:
-				return false, fmt.Errorf("its %s is in the future", name)
-			}
-		}
-	}
-	return expired, nil
-}
-
-// allClaim reports whether a claim is a string that fits wherever it stands. A key binding
-// must have the claim, and the other layers may.
-func (o opened) allClaim(name string, fits func(string) bool) bool {
-	if o.binding != nil && o.binding[name] == nil {
-		return false
-	}
-	for _, layer := range [...]claims{o.binding, o.top, o.mandate} {
-		text, isText := layer[name].(string)
-		if layer[name] != nil && (!isText || !fits(text)) {
-			return false
-		}
-	}
-	return true
 }

@@ -71,7 +71,7 @@ type MerchantConfig struct {
 type Merchant struct {
 	cfg    MerchantConfig
 	budget *httpx.Budget
-	signed *once.Set
+	signed *once.Set // the checkouts and tasks that were made under AP2
 }
 
 // A Binding is the way that a handler takes UCP's operations.
@@ -86,10 +86,12 @@ const (
 // NewMerchant returns a Merchant, or an error that says what to mend in cfg.
 func NewMerchant(cfg MerchantConfig) (*Merchant, error) {
 	var err error
-	if cfg.ProfileURL, err = profile.NormalizeURL(cfg.ProfileURL); err != nil {
+	cfg.ProfileURL, err = profile.NormalizeURL(cfg.ProfileURL)
+	if err != nil {
 		return nil, fmt.Errorf("MerchantConfig.ProfileURL: %w", err)
 	}
-	if cfg.Key == nil || cfg.Profile == nil || cfg.Negotiated == nil || cfg.Checkout == nil || cfg.Store == nil {
+	hasFunctions := cfg.Key != nil && cfg.Profile != nil && cfg.Negotiated != nil && cfg.Checkout != nil
+	if !hasFunctions || cfg.Store == nil {
 		return nil, errors.New("for AP2, MerchantConfig needs Key, Profile, Negotiated, Checkout and Store")
 	}
 	if !usable(cfg.Key().Public()) {
@@ -213,12 +215,16 @@ const (
 	signedTask     = "ap2 task" // an MCP task whose result is a checkout
 )
 
+// markKey is stored, so it must never change.
+func (x *exchange) markKey(kind, id string) string { return once.Hash(kind, x.cfg.ProfileURL, id) }
+
 func (x *exchange) mark(kind, id string) error {
-	return storeFailure(x.signed.Add(x.r.Context(), once.Hash(kind, x.cfg.ProfileURL, id), x.platformURL))
+	err := x.signed.Add(x.r.Context(), x.markKey(kind, id), x.platformURL)
+	return storeFailure(err)
 }
 
 func (x *exchange) isMarked(kind, id string) (bool, error) {
-	marked, err := x.signed.Has(x.r.Context(), once.Hash(kind, x.cfg.ProfileURL, id), x.platformURL)
+	marked, err := x.signed.Has(x.r.Context(), x.markKey(kind, id), x.platformURL)
 	return marked, storeFailure(err)
 }
 

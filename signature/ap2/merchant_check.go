@@ -92,7 +92,7 @@ func (x *exchange) checkCompletion() *signature.Error {
 }
 
 func (x *exchange) needsMandate(id string) (bool, *signature.Error) {
-	if x.cfg.RequireMandate || x.negotiated && x.call.MayBeUCPCompletion() {
+	if x.cfg.RequireMandate || (x.negotiated && x.call.MayBeUCPCompletion()) {
 		return true, nil
 	}
 	current, failure := x.lookUp(id)
@@ -172,12 +172,16 @@ func (x *exchange) purchase(token string) (Purchase, *signature.Error) {
 	ctx := x.r.Context()
 	p := Purchase{BusinessURL: x.cfg.ProfileURL, Business: x.cfg.Profile(), Platform: x.platform, Now: x.cfg.Now()}
 	platformURL, err := profile.NormalizeURL(x.platformURL)
-	p.PlatformTrusted = err == nil && x.cfg.Trust != nil && x.cfg.Trust(ctx, platformURL)
+	if err == nil && x.cfg.Trust != nil {
+		p.PlatformTrusted = x.cfg.Trust(ctx, platformURL)
+	}
 	if !p.PlatformTrusted || x.cfg.Profiles == nil {
 		return p, nil
 	}
 	header, _ := splitJWS(token).readHeader() // authenticate reports a bad one
-	if _, err := p.Platform.Keys().Find(header.KeyID); header.KeyID == "" || !errors.Is(err, jwk.ErrNotFound) {
+	_, err = p.Platform.Keys().Find(header.KeyID)
+	keyMayBeNew := header.KeyID != "" && errors.Is(err, jwk.ErrNotFound)
+	if !keyMayBeNew {
 		return p, nil
 	}
 	p.Platform, err = x.cfg.Profiles.Profile(ctx, platformURL, header.KeyID)

@@ -27,7 +27,7 @@ func (m *Merchant) SignCheckouts(binding Binding, next http.Handler) http.Handle
 
 func (x *exchange) signCheckouts(next http.Handler) {
 	failure := x.readCall()
-	if failure == nil && x.negotiated && x.call.OnCheckout() && !usable(x.cfg.Key().Public()) {
+	if failure == nil && x.mustSign() && !usable(x.cfg.Key().Public()) {
 		failure = cannotSign(CodeAuthorizationMissing, "the request was not run, because "+errKeyType.Error(), nil)
 	}
 	if failure != nil && x.negotiated {
@@ -40,7 +40,7 @@ func (x *exchange) signCheckouts(next http.Handler) {
 	}
 	editor := wire.Editor{
 		Edit:   x.signMessage,
-		Strict: x.negotiated && x.call.OnCheckout() || x.call.PollsTask(),
+		Strict: x.mustSign() || x.call.PollsTask(),
 		Limit:  x.cfg.MaxBodyBytes,
 	}
 	if x.call.ListsTools() {
@@ -48,6 +48,9 @@ func (x *exchange) signCheckouts(next http.Handler) {
 	}
 	editor.Serve(x.w, x.r, next, x.binding, x.account, x.notSigned)
 }
+
+// mustSign reports a call whose answer is a checkout under AP2.
+func (x *exchange) mustSign() bool { return x.negotiated && x.call.OnCheckout() }
 
 // mayNeedEditing includes MCP's own messages that need name no profile, and so negotiate nothing.
 func (x *exchange) mayNeedEditing() bool {
@@ -77,7 +80,7 @@ func (x *exchange) isOnCheckout(message []byte) (bool, error) {
 	case task.HasResult:
 		return x.isMarked(signedTask, task.ID)
 	}
-	return x.negotiated && x.call.OnCheckout() && !task.IsNotification, nil
+	return x.mustSign() && !task.IsNotification, nil
 }
 
 func (x *exchange) sign(data, structured []byte) ([]byte, error) {
@@ -105,52 +108,4 @@ func (x *exchange) notSigned(err error) http.Handler {
 	failure.RetryAfter = 0
 	x.cfg.OnRefusal(x.r, failure)
 	return failure
-}
-
-// declareAP2 makes room for the signature in the output schemas of a list of tools. A
-// schema that an SDK infers from a type forbids other members, and clients enforce it.
-func declareAP2(_ int, message []byte) ([]byte, error) {
-	return wire.EditOutputSchemas(message, allowAP2), nil
-}
-
-// allowAP2 returns a schema with the signature declared in each place where a finder may
-// see a checkout. It returns nil for a schema that needs no change.
-func allowAP2(schemaJSON []byte, isCheckout bool) []byte {
-	schema, _ := jsonobj.Split(schemaJSON)
-	if items := schema.At("items"); items != nil {
-		return withMember(schema, "items", allowAP2(items, isCheckout))
-	}
-	properties, _ := jsonobj.Split(schema.At("properties"))
-	has := func(name string) bool { return properties.At(name) != nil }
-	isPriced := has("totals") || has("line_items")
-	if has("checkout") && !isPriced {
-		return withProperty(schema, "checkout", allowAP2(properties.At("checkout"), true))
-	}
-	isCheckout = isCheckout || isPriced && (has("status") || has("ap2"))
-	if schema == nil || !isCheckout {
-		return nil
-	}
-	if !has("ap2") {
-		return withProperty(schema, "ap2", []byte(`{"type":"object"}`))
-	}
-	// A type that also serves as the tool's input has "ap2" for the mandate alone.
-	extension, _ := jsonobj.Split(properties.At("ap2"))
-	if extension == nil || extension.At("properties", "merchant_authorization") != nil {
-		return nil
-	}
-	return withProperty(schema, "ap2", withProperty(extension, "merchant_authorization", []byte(`{"type":"string"}`)))
-}
-
-// withMember returns a schema with another value for one member, or nil if value is nil.
-func withMember(schema jsonobj.Object, name string, value []byte) []byte {
-	if value == nil {
-		return nil
-	}
-	return schema.With(name, value).Bytes()
-}
-
-// withProperty is withMember for one of the schema's properties.
-func withProperty(schema jsonobj.Object, name string, value []byte) []byte {
-	properties, _ := jsonobj.Split(schema.At("properties"))
-	return withMember(schema, "properties", withMember(properties, name, value))
 }

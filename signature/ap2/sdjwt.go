@@ -30,7 +30,8 @@ func splitSDJWT(token string) (sdJWT, error) {
 		return sdJWT{}, errors.New("it is a chain of delegations, which is not supported")
 	}
 	parts := strings.Split(token, "~")
-	return sdJWT{splitJWS(parts[0]), parts[1 : len(parts)-1], parts[len(parts)-1]}, nil
+	last := len(parts) - 1
+	return sdJWT{issued: splitJWS(parts[0]), disclosures: parts[1:last], binding: parts[last]}, nil
 }
 
 // presented is everything before the key binding, which signs its hash.
@@ -44,10 +45,14 @@ type claims = map[string]any
 // decodeInto decodes a part of a token, which must be JSON of the target's shape.
 func decodeInto[T claims | []any](text string, target *T) error {
 	data, err := decodeJSON(text)
-	if err == nil && (json.Unmarshal(data, target) != nil || *target == nil) {
+	if err != nil {
+		return err
+	}
+	err = json.Unmarshal(data, target)
+	if err != nil || *target == nil {
 		return errors.New("is JSON of the wrong type")
 	}
-	return err
+	return nil
 }
 
 // reveal returns the JWT's claims with every disclosure in its place.
@@ -73,6 +78,12 @@ func (t sdJWT) reveal() (claims, error) {
 	delete(top, "_sd_alg")
 	return top, r.err
 }
+
+// A disclosure is a JSON array of this many parts.
+const (
+	memberParts  = 3 // a salt, a name and a value
+	elementParts = 2 // a salt and a value
+)
 
 // A revealer replaces hashes by what they stand for. It uses each disclosure
 // once at most, so its work is linear, and it keeps the first error.
@@ -105,16 +116,18 @@ func (r *revealer) value(v any, depth int) any {
 func (r *revealer) object(o claims, depth int) {
 	list, present := o["_sd"]
 	hashes, isArray := list.([]any)
-	if _, misplaced := o["..."]; misplaced || present && !isArray {
+	_, misplaced := o["..."]
+	if misplaced || (present && !isArray) {
 		r.fail(`it has a misplaced "..." or an "_sd" that is not an array`)
 	}
 	for _, h := range hashes {
-		d := r.take(h, 3)
+		d := r.take(h, memberParts)
 		if d == nil {
 			continue
 		}
 		name, isName := d[1].(string)
-		if _, taken := o[name]; taken || !isName || name == "..." { // "_sd" is taken
+		_, taken := o[name] // which "_sd" is
+		if !isName || taken || name == "..." {
 			r.fail("a disclosure's name is reserved, is already present or is not a string")
 		}
 		o[name] = d[2]
@@ -130,7 +143,7 @@ func (r *revealer) array(elements []any, depth int) []any {
 	for _, v := range elements {
 		o, _ := v.(claims)
 		if h, hidden := o["..."]; hidden && len(o) == 1 {
-			d := r.take(h, 2)
+			d := r.take(h, elementParts)
 			if d == nil {
 				continue
 			}

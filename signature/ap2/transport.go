@@ -41,7 +41,8 @@ type TransportConfig struct {
 // the events before it. Responses that hold no checkout, such as errors, pass.
 func NewTransport(base http.RoundTripper, cfg TransportConfig) (http.RoundTripper, error) {
 	var err error
-	if cfg.BusinessURL, err = profile.NormalizeURL(cfg.BusinessURL); err != nil {
+	cfg.BusinessURL, err = profile.NormalizeURL(cfg.BusinessURL)
+	if err != nil {
 		return nil, fmt.Errorf("TransportConfig.BusinessURL: %w", err)
 	}
 	if cfg.Profiles == nil {
@@ -140,8 +141,10 @@ func (cfg TransportConfig) verify(ctx context.Context, data, structured []byte) 
 	}
 	// An older checkout has a good signature too, and a model may be shown only the text.
 	if structured != nil {
-		if first, _ := readCheckout(structured); !bytes.Equal(first.payload, c.payload) {
-			return refuse(CodeAuthorizationInvalid, "the checkout in the result's text is not the one in its structuredContent")
+		first, _ := readCheckout(structured) // it has been verified
+		if !bytes.Equal(first.payload, c.payload) {
+			return refuse(CodeAuthorizationInvalid,
+				"the checkout in the result's text is not the one in its structuredContent")
 		}
 	}
 	header, _ := j.readHeader() // checkAuthorization reports a bad one

@@ -109,8 +109,10 @@ func (r *runner) dispatch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if filed >= filedPerReceiver || len(p.offer) == receiversPerDispatch && len(jobs) > 0 {
-		r.wake.send() // there may be more
+	mayHaveMoreEvents := filed >= filedPerReceiver
+	mayHaveMoreReceivers := len(p.offer) == receiversPerDispatch && len(jobs) > 0
+	if mayHaveMoreEvents || mayHaveMoreReceivers {
+		r.wake.send()
 	}
 	return r.insertJobs(ctx, jobs)
 }

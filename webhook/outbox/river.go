@@ -92,7 +92,8 @@ func (o *Outbox) deleteOldJobs(ctx context.Context) error {
 		}
 	}
 	// The job of a killed replica stays "running", and River's API deletes no such job.
-	return o.db.direct().exec(ctx, `DELETE FROM river_job WHERE kind = $1 AND created_at < {an hour ago}`, jobKind)
+	const abandonedSQL = `DELETE FROM river_job WHERE kind = $1 AND created_at < {an hour ago}`
+	return o.db.direct().exec(ctx, abandonedSQL, jobKind)
 }
 
 func riverLogger(logger *slog.Logger) *slog.Logger {

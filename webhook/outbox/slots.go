@@ -73,7 +73,8 @@ type gate chan struct{}
 func (r *runner) takeSlot(receiver string) gate {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.slots.take(receiver, 1) == 0 {
+	taken := r.slots.take(receiver, 1)
+	if taken == 0 {
 		return nil
 	}
 	if r.gates[receiver] == nil {

@@ -57,7 +57,8 @@ func (r *runner) work(ctx context.Context, job *river.Job[orderJob]) error {
 	}
 	defer r.freeSlot(receiver)
 	result = r.deliver(ctx, l, g)
-	if r.countFailures(receiver, result) > deadAfter {
+	failuresInARow := r.countFailures(receiver, result)
+	if failuresInARow > deadAfter {
 		sleep(deadRest, r.stopping)
 	}
 	return nil
@@ -73,7 +74,8 @@ func (r *runner) deliver(ctx context.Context, l *lease, g gate) outcome {
 			if isLast || !result.isAccepted() {
 				return result
 			}
-			if !r.acknowledge(ctx, e.id) {
+			mayGoOn := r.acknowledge(ctx, e.id)
+			if !mayGoOn {
 				return result
 			}
 		}

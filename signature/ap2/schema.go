@@ -1,0 +1,55 @@
+package ap2
+
+import (
+	"github.com/ucpsig/ucpsig/internal/jsonobj"
+	"github.com/ucpsig/ucpsig/internal/wire"
+)
+
+// declareAP2 makes room for the signature in the output schemas of a list of tools. A
+// schema that an SDK infers from a type forbids other members, and clients enforce it.
+func declareAP2(_ int, message []byte) ([]byte, error) {
+	return wire.EditOutputSchemas(message, allowAP2), nil
+}
+
+// allowAP2 returns a schema with the signature declared in each place where a finder may
+// see a checkout. It returns nil for a schema that needs no change.
+func allowAP2(schemaJSON []byte, isCheckout bool) []byte {
+	schema, _ := jsonobj.Split(schemaJSON)
+	if items := schema.At("items"); items != nil {
+		return withMember(schema, "items", allowAP2(items, isCheckout))
+	}
+	properties, _ := jsonobj.Split(schema.At("properties"))
+	has := func(name string) bool { return properties.At(name) != nil }
+	isPriced := has("totals") || has("line_items")
+	if has("checkout") && !isPriced {
+		return withProperty(schema, "checkout", allowAP2(properties.At("checkout"), true))
+	}
+	looksLikeCheckout := isPriced && (has("status") || has("ap2"))
+	isSigned := isCheckout || looksLikeCheckout
+	if schema == nil || !isSigned {
+		return nil
+	}
+	if !has("ap2") {
+		return withProperty(schema, "ap2", []byte(`{"type":"object"}`))
+	}
+	// A type that also serves as the tool's input has "ap2" for the mandate alone.
+	extension, _ := jsonobj.Split(properties.At("ap2"))
+	if extension == nil || extension.At("properties", "merchant_authorization") != nil {
+		return nil
+	}
+	return withProperty(schema, "ap2", withProperty(extension, "merchant_authorization", []byte(`{"type":"string"}`)))
+}
+
+// withMember returns a schema with another value for one member, or nil if value is nil.
+func withMember(schema jsonobj.Object, name string, value []byte) []byte {
+	if value == nil {
+		return nil
+	}
+	return schema.With(name, value).Bytes()
+}
+
+// withProperty is withMember for one of the schema's properties.
+func withProperty(schema jsonobj.Object, name string, value []byte) []byte {
+	properties, _ := jsonobj.Split(schema.At("properties"))
+	return withMember(schema, "properties", withMember(properties, name, value))
+}
