@@ -75,7 +75,9 @@ func serveTypedShop(t *testing.T, options *mcp.StreamableHTTPOptions) *toolShop 
 		return typedWithMandate{typedCheckout: open(id)}
 	})
 	addTypedTool(server, "buy_again", open)
-	addTypedTool(server, "list_open", func(id string) []typedCheckout { return []typedCheckout{open(id)} })
+	if options.Stateless { // before 2026-07-28 a result has to be an object
+		addTypedTool(server, "list_open", func(id string) []typedCheckout { return []typedCheckout{open(id)} })
+	}
 	// With "any" there is no output schema, so the envelope can be the structured result.
 	mcp.AddTool(server, &mcp.Tool{Name: "get_cart"},
 		func(ctx context.Context, _ *mcp.CallToolRequest, _ toolArguments) (*mcp.CallToolResult, any, error) {
@@ -119,11 +121,11 @@ func goClient(t *testing.T, shop *toolShop, agent doorAgent, calls ...*mcp.CallT
 
 // typeScriptClient negotiates in this mode, and must arrive at this version of MCP.
 func typeScriptClient(mode, version string) typedClient {
-	return func(t *testing.T, shop *toolShop, _ doorAgent, calls ...*mcp.CallToolParams) []*mcp.CallToolResult {
+	return func(t *testing.T, shop *toolShop, agent doorAgent, calls ...*mcp.CallToolParams) []*mcp.CallToolResult {
 		if _, err := os.Stat("peer/node_modules/@modelcontextprotocol/client"); err != nil {
 			missing(t, `@modelcontextprotocol/client (run "npm ci" in peer/)`)
 		}
-		job := map[string]any{"url": shop.origin + "/mcp", "mode": mode, "calls": calls}
+		job := map[string]any{"url": shop.origin + "/mcp", "profile": agent.url, "mode": mode, "calls": calls}
 		cmd := Command("peer", nil, program(t, cmp.Or(os.Getenv("UCPSIG_NODE"), "node")), "mcp-client.js")
 		cmd.Stdin = bytes.NewReader(Must(json.Marshal(job)))
 		var out struct {
@@ -170,7 +172,7 @@ func buyFromTypedTools(t *testing.T, options *mcp.StreamableHTTPOptions, client 
 	for _, tool := range []string{"create_checkout", "update_checkout", "buy_again"} {
 		calls = append(calls, typedCall(agent, tool, ""))
 	}
-	if options.Stateless { // before 2026-07-28 a result has to be an object
+	if options.Stateless {
 		calls = append(calls, typedCall(agent, "list_open", ""))
 	}
 	second := client(t, shop, agent, calls...)

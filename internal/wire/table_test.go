@@ -45,7 +45,7 @@ func TestTheTableIsOperationsJSON(t *testing.T) {
 
 // The tool is left out, since its help and its starter programs show example requests.
 func TestNoOtherPackageNamesAnOperation(t *testing.T) {
-	words := append(wire.Names(), "checkout-sessions", "booking-sessions", "tools/call", "data:")
+	words := append(wire.Names(), "checkout-sessions", "booking-sessions", "tools/call", "jsonrpc", "data:")
 	literal := regexp.MustCompile(`(?m)^[^/\n]*"/?(` + strings.Join(words, "|") + `)[ "/]`)
 	checked := 0
 	NoError(t, fs.WalkDir(os.DirFS(Root()), ".", func(file string, _ fs.DirEntry, err error) error {

@@ -32,11 +32,13 @@ func allowAP2(schemaJSON []byte, isCheckout bool) []byte {
 	if !has("ap2") {
 		return withProperty(schema, "ap2", []byte(`{"type":"object"}`))
 	}
-	// A type that also serves as the tool's input has "ap2" for the mandate alone.
+	// A type that also serves as the tool's input has "ap2" for the mandate, and may require
+	// that. In a signed checkout, the signature may be all there is.
 	extension, _ := jsonobj.Split(properties.At("ap2"))
 	if extension == nil || extension.At("properties", "merchant_authorization") != nil {
 		return nil
 	}
+	extension = extension.With("required", nil)
 	return withProperty(schema, "ap2", withProperty(extension, "merchant_authorization", []byte(`{"type":"string"}`)))
 }
 

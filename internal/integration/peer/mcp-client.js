@@ -4,7 +4,8 @@ import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/cli
 
 const job = JSON.parse(readFileSync(0, "utf8"));
 const client = new Client({ name: "agent", version: "1" }, { versionNegotiation: { mode: job.mode } });
-await client.connect(new StreamableHTTPClientTransport(new URL(job.url)));
+const headers = { "UCP-Agent": `profile="${job.profile}"` };
+await client.connect(new StreamableHTTPClientTransport(new URL(job.url), { requestInit: { headers } }));
 await client.listTools(); // from now on the client holds each result to its tool's output schema
 
 const results = [];
