@@ -21,7 +21,7 @@ import (
 )
 
 func pages() []string {
-	return append(Must(fs.Glob(os.DirFS(Root()), "docs/*.md")), "README.md")
+	return append(Must(fs.Glob(os.DirFS(Root()), "docs/*.md")), "README.md", "SECURITY.md", "CONTRIBUTING.md")
 }
 
 // around is what a snippet may use without declaring it.
@@ -43,9 +43,11 @@ import (
 
 	"github.com/gin-gonic/gin"
 	"github.com/go-chi/chi/v5"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/labstack/echo/v4"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/redis/go-redis/v9"
+	"golang.org/x/time/rate"
 
 	"github.com/ucpsig/ucpsig"
 	"github.com/ucpsig/ucpsig/idempotency"
@@ -79,6 +81,7 @@ var (
 	tx                     *sql.Tx
 	box                    *outbox.Outbox
 	profileJSON, orderJSON []byte
+	checkoutJSON           []byte
 	key, next, botKey      *jwk.PrivateKey
 	kms                    crypto.Signer
 	published              *profile.Handler
@@ -97,6 +100,7 @@ var (
 	signers                map[string]*signature.Signer
 	partners               map[string]bool
 
+	loadCheckout    func(context.Context, string) ([]byte, error)
 	protect         func(http.Handler) http.Handler
 	ownerOf         func(context.Context, webhook.Claim) (string, error)
 	lookUpToken     func(context.Context, string) (string, string, error)
