@@ -6,25 +6,38 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/pquerna/cachecontrol/cacheobject"
 	"github.com/spf13/pflag"
 
-	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/profile"
 )
 
 var checkCommand = command{
-	name: "check", args: "DOMAIN|URL|FILE [DOMAIN|URL|FILE]", minArgs: 1, maxArgs: 2,
-	summary: "Audit a profile: its hosting, validity, keys and webhook URL.\n" +
-		"Given a business's and a platform's, also show what they would negotiate.\nIt exits 1 if there are errors. Warnings alone exit 0.",
+	name:    "check",
+	args:    "DOMAIN|URL|FILE [DOMAIN|URL|FILE]",
+	minArgs: 1,
+	maxArgs: 2,
+	summary: "Audit a profile: its hosting, validity, keys and webhook URL.",
+	details: `Given a business's and a platform's, also show what they would negotiate. It exits 1 if there are
+errors, or if the two share no version or no capability. Warnings alone exit 0.
+
+Errors:
+  Hosting   no answer, a status other than 200, a redirect, or a Cache-Control that is not public
+            for at least 60 seconds
+  Validity  anything that profile.Validate refuses for the profile's UCP release and role
+  Keys      none that is usable, a broken or private key, a missing or repeated kid, keys under
+            "ucp", or "keys" and "signing_keys" that differ
+  Webhook   a URL that is not https, or whose host is not public
+
+--json prints ok, target, role, keys, errors and warnings. The last two are lists of code and
+message. For two profiles it prints ok, version, capabilities and errors, and the two audits as
+business and platform.`,
 	example: "ucpsig check shop.example platform.json",
 	setup: func(c *cli, flags *pflag.FlagSet) func([]string) error {
-		role := flags.String("role", "", "validate one profile for this `ROLE`, merchant or platform (default: the one that it fits)")
+		role := flags.String("role", "",
+			"validate one profile for this `ROLE`, merchant or platform (default: the one that it fits)")
 		asJSON := flags.Bool("json", false, "print one JSON object")
 		newNetwork := c.networkFlags(flags)
 		return func(args []string) error {
@@ -32,147 +45,111 @@ var checkCommand = command{
 			if err != nil {
 				return err
 			}
-			result, ok, err := c.check(args, *role, network)
-			switch {
-			case err != nil:
-			case *asJSON:
-				err = c.writeJSON(result)
-			default:
-				err = c.write(result.text())
+			profiles, err := newFetchingSource(network)
+			if err != nil {
+				return err
 			}
-			if err == nil && !ok {
-				return errNo
+			result, err := c.check(args, *role, profiles)
+			if err != nil {
+				return err
 			}
-			return err
+			return c.showCheck(result, *asJSON)
 		}
 	},
 }
 
-// A checked is an *audit or a *pairing.
-type checked interface{ text() []byte }
+// A checkResult is an *audit of one profile, or a *pairing of two.
+type checkResult interface {
+	passed() bool
+	text() []byte
+}
 
-func (c *cli) check(targets []string, roleName string, network profile.Network) (result checked, ok bool, err error) {
-	var role profile.Role
-	if roleName != "" {
-		if role, err = parseRole(roleName); len(targets) > 1 {
-			err = errors.New("--role is for one profile; of two, give the business's first")
-		}
-		if err != nil {
-			return nil, false, err
-		}
+func (c *cli) showCheck(result checkResult, asJSON bool) error {
+	var err error
+	if asJSON {
+		err = c.writeJSON(result)
+	} else {
+		err = c.write(result.text())
 	}
-	resolver, err := profile.NewResolver(profile.ResolverConfig{Network: network})
 	if err != nil {
-		return nil, false, err
-	}
-	var audits []*audit
-	for _, target := range targets {
-		a := &audit{Target: target, Keys: []string{}, Errors: []finding{}, Warnings: []finding{}, network: network}
-		if err := c.load(a, resolver); err != nil {
-			return nil, false, err
-		}
-		audits = append(audits, a)
-	}
-	a := audits[0]
-	if len(audits) == 1 {
-		if roleName == "" {
-			role = a.likelyRole()
-		}
-		a.finish(role)
-		return a, a.OK, nil
-	}
-	business, platform := assignRoles(a, audits[1])
-	business.finish(profile.Business)
-	platform.finish(profile.Platform)
-	p := c.negotiate(business, platform, &source{resolver: resolver, network: network})
-	return p, p.OK, nil
-}
-
-type finding struct {
-	Code    string `json:"code"`
-	Message string `json:"message"`
-}
-
-type audit struct {
-	OK       bool      `json:"ok"`
-	Target   string    `json:"target"`
-	Role     string    `json:"role,omitempty"`
-	Keys     []string  `json:"keys"` // the IDs of those that can verify
-	Errors   []finding `json:"errors"`
-	Warnings []finding `json:"warnings"`
-
-	network   profile.Network
-	doc       *profile.Document // nil if there is none that parses
-	elsewhere bool              // whether it is hosted where only a platform's may be
-}
-
-func (a *audit) errorf(code, format string, args ...any) {
-	a.Errors = append(a.Errors, finding{code, fmt.Sprintf(format, args...)})
-}
-
-func (a *audit) warnf(code, format string, args ...any) {
-	a.Warnings = append(a.Warnings, finding{code, fmt.Sprintf(format, args...)})
-}
-
-func (a *audit) text() []byte {
-	out := fmt.Appendf(nil, "%s\n", printable(a.Target))
-	if a.Role != "" {
-		out = fmt.Appendf(out, "role     %s, on UCP %.40s\n", a.Role, printable(a.doc.Version()))
-	}
-	for _, id := range a.Keys {
-		out = fmt.Appendf(out, "key      %s\n", printable(id))
-	}
-	for _, f := range a.Errors {
-		out = fmt.Appendf(out, "error    %s: %s\n", f.Code, printable(f.Message))
-	}
-	for _, f := range a.Warnings {
-		out = fmt.Appendf(out, "warning  %s: %s\n", f.Code, printable(f.Message))
-	}
-	return fmt.Appendf(out, "errors: %d, warnings: %d\n", len(a.Errors), len(a.Warnings))
-}
-
-// isFile takes a mistyped file name for one too, so that it is not looked up as a domain.
-func isFile(target string) bool {
-	if strings.Contains(target, "://") {
-		return false
-	}
-	info, err := os.Stat(target)
-	return err == nil && !info.IsDir() || target == "-" || strings.ContainsAny(strings.TrimSuffix(target, "/"), `/\`) ||
-		slices.Contains([]string{".json", ".txt"}, strings.ToLower(filepath.Ext(target)))
-}
-
-// load reads or fetches the profile, and checks its hosting.
-func (c *cli) load(a *audit, resolver *profile.Resolver) error {
-	if isFile(a.Target) {
-		data, err := c.readText(a.Target)
-		if err == nil {
-			a.parse(data)
-		}
 		return err
 	}
-	if !strings.Contains(a.Target, "://") {
-		a.Target = "https://" + a.Target
+	return answer(result.passed())
+}
+
+func (c *cli) check(targets []string, roleName string, profiles *source) (checkResult, error) {
+	if len(targets) == 1 {
+		return c.checkOne(targets[0], roleName, profiles)
 	}
-	if trimmed := strings.TrimSuffix(a.Target, "/"); strings.Count(trimmed, "/") == 2 {
-		a.Target = trimmed + profile.WellKnownPath
+	if roleName != "" {
+		return nil, errors.New("--role is for one profile; of two, give the business's first")
 	}
+	first, err := c.startAudit(targets[0], profiles)
+	if err != nil {
+		return nil, err
+	}
+	second, err := c.startAudit(targets[1], profiles)
+	if err != nil {
+		return nil, err
+	}
+	business, platform := assignRoles(first, second)
+	business.finish(profile.Business)
+	platform.finish(profile.Platform)
+	return c.negotiate(business, platform, profiles), nil
+}
+
+func (c *cli) checkOne(target, roleName string, profiles *source) (*audit, error) {
+	role, err := parseRole(roleName)
+	if roleName != "" && err != nil {
+		return nil, err
+	}
+	a, err := c.startAudit(target, profiles)
+	if err != nil {
+		return nil, err
+	}
+	if roleName == "" {
+		role = a.likelyRole()
+	}
+	a.finish(role)
+	return a, nil
+}
+
+// startAudit reads or fetches a profile, and checks its hosting. It fails only for a file
+// that cannot be read. Any other trouble is a finding.
+func (c *cli) startAudit(target string, profiles *source) (*audit, error) {
+	a := &audit{Target: target, Keys: []string{}, Errors: []finding{}, Warnings: []finding{}, network: profiles.network}
+	if !isFile(target) {
+		a.Target = profileURLOf(target)
+		a.checkURL(c.ctx, profiles.resolver)
+		return a, nil
+	}
+	data, err := c.readText(target)
+	if err != nil {
+		return nil, err
+	}
+	a.parse(data)
+	return a, nil
+}
+
+func (a *audit) checkURL(ctx context.Context, resolver *profile.Resolver) {
 	url, err := profile.NormalizeURL(a.Target)
 	if err != nil {
 		a.errorf("invalid_url", "%v", err)
-		return nil
+		return
 	}
 	if !strings.HasPrefix(url, "https:") {
 		a.warnf("not_https", "plain http works only in local development")
 	}
-	if a.elsewhere = !profile.IsBusinessURL(url); a.elsewhere {
+	a.onPlatformPath = !profile.IsBusinessURL(url)
+	if a.onPlatformPath {
 		a.warnf("not_well_known", "only a platform may use this path; a business's is %s", profile.WellKnownPath)
 	}
-	if err := a.checkHosted(c.ctx, resolver, url); errors.Is(err, profile.ErrMalformed) {
+	err = a.checkHosted(ctx, resolver, url)
+	if errors.Is(err, profile.ErrMalformed) {
 		a.errorf("malformed", "%v", err)
 	} else if err != nil {
 		a.errorf("unreachable", "%v%s", err, networkHint(err))
 	}
-	return nil
 }
 
 func (a *audit) checkHosted(ctx context.Context, resolver *profile.Resolver, url string) error {
@@ -201,20 +178,17 @@ func (a *audit) checkHosted(ctx context.Context, resolver *profile.Resolver, url
 	return nil
 }
 
-// redirectTarget returns the whole URL that resp leads to, without a query or password, or "".
-func redirectTarget(resp *http.Response) string {
-	to, err := resp.Location()
-	if err != nil {
-		return ""
-	}
-	return httpx.WithoutQuery(to.Redacted())
+func isPublicForAMinute(cc *cacheobject.ResponseCacheDirectives) bool {
+	forbidsCaching := cc.PrivatePresent || cc.NoStore || cc.NoCachePresent
+	return cc.Public && cc.MaxAge >= 60 && !forbidsCaching
 }
 
 func (a *audit) checkHeaders(h http.Header) {
 	const want = `send "Cache-Control: public, max-age=300", or any max-age from 60`
 	value := strings.Join(h["Cache-Control"], ", ")
-	switch cc, err := cacheobject.ParseResponseCacheControl(value); {
-	case err != nil || cc.PrivatePresent || cc.NoStore || cc.NoCachePresent || !cc.Public || cc.MaxAge < 60:
+	cc, err := cacheobject.ParseResponseCacheControl(value)
+	switch {
+	case err != nil || !isPublicForAMinute(cc):
 		a.errorf("cache_control", "Cache-Control is %.100q; %s", value, want)
 	case max(cc.MaxAge, cc.SMaxAge) > 3600:
 		a.warnf("long_max_age", "caches may keep a revoked key for %d seconds", max(cc.MaxAge, cc.SMaxAge))

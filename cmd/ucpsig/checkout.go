@@ -8,46 +8,77 @@ import (
 	"slices"
 
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
+	"github.com/ucpsig/ucpsig/internal/wire"
 	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/ap2"
 	"github.com/ucpsig/ucpsig/signature/diagnose"
 )
 
-// findCheckout returns the JSON of a body, or of the result in an MCP reply, and
-// reports whether it has the business's AP2 signature.
-func findCheckout(body []byte) (checkout []byte, signed bool) {
-	top, _ := jsonobj.Parse(body)
-	if result := top.At("result", "structuredContent"); result != nil && top.At("jsonrpc") != nil {
-		body = result
-		top, _ = jsonobj.Parse(result)
+// findCheckouts returns the JSON of each checkout in the body of a REST or MCP reply.
+func findCheckouts(body []byte) [][]byte {
+	var found [][]byte
+	search := wire.Search{
+		Match: func(o jsonobj.Object, _ wire.Place) bool { return isCheckout(o) },
+		Visit: func(checkout []byte, _ bool) ([]byte, error) {
+			found = append(found, checkout)
+			return nil, nil
+		},
 	}
-	// Every "ap2" counts, so that a repeated one is refused and not passed over.
-	return body, slices.ContainsFunc(top, func(m jsonobj.Member) bool {
+	_, _ = search.Replace(body) // only a strict search fails
+	return found
+}
+
+func isCheckout(o jsonobj.Object) bool {
+	hasItemsOrAP2 := o.At("line_items") != nil || o.At("ap2") != nil
+	return hasAuthorization(o) || o.At("id") != nil && hasItemsOrAP2
+}
+
+// hasAuthorization looks in every "ap2", so that a repeated one is refused and not passed over.
+func hasAuthorization(checkout jsonobj.Object) bool {
+	return slices.ContainsFunc(checkout, func(m jsonobj.Member) bool {
 		return m.Name == "ap2" && bytes.Contains(m.Value, []byte("merchant_authorization"))
 	})
 }
 
-func isCheckout(text []byte) bool {
-	top, _ := jsonobj.Parse(text)
-	return top.At("id") != nil && (top.At("line_items") != nil || top.At("ap2") != nil)
+func hasSignedCheckout(body []byte) bool {
+	return slices.ContainsFunc(findCheckouts(body), func(checkout []byte) bool {
+		members, _ := jsonobj.Split(checkout)
+		return hasAuthorization(members)
+	})
 }
 
-// verifyCheckout adds the check of a checkout's own signature to a report.
-func (v *verifier) verifyCheckout(report diagnose.Report, checkout []byte, profiles *source) (diagnose.Report, error) {
-	business, err := v.business("an AP2 checkout")
+// verifyCheckouts adds to a report whether the business signed every checkout in a body.
+func (v *verifier) verifyCheckouts(report diagnose.Report, body []byte, profiles *source) (diagnose.Report, error) {
+	business, err := v.expectedSigner("an AP2 checkout")
 	if err != nil {
-		return report, err
+		return diagnose.Report{}, err
 	}
-	doc, err := profiles.Profile(v.ctx, cmp.Or(profiles.only, business), "")
+	doc, err := profiles.Profile(v.ctx, cmp.Or(profiles.onlyURL, business), "")
 	if err != nil {
-		return report, failure{fmt.Errorf("the business's profile is not available: %w%s", err, networkHint(err))}
+		return diagnose.Report{}, profileUnavailable("business", err)
 	}
-	err = ap2.VerifyCheckout(checkout, doc)
-	report.Verified, report.Profile = err == nil, profiles.only
+	checkouts := findCheckouts(body)
+	if len(checkouts) == 0 {
+		checkouts = [][]byte{body} // so that the library says what it lacks
+	}
+	for _, checkout := range checkouts {
+		err = ap2.VerifyCheckout(checkout, doc)
+		if err != nil {
+			break
+		}
+	}
+	report.Verified = err == nil
+	report.Profile = profiles.onlyURL
 	report.Steps = append(report.Steps, diagnose.Step{Name: "the business signed the AP2 checkout", Passed: err == nil})
 	if refusal, ok := errors.AsType[*signature.Error](err); ok {
-		report.Code, report.Message = refusal.Code, refusal.Message
-		report.Remedy = "Sign the finished checkout with a key in the business's profile, and change none of its values afterwards."
+		report.Code = refusal.Code
+		report.Message = refusal.Message
+		report.Remedy = "Sign the finished checkout with a key in the business's profile, " +
+			"and change none of its values afterwards."
 	}
 	return report, nil
+}
+
+func profileUnavailable(party string, err error) error {
+	return failure{fmt.Errorf("the %s's profile is not available: %w%s", party, err, networkHint(err))}
 }

@@ -21,9 +21,13 @@ import (
 )
 
 var initCommand = command{
-	name: "init", args: "merchant|platform [ORIGIN]", minArgs: 1, maxArgs: 2,
-	summary: "Write a new key and a valid profile, and the Go that uses them.\n" +
-		"ORIGIN is where the profile will be served. The files are named after the role, and nothing is overwritten.",
+	name:    "init",
+	args:    "merchant|platform [ORIGIN]",
+	minArgs: 1,
+	maxArgs: 2,
+	summary: "Write a new key and a valid profile, and the Go that uses them.",
+	details: "ORIGIN is where the profile will be served. With --program, its default is on localhost.\n" +
+		"The files are named after the role, and nothing is overwritten.",
 	example: "ucpsig init merchant --program http://localhost:8080",
 	setup: func(c *cli, flags *pflag.FlagSet) func([]string) error {
 		dir := flags.String("dir", ".", "write the files in this `FOLDER`")
@@ -41,7 +45,7 @@ var initCommand = command{
 			if err != nil {
 				return err
 			}
-			return c.start(s, *dir)
+			return c.writeStarter(s, *dir)
 		}
 	},
 }
@@ -74,20 +78,18 @@ type starter struct {
 }
 
 func newStarter(role profile.Role, origin string, program bool) (starter, error) {
-	example, port := "https://shop.example", "8080"
+	example := "https://shop.example"
+	port := "8080"
 	if role == profile.Platform {
-		example, port = "https://agent.example", "8081"
+		example = "https://agent.example"
+		port = "8081"
 	}
 	if program {
 		example = "http://localhost:" + port
 	}
 	origin = strings.TrimSuffix(cmp.Or(origin, example), profile.WellKnownPath)
 	if !strings.Contains(origin, "://") {
-		scheme := "https://"
-		if _, err := httpx.ParseURL("http://" + origin); err == nil && program { // only loopback may be http
-			scheme = "http://"
-		}
-		origin = scheme + origin
+		origin = defaultScheme(origin, program) + origin
 	}
 	origin, err := parseOrigin("the origin", origin)
 	if err != nil {
@@ -114,6 +116,15 @@ func newStarter(role profile.Role, origin string, program bool) (starter, error)
 	}
 	s.Listen = net.JoinHostPort(host, cmp.Or(u.Port(), "80"))
 	return s, nil
+}
+
+// defaultScheme is https, except for a program on this machine, which serves plain http.
+func defaultScheme(host string, program bool) string {
+	_, err := httpx.ParseURL("http://" + host) // it takes http only for a loopback host
+	if program && err == nil {
+		return "http://"
+	}
+	return "https://"
 }
 
 // render fills in the role's template whose name ends in suffix.
@@ -200,7 +211,7 @@ func createAll(dir string, files []newFile) error {
 	return nil
 }
 
-func (c *cli) start(s starter, dir string) error {
+func (c *cli) writeStarter(s starter, dir string) error {
 	files, err := s.files()
 	if err != nil {
 		return err

@@ -17,35 +17,41 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/ucpsig/ucpsig/cmd/ucpsig/capture"
-	"github.com/ucpsig/ucpsig/internal/httpx"
-	"github.com/ucpsig/ucpsig/internal/jsonobj"
-	"github.com/ucpsig/ucpsig/profile"
 )
 
 const maxFile = capture.MaxSize
 
 // readBytes returns a file, or standard input for "-", unchanged.
 func (c *cli) readBytes(name string) ([]byte, error) {
-	source := c.stdin
-	if name != "-" {
-		file, err := os.Open(name) //nolint:gosec // the user names it
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = file.Close() }()
-		source = file
-	} else if c.stdin = nil; source == nil {
+	if name == "-" {
+		return c.readStdin()
+	}
+	file, err := os.Open(name) //nolint:gosec // the user names it
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	return readLimited(file, name)
+}
+
+func (c *cli) readStdin() ([]byte, error) {
+	if c.stdin == nil {
 		return nil, errors.New("only one file can be - (standard input)")
 	}
-	return readLimited(source, name)
+	stdin := c.stdin
+	c.stdin = nil
+	return readLimited(stdin, "-")
 }
 
 func readLimited(source io.Reader, name string) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(source, maxFile+1))
-	if err == nil && len(data) > maxFile {
-		err = fmt.Errorf("%s is larger than %d bytes", name, maxFile)
+	if err != nil {
+		return nil, err
 	}
-	return data, err
+	if len(data) > maxFile {
+		return nil, fmt.Errorf("%s is larger than %d bytes", name, maxFile)
+	}
+	return data, nil
 }
 
 func (c *cli) readText(name string) ([]byte, error) {
@@ -53,21 +59,10 @@ func (c *cli) readText(name string) ([]byte, error) {
 	return decodeText(data), err
 }
 
-// decodeText follows and drops a byte-order mark. Without one, data is unchanged.
+// decodeText converts text that starts with a byte-order mark to UTF-8 without one. Other data is unchanged.
 func decodeText(data []byte) []byte {
 	text, _, _ := transform.Bytes(utf.BOMOverride(transform.Nop), data) // its decoders replace, and never fail
 	return text
-}
-
-// parseProfile adds the detail that a verifier keeps from strangers.
-func parseProfile(data []byte) (*profile.Document, error) {
-	doc, err := profile.Parse(data)
-	if err != nil && len(data) <= httpx.ProfileLimit {
-		if line := jsonobj.BrokenLine(decodeText(data)); line > 0 {
-			err = &profile.Error{Kind: profile.ErrMalformed, Message: fmt.Sprintf("the profile is not valid JSON, at line %d", line)}
-		}
-	}
-	return doc, err
 }
 
 func (c *cli) write(data []byte) error {
@@ -83,7 +78,9 @@ func (c *cli) writeMessage(data []byte) error {
 	}
 	var text strings.Builder
 	for line := range strings.Lines(string(data)) {
-		text.WriteString(printable(strings.TrimSuffix(strings.TrimSuffix(line, "\n"), "\r")) + "\n")
+		line = strings.TrimSuffix(line, "\n")
+		line = strings.TrimSuffix(line, "\r")
+		text.WriteString(printable(line) + "\n")
 	}
 	return c.write([]byte(text.String()))
 }
@@ -110,6 +107,7 @@ func (c *cli) writeJSON(value any) error {
 	return c.write(out)
 }
 
+// notef writes one line to standard error.
 func (c *cli) notef(format string, args ...any) {
 	_, _ = io.WriteString(c.stderr, "ucpsig: "+printable(fmt.Sprintf(format, args...))+"\n")
 }

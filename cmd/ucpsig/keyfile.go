@@ -11,14 +11,19 @@ import (
 )
 
 // keyList returns the JWKs of a key set, a profile or an array, or nil for any other file.
-func keyList(data []byte) (list []json.RawMessage) {
+func keyList(data []byte) []json.RawMessage {
 	array := decodeText(data)
 	if top, err := jsonobj.Parse(array); err == nil {
-		if array = top.At("keys"); array == nil {
+		array = top.At("keys")
+		if array == nil {
 			array = top.At("signing_keys")
 		}
 	}
-	if len(array) > httpx.ProfileLimit || json.Unmarshal(array, &list) != nil {
+	if len(array) > httpx.ProfileLimit {
+		return nil
+	}
+	var list []json.RawMessage
+	if err := json.Unmarshal(array, &list); err != nil {
 		return nil
 	}
 	return list
@@ -26,12 +31,19 @@ func keyList(data []byte) (list []json.RawMessage) {
 
 func publicHalf(data []byte) (jwk.PublicKey, error) {
 	key, err := jwk.ParsePublic(data)
-	if errors.Is(err, jwk.ErrPrivate) {
-		var private *jwk.PrivateKey
-		private, err = jwk.ParsePrivate(data)
-		key = private.Public()
+	if !errors.Is(err, jwk.ErrPrivate) {
+		return key, err
 	}
-	return key, err
+	private, err := jwk.ParsePrivate(data)
+	if err != nil {
+		return jwk.PublicKey{}, err
+	}
+	return private.Public(), nil
+}
+
+// isForOtherUse reports the error for a key that may be sound, but does not sign UCP's messages.
+func isForOtherUse(err error) bool {
+	return errors.Is(err, jwk.ErrUnsupported) || errors.Is(err, jwk.ErrNotForSigning)
 }
 
 // readPublicKeys returns the public half of each signing key in a file.
@@ -47,10 +59,11 @@ func (c *cli) readPublicKeys(path string) ([]jwk.PublicKey, error) {
 	}
 	var keys []jwk.PublicKey
 	for i, element := range list {
-		switch key, err := publicHalf(element); {
+		key, err := publicHalf(element)
+		switch {
 		case err == nil:
 			keys = append(keys, key)
-		case errors.Is(err, jwk.ErrUnsupported) || errors.Is(err, jwk.ErrNotForSigning):
+		case isForOtherUse(err):
 			c.notef("%s: key %d of the key set is left out: %v", path, i+1, err)
 		default:
 			return nil, fmt.Errorf("%s: key %d of the key set: %w", path, i+1, err)
@@ -71,14 +84,18 @@ func (c *cli) readPrivateKey(path, kid string) (*jwk.PrivateKey, error) {
 	}
 	var ids []string
 	for _, element := range keyList(data) {
-		if key, err := jwk.ParsePrivate(element); err == nil {
-			if ids = append(ids, key.ID()); key.ID() == kid {
-				return key, nil
-			}
+		key, err := jwk.ParsePrivate(element)
+		if err != nil {
+			continue
 		}
+		if key.ID() == kid {
+			return key, nil
+		}
+		ids = append(ids, key.ID())
 	}
 	if len(ids) > 1 {
-		return nil, fmt.Errorf("%s: the key set has %d private keys; pick one of %.60q with --kid", path, len(ids), ids)
+		return nil, fmt.Errorf("%s: the key set has %d private keys; pick one of %.60q with --kid",
+			path, len(ids), ids)
 	}
 	key, err := jwk.ParsePrivate(data)
 	if err == nil && kid != "" {
@@ -93,8 +110,8 @@ func keyError(path string, data []byte, err error) error {
 		return nil
 	}
 	if len(data) <= maxWrapped {
-		if form := findForm(path, data, errors.Is(err, jwk.ErrFormat)); form != nil {
-			return form
+		if advice := explainForm(path, data, errors.Is(err, jwk.ErrFormat)); advice != nil {
+			return advice
 		}
 	}
 	return fmt.Errorf("%s: %w", path, err)

@@ -83,9 +83,9 @@ func isOldPKCS12(data []byte) bool { return isPKCS12(data) && hasOID(data, "\x0c
 
 func isEncryptedDER(data []byte) bool { return hasOID(data[:min(len(data), 20)], "\x05\x0d") } // PBES2
 
-// findForm names the form of a key that did not load, or returns nil. With
+// explainForm names the form of a key that did not load, or returns nil. With
 // unknown, the library recognised nothing in the file.
-func findForm(path string, data []byte, unknown bool) error {
+func explainForm(path string, data []byte, unknown bool) error {
 	in, out := shellNames(path)
 	convert := func(form, command string) error {
 		// The new file is for its owner alone, and replaces no other.

@@ -1,5 +1,6 @@
-// Command ucpsig makes keys and profiles, signs and sends UCP messages, audits profiles, and
-// says why a signature fails. Run "ucpsig --help" for its commands.
+// Command ucpsig makes keys and profiles, signs and sends UCP messages, says why a signature
+// fails, checks saved AP2 mandates, audits profiles, and prints the SQL for the library's
+// tables. Run "ucpsig --help" for its commands.
 //
 // It exits 0 for yes, 1 for no, and 2 for bad usage or unreadable input.
 package main
@@ -19,32 +20,59 @@ import (
 // errNo ends a command that has printed its negative answer already.
 var errNo = errors.New("no")
 
+// answer ends a command that has printed its answer, with the exit status for yes or for no.
+func answer(yes bool) error {
+	if yes {
+		return nil
+	}
+	return errNo
+}
+
 // A failure is a negative answer that is still to be printed, as opposed to bad usage.
 type failure struct{ error }
 
 type command struct {
-	name, args, summary, example string
-	minArgs, maxArgs             int
+	name    string
+	args    string // as the usage line shows them
+	minArgs int
+	maxArgs int
+	summary string // one line, for the list of commands
+	details string // the rest of the command's own help
+	example string
+
 	// setup declares the flags, and returns what to run once they are parsed.
 	setup func(c *cli, flags *pflag.FlagSet) func(args []string) error
 }
 
-var commands = []command{initCommand, keygenCommand, keysCommand, signCommand, sendCommand, verifyCommand, checkCommand}
+var commands = []command{
+	initCommand, keygenCommand, keysCommand, signCommand, sendCommand, verifyCommand, checkCommand, schemaCommand,
+}
 
 // A cli is one run of the tool.
 type cli struct {
 	ctx            context.Context
-	stdin          io.Reader
+	stdin          io.Reader // nil once it has been read
 	stdout, stderr io.Writer
-	terminal       bool // stdout is one
+	terminal       bool // whether stdout is a terminal
 }
 
 func main() {
-	info, err := os.Stdout.Stat()
-	c := &cli{context.Background(), os.Stdin, os.Stdout, os.Stderr, err == nil && info.Mode()&os.ModeCharDevice != 0}
+	c := &cli{
+		ctx:      context.Background(),
+		stdin:    os.Stdin,
+		stdout:   os.Stdout,
+		stderr:   os.Stderr,
+		terminal: isTerminal(os.Stdout),
+	}
 	os.Exit(c.run(os.Args[1:]))
 }
 
+func isTerminal(file *os.File) bool {
+	info, err := file.Stat()
+	return err == nil && info.Mode()&os.ModeCharDevice != 0
+}
+
+// run runs one command, and returns the exit status.
 func (c *cli) run(args []string) int {
 	err := c.dispatch(args)
 	if err == nil {
@@ -57,7 +85,7 @@ func (c *cli) run(args []string) int {
 	if form, ok := errors.AsType[conversion](err); ok {
 		_, _ = io.WriteString(c.stderr, "  "+form.command+"\n")
 	}
-	if _, no := errors.AsType[failure](err); no {
+	if _, ok := errors.AsType[failure](err); ok {
 		return 1
 	}
 	return 2
@@ -83,10 +111,10 @@ func (c *cli) dispatch(args []string) error {
 	flags.SortFlags = false
 	flags.SetOutput(io.Discard)
 	run := cmd.setup(c, flags)
-	switch err := flags.Parse(args[1:]); {
+	err := flags.Parse(args[1:])
+	switch {
 	case errors.Is(err, pflag.ErrHelp):
-		return c.write(fmt.Appendf(nil, "Usage: ucpsig %s [flags] %s\n\n%s\n\nFlags:\n%s\nExample:\n  %s\n",
-			cmd.name, cmd.args, cmd.summary, flags.FlagUsagesWrapped(100), cmd.example))
+		return c.write([]byte(cmd.help(flags)))
 	case err != nil:
 		return fmt.Errorf("%w; see ucpsig %s --help", err, cmd.name)
 	case flags.NArg() < cmd.minArgs || flags.NArg() > cmd.maxArgs:
@@ -95,13 +123,23 @@ func (c *cli) dispatch(args []string) error {
 	return run(flags.Args())
 }
 
+func (cmd command) help(flags *pflag.FlagSet) string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "Usage: ucpsig %s [flags] %s\n\n%s\n\n%s\n\n", cmd.name, cmd.args, cmd.summary, cmd.details)
+	if flags.HasFlags() {
+		fmt.Fprintf(&b, "Flags:\n%s\n", flags.FlagUsagesWrapped(100))
+	}
+	fmt.Fprintf(&b, "Example:\n  %s\n", cmd.example)
+	return b.String()
+}
+
 func overview() string {
 	var b strings.Builder
 	b.WriteString("Usage: ucpsig COMMAND [flags] [arguments]\n\nCommands:\n")
 	for _, cmd := range commands {
-		summary, _, _ := strings.Cut(cmd.summary, "\n")
-		fmt.Fprintf(&b, "  %-7s %s\n", cmd.name, summary)
+		fmt.Fprintf(&b, "  %-7s %s\n", cmd.name, cmd.summary)
 	}
-	b.WriteString("\nEach has --help. A file named - is standard input.\nExit status: 0 yes, 1 no, 2 bad usage or unreadable input.\n")
+	b.WriteString("\nEach has --help. A file named - is standard input.\n")
+	b.WriteString("Exit status: 0 yes, 1 no, 2 bad usage or unreadable input.\n")
 	return b.String()
 }

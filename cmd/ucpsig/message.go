@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -38,44 +39,72 @@ func isSigned(m *capture.Message) bool {
 
 func isRequest(m *capture.Message) bool { return m.Status == 0 }
 
-// pick returns the message that --message names, or else the only one, or else
-// the only one that passes the first of the tests that any passes.
-func (p *picker) pick(name string, data []byte, tests ...func(*capture.Message) bool) (*capture.Message, error) {
+// A messageTest says whether a message is one that a command is looking for.
+type messageTest func(*capture.Message) bool
+
+// pick returns the message that --message names. Without that flag, the file must hold
+// only one message that the tests prefer.
+func (p *picker) pick(name string, data []byte, preferred ...messageTest) (*capture.Message, error) {
 	all, err := capture.Read(data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	if p.number < 0 || p.number > len(all) {
-		return nil, fmt.Errorf("--message must be from 1 to %d, the number of messages in %s", len(all), name)
-	}
-	choices := all
-	for _, passes := range tests {
-		if slices.ContainsFunc(all, passes) {
-			choices = slices.DeleteFunc(slices.Clone(all), func(m *capture.Message) bool { return !passes(m) })
-			break
-		}
-	}
-	m := choices[0]
-	switch {
-	case p.number > 0:
-		m = all[p.number-1]
-	case len(choices) > 1:
-		const most = 100
-		for _, m := range choices[:min(len(choices), most)] {
-			p.notef("%3d  %s", slices.Index(all, m)+1, describe(m))
-		}
-		return nil, fmt.Errorf("%s holds %d messages to choose from; pick one by its number, with --message N", name, len(choices))
-	case len(all) > 1:
-		p.notef("taking message %d of %d: %s", slices.Index(all, m)+1, len(all), describe(m))
+	m, err := p.choose(name, all, narrow(all, preferred))
+	if err != nil {
+		return nil, err
 	}
 	if m.Err != nil {
 		return nil, fmt.Errorf("%s: %w", name, m.Err)
 	}
-	if p.body != "" {
-		m.Body, err = p.readBytes(p.body)
-		m.Lost, m.Doubt = "", ""
+	if p.body == "" {
+		return m, nil
 	}
-	return m, err
+	m.Body, err = p.readBytes(p.body)
+	if err != nil {
+		return nil, err
+	}
+	m.Lost = ""
+	m.Doubt = ""
+	return m, nil
+}
+
+// narrow tries each test in turn until some messages pass it, and returns those. If none
+// passes any test, it returns them all.
+func narrow(all []*capture.Message, tests []messageTest) []*capture.Message {
+	for _, passes := range tests {
+		var passed []*capture.Message
+		for _, m := range all {
+			if passes(m) {
+				passed = append(passed, m)
+			}
+		}
+		if len(passed) > 0 {
+			return passed
+		}
+	}
+	return all
+}
+
+func (p *picker) choose(name string, all, choices []*capture.Message) (*capture.Message, error) {
+	if p.number < 0 || p.number > len(all) {
+		return nil, fmt.Errorf("--message must be from 1 to %d, the number of messages in %s", len(all), name)
+	}
+	if p.number > 0 {
+		return all[p.number-1], nil
+	}
+	if len(choices) > 1 {
+		const maxListed = 100
+		for _, m := range choices[:min(len(choices), maxListed)] {
+			p.notef("%3d  %s", slices.Index(all, m)+1, describe(m))
+		}
+		return nil, fmt.Errorf("%s holds %d messages to choose from; pick one by its number, with --message N",
+			name, len(choices))
+	}
+	m := choices[0]
+	if len(all) > 1 {
+		p.notef("taking message %d of %d: %s", slices.Index(all, m)+1, len(all), describe(m))
+	}
+	return m, nil
 }
 
 func describe(m *capture.Message) string {
@@ -96,7 +125,8 @@ func describe(m *capture.Message) string {
 }
 
 func lostBody(m *capture.Message) error {
-	return fmt.Errorf("the body's bytes are in doubt, for the file has lost them: %s. If you have them, give --body FILE", m.Lost)
+	return fmt.Errorf("the body's bytes are in doubt, for the file has lost them: %s. "+
+		"If you have them, give --body FILE", m.Lost)
 }
 
 // bodyOf gives a lost body a stand-in, so that a verifier still requires a
@@ -121,13 +151,18 @@ func asRequest(m *capture.Message) (*http.Request, error) {
 	if len(m.Header["Host"]) > 1 {
 		return nil, errors.New("the request has more than one Host header")
 	}
-	r := &http.Request{Method: m.Method, URL: u, RequestURI: m.Target, Host: u.Host, Header: m.Header.Clone(), Trailer: m.Trailer}
-	r.Body, r.ContentLength = bodyOf(m)
-	if r.Host == "" {
-		r.Host = m.Header.Get("Host")
+	r := &http.Request{
+		Method:     m.Method,
+		URL:        u,
+		RequestURI: m.Target,
+		Host:       cmp.Or(u.Host, m.Header.Get("Host")),
+		Header:     m.Header.Clone(),
+		Trailer:    m.Trailer,
 	}
+	r.Body, r.ContentLength = bodyOf(m)
 	if !httpguts.ValidHostHeader(r.Host) {
-		return nil, fmt.Errorf("the Host header %.60q is not a host as it is sent; give an international name in punycode", r.Host)
+		return nil, fmt.Errorf("the Host header %.60q is not a host as it is sent; "+
+			"give an international name in punycode", r.Host)
 	}
 	r.Header.Del("Host")
 	return r, nil
@@ -139,9 +174,9 @@ func asResponse(m *capture.Message) *http.Response {
 	return resp
 }
 
-// wire writes the message as HTTP/1.1 with a Content-Length, so that no later
+// formatMessage writes the message as HTTP/1.1 with a Content-Length, so that no later
 // reader has to guess where its body ends.
-func wire(m *capture.Message) []byte {
+func formatMessage(m *capture.Message) []byte {
 	var out bytes.Buffer
 	if isRequest(m) {
 		fmt.Fprintf(&out, "%s %s HTTP/1.1\r\n", m.Method, m.Target)

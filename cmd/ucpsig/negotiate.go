@@ -23,7 +23,7 @@ type pairing struct {
 // looks like one.
 func assignRoles(first, second *audit) (business, platform *audit) {
 	if first.likelyRole() == profile.Platform && second.likelyRole() == profile.Business {
-		first, second = second, first
+		return second, first
 	}
 	return first, second
 }
@@ -37,17 +37,21 @@ func (c *cli) negotiate(business, platform *audit, older profile.Source) *pairin
 	_, unsupported := errors.AsType[*profile.VersionError](err)
 	switch {
 	case unsupported:
-		p.Errors = append(p.Errors, finding{"version_unsupported", err.Error()})
+		p.Errors = append(p.Errors, finding{Code: "version_unsupported", Message: err.Error()})
 	case err != nil:
-		p.Errors = append(p.Errors, finding{"unreachable", fmt.Sprintf("the business's profile for the platform's version: %v%s", err, networkHint(err))})
+		message := fmt.Sprintf("the business's profile for the platform's version: %v%s", err, networkHint(err))
+		p.Errors = append(p.Errors, finding{Code: "unreachable", Message: message})
 	case len(agreement.Capabilities) == 0:
-		p.Errors = append(p.Errors, finding{"capabilities_incompatible", "they share no capability in a common version"})
+		const message = "they share no capability in a common version"
+		p.Errors = append(p.Errors, finding{Code: "capabilities_incompatible", Message: message})
 	}
 	p.Version = agreement.Version
 	maps.Copy(p.Capabilities, agreement.Capabilities)
 	p.OK = business.OK && platform.OK && len(p.Errors) == 0
 	return p
 }
+
+func (p *pairing) passed() bool { return p.OK }
 
 func (p *pairing) text() []byte {
 	out := fmt.Appendf(nil, "Business: %s\nPlatform: %s\nNegotiated:\n", p.Business.text(), p.Platform.text())

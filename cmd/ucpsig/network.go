@@ -4,6 +4,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/netip"
 	"strings"
 
@@ -17,7 +18,8 @@ import (
 // networkFlags declares the flags of commands that fetch a profile.
 func (c *cli) networkFlags(flags *pflag.FlagSet) func() (profile.Network, error) {
 	loopback := flags.Bool("allow-loopback", false, "allow profiles on this machine, also over http")
-	private := flags.StringArray("allow-prefix", nil, "allow profiles in a private range, such as 10.0.0.0/8 (`CIDR`, repeatable)")
+	private := flags.StringArray("allow-prefix", nil,
+		"allow profiles in a private range, such as 10.0.0.0/8 (`CIDR`, repeatable)")
 	roots := flags.String("cacert", "", "trust the certificate authorities in `FILE` and not the system's")
 	return func() (profile.Network, error) {
 		network := profile.Network{AllowLoopback: *loopback}
@@ -32,10 +34,14 @@ func (c *cli) networkFlags(flags *pflag.FlagSet) func() (profile.Network, error)
 			return network, nil
 		}
 		pem, err := c.readText(*roots)
-		if network.RootCAs = x509.NewCertPool(); err == nil && !network.RootCAs.AppendCertsFromPEM(pem) {
-			err = fmt.Errorf("%s has no PEM certificate", *roots)
+		if err != nil {
+			return network, err
 		}
-		return network, err
+		network.RootCAs = x509.NewCertPool()
+		if !network.RootCAs.AppendCertsFromPEM(pem) {
+			return network, fmt.Errorf("%s has no PEM certificate", *roots)
+		}
+		return network, nil
 	}
 }
 
@@ -43,12 +49,17 @@ func (c *cli) networkFlags(flags *pflag.FlagSet) func() (profile.Network, error)
 // that the error names the flag that allows it.
 func checkLocal(network profile.Network, url string, fetching bool) error {
 	u, err := httpx.ParseURL(url)
-	switch {
-	case err != nil || network.AllowLoopback:
-	case u.Scheme == "http":
-		return &profile.Error{Kind: profile.ErrInvalidURL, Message: "the profile URL must start with https:// (for local development, pass --allow-loopback)"}
-	case fetching && httpx.IsLoopback(u.Hostname()) && len(network.AllowPrefixes) == 0:
-		return &profile.Error{Kind: profile.ErrInvalidURL, Message: "the profile URL's host is this machine (for local development, pass --allow-loopback)"}
+	if err != nil || network.AllowLoopback {
+		return nil // the library says what is wrong with a broken URL
+	}
+	const hint = " (for local development, pass --allow-loopback)"
+	if u.Scheme == "http" {
+		return &profile.Error{Kind: profile.ErrInvalidURL, Message: "the profile URL must start with https://" + hint}
+	}
+	// A prefix may allow this machine too, and the library decides that.
+	isRefusedHost := httpx.IsLoopback(u.Hostname()) && len(network.AllowPrefixes) == 0
+	if fetching && isRefusedHost {
+		return &profile.Error{Kind: profile.ErrInvalidURL, Message: "the profile URL's host is this machine" + hint}
 	}
 	return nil
 }
@@ -63,13 +74,23 @@ func networkHint(err error) string {
 	return ""
 }
 
+// redirectTarget returns the whole URL that resp redirects to, without a query or password, or "".
+func redirectTarget(resp *http.Response) string {
+	to, err := resp.Location()
+	if err != nil {
+		return ""
+	}
+	return httpx.WithoutQuery(to.Redacted())
+}
+
 // parseOrigin returns an origin in its usual spelling. what names it in an error.
 func parseOrigin(what, text string) (string, error) {
 	u, err := httpx.ParseURL(text)
 	if err != nil {
 		return "", fmt.Errorf("%s %w, as in https://shop.example", what, err)
 	}
-	if strings.Trim(u.Path, "/") != "" || u.RawQuery != "" || strings.Contains(u.Host, "*") {
+	hasPathOrQuery := strings.Trim(u.Path, "/") != "" || u.RawQuery != ""
+	if hasPathOrQuery || strings.Contains(u.Host, "*") {
 		return "", fmt.Errorf("%s must be only a scheme and one host, as in https://shop.example", what)
 	}
 	return u.Scheme + "://" + u.Host, nil

@@ -8,18 +8,31 @@ import (
 	"github.com/ucpsig/ucpsig/signature/diagnose"
 )
 
+// A jsonReport is what verify --json prints for a message or a checkout.
+type jsonReport struct {
+	Verified      bool           `json:"verified"`
+	Code          signature.Code `json:"code"`
+	Cause         diagnose.Cause `json:"cause"`
+	Message       string         `json:"message"`
+	Remedy        string         `json:"remedy"`
+	Detail        string         `json:"detail,omitempty"`
+	Profile       string         `json:"profile"`
+	KeyID         string         `json:"key_id"`
+	SignatureBase string         `json:"signature_base"`
+}
+
 func (c *cli) showReportJSON(r diagnose.Report) error {
-	return c.writeJSON(struct {
-		Verified      bool           `json:"verified"`
-		Code          signature.Code `json:"code"`
-		Cause         diagnose.Cause `json:"cause"`
-		Message       string         `json:"message"`
-		Remedy        string         `json:"remedy"`
-		Detail        string         `json:"detail,omitempty"`
-		Profile       string         `json:"profile"`
-		KeyID         string         `json:"key_id"`
-		SignatureBase string         `json:"signature_base"`
-	}{r.Verified, r.Code, r.Cause, r.Message, r.Remedy, r.Detail, r.Profile, r.KeyID, r.SignatureBase})
+	return c.writeJSON(jsonReport{
+		Verified:      r.Verified,
+		Code:          r.Code,
+		Cause:         r.Cause,
+		Message:       r.Message,
+		Remedy:        r.Remedy,
+		Detail:        r.Detail,
+		Profile:       r.Profile,
+		KeyID:         r.KeyID,
+		SignatureBase: r.SignatureBase,
+	})
 }
 
 func (c *cli) showReport(r diagnose.Report) error {
@@ -37,18 +50,28 @@ func (c *cli) showReport(r diagnose.Report) error {
 			out = fmt.Appendf(out, "  %s\n", printable(line))
 		}
 	}
-	verdict := "verified"
-	if !r.Verified {
-		verdict = "refused with " + string(r.Code)
-	}
 	out = append(out, '\n')
-	for _, row := range [][2]string{
-		{"Profile", r.Profile}, {"Key", r.KeyID}, {"Result", verdict},
-		{"Cause", string(r.Cause)}, {"Why", r.Message}, {"Detail", r.Detail}, {"Remedy", r.Remedy},
-	} {
-		if row[1] != "" {
-			out = fmt.Appendf(out, "%-8s %s\n", row[0]+":", printable(row[1]))
-		}
-	}
+	out = appendRow(out, "Profile", r.Profile)
+	out = appendRow(out, "Key", r.KeyID)
+	out = appendResult(out, r.Verified, r.Code)
+	out = appendRow(out, "Cause", string(r.Cause))
+	out = appendRow(out, "Why", r.Message)
+	out = appendRow(out, "Detail", r.Detail)
+	out = appendRow(out, "Remedy", r.Remedy)
 	return c.write(out)
+}
+
+func appendResult(out []byte, verified bool, code signature.Code) []byte {
+	if verified {
+		return appendRow(out, "Result", "verified")
+	}
+	return appendRow(out, "Result", "refused with "+string(code))
+}
+
+// appendRow adds a labelled line to a report, unless the value is empty.
+func appendRow(out []byte, label, value string) []byte {
+	if value == "" {
+		return out
+	}
+	return fmt.Appendf(out, "%-8s %s\n", label+":", printable(value))
 }

@@ -22,9 +22,18 @@ import (
 )
 
 var sendCommand = command{
-	name: "send", args: "URL", minArgs: 1, maxArgs: 1,
-	summary: "Send a signed request, and print the response.\nIt follows no redirect, and exits 1 unless the status is below 400.",
-	example: `ucpsig send --key agent.pem --profile-url https://agent.example/.well-known/ucp -i -d @checkout.json https://shop.example/ucp/checkout-sessions`,
+	name:    "send",
+	args:    "URL",
+	minArgs: 1,
+	maxArgs: 1,
+	summary: "Send a signed request, and print the response.",
+	details: `It follows no redirect, and exits 1 unless the status is below 400.
+
+--throwaway makes a key, and a profile with the shop's release and all its capabilities but AP2,
+and serves that profile on loopback for the one call. So the shop must be on this machine and set
+Network.AllowLoopback. Each such call comes from a new platform, so it cannot retry an earlier one.`,
+	example: "ucpsig send --key agent.pem --profile-url https://agent.example/.well-known/ucp " +
+		"-i -d @checkout.json https://shop.example/ucp/checkout-sessions",
 	setup: func(c *cli, flags *pflag.FlagSet) func([]string) error {
 		s := sender{cli: c, signing: c.signerFlags(flags)}
 		flags.BoolVar(&s.throwaway, "throwaway", false,
@@ -43,12 +52,16 @@ var sendCommand = command{
 
 type sender struct {
 	*cli
-	signing                *signing
-	network                func() (profile.Network, error)
-	method, business, save string
-	headers, data          []string
-	include, throwaway     bool
-	timeout                time.Duration
+	signing   *signing
+	network   func() (profile.Network, error)
+	throwaway bool
+	method    string
+	headers   []string
+	data      []string // each -d, of which only one is allowed
+	include   bool
+	business  string // the profile URL that must sign the response
+	save      string // the file for the signed request
+	timeout   time.Duration
 }
 
 func (s *sender) send(url string) error {
@@ -78,7 +91,7 @@ func (s *sender) sendAsThrowaway(ctx context.Context, url string, network profil
 		return err
 	}
 	defer func() { _ = platform.server.Close() }()
-	signer, err := s.signing.as(platform.key, platform.profileURL)
+	signer, err := s.signing.newSigner(platform.key, platform.profileURL)
 	if err != nil {
 		return err
 	}
@@ -96,8 +109,10 @@ func (s *sender) sendAs(ctx context.Context, signer *signature.Signer, url strin
 	}
 	// The user typed this URL, so it needs no address guard.
 	transport := &http.Transport{
-		Proxy: http.ProxyFromEnvironment, DisableCompression: true, DisableKeepAlives: true,
-		TLSClientConfig: &tls.Config{RootCAs: network.RootCAs, MinVersion: tls.VersionTLS12},
+		Proxy:              http.ProxyFromEnvironment,
+		DisableCompression: true,
+		DisableKeepAlives:  true,
+		TLSClientConfig:    &tls.Config{RootCAs: network.RootCAs, MinVersion: tls.VersionTLS12},
 	}
 	resp, err := transport.RoundTrip(request)
 	if err != nil {
@@ -111,11 +126,11 @@ func (s *sender) sendAs(ctx context.Context, signer *signature.Signer, url strin
 	if err := s.print(resp); err != nil {
 		return err
 	}
-	switch {
-	case !report.Verified:
+	if !report.Verified {
 		return failure{fmt.Errorf("the request may have run%s, but its response is not verified: %s: %s. %s",
 			s.retryHint(request), report.Code, report.Message, report.Remedy)}
-	case verifier != nil:
+	}
+	if verifier != nil {
 		s.notef("the response is signed by %s with key %s", report.Profile, report.KeyID)
 	}
 	if to := redirectTarget(resp); resp.StatusCode/100 == 3 && to != "" {
@@ -127,7 +142,8 @@ func (s *sender) sendAs(ctx context.Context, signer *signature.Signer, url strin
 	return nil
 }
 
-// retryHint has none for a throwaway: the next one is another caller, for whom the request would run again.
+// retryHint says how to send r again safely. A throwaway gets no hint, because the next
+// throwaway is another caller, for whom the request would run again.
 func (s *sender) retryHint(r *http.Request) string {
 	if key := r.Header.Get("Idempotency-Key"); key != "" && !s.throwaway {
 		return fmt.Sprintf(" (to retry, add -H 'Idempotency-Key: %s')", key)
@@ -141,49 +157,77 @@ func (s *sender) responseVerifier(ctx context.Context, network profile.Network) 
 	if s.business == "" {
 		return nil, nil
 	}
-	resolver, err := profile.NewResolver(profile.ResolverConfig{Network: network})
+	profiles, err := newFetchingSource(network)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := (&source{resolver: resolver, network: network}).Profile(ctx, s.business, ""); err != nil {
+	if _, err := profiles.Profile(ctx, s.business, ""); err != nil {
 		return nil, failure{fmt.Errorf("nothing was sent: --verify-response: %w%s", err, networkHint(err))}
 	}
-	return signature.NewResponseVerifier(signature.ResponseVerifierConfig{Profiles: resolver})
+	return signature.NewResponseVerifier(signature.ResponseVerifierConfig{Profiles: profiles.resolver})
 }
 
 func (s *sender) signedRequest(ctx context.Context, signer *signature.Signer, url string) (*http.Request, error) {
-	method, body := http.MethodGet, []byte(nil)
+	body, err := s.body()
+	if err != nil {
+		return nil, err
+	}
+	r, err := s.newRequest(ctx, url, body)
+	if err != nil {
+		return nil, err
+	}
+	if err := signer.SignRequest(r); err != nil {
+		return nil, err
+	}
+	if s.save == "" {
+		return r, nil
+	}
+	m := &capture.Message{Method: r.Method, Target: r.URL.RequestURI(), Header: r.Header.Clone(), Body: body}
+	m.Header.Set("Host", r.Host)
+	if err := os.WriteFile(s.save, formatMessage(m), 0o600); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func (s *sender) body() ([]byte, error) {
+	if len(s.data) == 0 {
+		return nil, nil
+	}
 	if len(s.data) > 1 {
 		return nil, errors.New("give -d once")
 	}
-	if len(s.data) == 1 {
-		method, body = http.MethodPost, []byte(s.data[0])
-		if path, isFile := strings.CutPrefix(s.data[0], "@"); isFile {
-			content, err := s.readBytes(path)
-			if err != nil {
-				return nil, err
-			}
-			body = content
-		}
+	if path, isFile := strings.CutPrefix(s.data[0], "@"); isFile {
+		return s.readBytes(path)
+	}
+	return []byte(s.data[0]), nil
+}
+
+func (s *sender) newRequest(ctx context.Context, url string, body []byte) (*http.Request, error) {
+	method := http.MethodGet
+	if len(s.data) > 0 {
+		method = http.MethodPost
 	}
 	r, err := http.NewRequestWithContext(ctx, cmp.Or(s.method, method), url, bytes.NewReader(body))
-	if err != nil || r.URL.Host == "" || r.URL.Scheme != "https" && r.URL.Scheme != "http" {
+	if err != nil || !hasWebURL(r) {
 		return nil, errors.New("the URL must be like https://shop.example/path, and the method one word")
 	}
 	for _, line := range s.headers {
 		name, value, found := strings.Cut(line, ":")
-		if !found || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+		isHeader := found && httpguts.ValidHeaderFieldName(name) && httpguts.ValidHeaderFieldValue(value)
+		if !isHeader {
 			return nil, fmt.Errorf("-H %.20q... is not one line of the form 'Name: value'", name)
 		}
 		r.Header.Add(name, strings.TrimSpace(value))
 	}
-	r.Host = cmp.Or(r.Header.Get("Host"), r.Host)
-	if err := signer.SignRequest(r); err != nil || s.save == "" {
-		return r, err
+	if host := r.Header.Get("Host"); host != "" {
+		r.Host = host
 	}
-	m := &capture.Message{Method: r.Method, Target: r.URL.RequestURI(), Header: r.Header.Clone(), Body: body}
-	m.Header.Set("Host", r.Host)
-	return r, os.WriteFile(s.save, wire(m), 0o600)
+	return r, nil
+}
+
+func hasWebURL(r *http.Request) bool {
+	return r.URL.Host != "" && (r.URL.Scheme == "https" || r.URL.Scheme == "http")
 }
 
 func (s *sender) print(resp *http.Response) error {
@@ -192,7 +236,7 @@ func (s *sender) print(resp *http.Response) error {
 		return failure{fmt.Errorf("the server answered %d, but reading the body failed: %w", resp.StatusCode, err)}
 	}
 	if s.include {
-		body = wire(&capture.Message{Status: resp.StatusCode, Header: resp.Header, Body: body})
+		body = formatMessage(&capture.Message{Status: resp.StatusCode, Header: resp.Header, Body: body})
 	}
 	return s.writeMessage(body)
 }

@@ -15,39 +15,50 @@ import (
 )
 
 var signCommand = command{
-	name: "sign", args: "MESSAGE", minArgs: 1, maxArgs: 1,
+	name:    "sign",
+	args:    "MESSAGE",
+	minArgs: 1,
+	maxArgs: 1,
 	summary: "Sign a saved HTTP request or response, and print it.",
-	example: "ucpsig sign --key agent.pem --profile-url https://agent.example/.well-known/ucp request.http > signed.http",
+	details: `MESSAGE may have any form that "ucpsig verify --help" lists. Of several messages, the only request
+is taken. To a file or a pipe, the signed message is written exactly.`,
+	example: "ucpsig sign --key agent.pem --profile-url https://agent.example/.well-known/ucp " +
+		"request.http > signed.http",
 	setup: func(c *cli, flags *pflag.FlagSet) func([]string) error {
 		signing := c.signerFlags(flags)
-		p := c.messageFlags(flags)
-		return func(args []string) error {
-			signer, err := signing.fromFile()
-			if err != nil {
-				return err
-			}
-			data, err := c.readBytes(args[0])
-			if err != nil {
-				return err
-			}
-			m, err := p.pick(args[0], data, isRequest)
-			switch {
-			case err != nil:
-			case m.Lost != "":
-				err = lostBody(m)
-			case len(m.Trailer) > 0:
-				err = errors.New("the message has trailers, which the signed copy would lose; make them headers")
-			case isRequest(m):
-				err = signRequest(signer, m)
-			default:
-				err = signResponse(signer, m)
-			}
-			if err != nil {
-				return err
-			}
-			return c.writeMessage(wire(m))
-		}
+		picker := c.messageFlags(flags)
+		return func(args []string) error { return c.sign(args[0], signing, picker) }
 	},
+}
+
+func (c *cli) sign(path string, signing *signing, picker *picker) error {
+	signer, err := signing.fromFile()
+	if err != nil {
+		return err
+	}
+	data, err := c.readBytes(path)
+	if err != nil {
+		return err
+	}
+	m, err := picker.pick(path, data, isRequest)
+	if err != nil {
+		return err
+	}
+	if m.Lost != "" {
+		return lostBody(m)
+	}
+	if len(m.Trailer) > 0 {
+		return errors.New("the message has trailers, which the signed copy would lose; make them headers")
+	}
+	if isRequest(m) {
+		err = signRequest(signer, m)
+	} else {
+		err = signResponse(signer, m)
+	}
+	if err != nil {
+		return err
+	}
+	return c.writeMessage(formatMessage(m))
 }
 
 // signing holds the flags that say who signs.
@@ -63,7 +74,8 @@ func (c *cli) signerFlags(flags *pflag.FlagSet) *signing {
 	flags.StringVar(&s.keyFile, "key", "", "the private key's `FILE`")
 	flags.StringVar(&s.profileURL, "profile-url", "", "the `URL` at which the key is published")
 	flags.StringVar(&s.keyID, "kid", "",
-		"the ID that the key is published under (default: the JWK's, or its thumbprint); in a key set, it picks the key")
+		"the ID that the key is published under (default: the JWK's, or its thumbprint); "+
+			"in a key set, it picks the key")
 	flags.BoolVar(&s.webBotAuth, "web-bot-auth", false, "make a request's signature valid for Web Bot Auth too")
 	s.clock = clockFlag(flags, "sign")
 	return s
@@ -81,11 +93,12 @@ func (s *signing) fromFile() (*signature.Signer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.as(key, s.profileURL)
+	return s.newSigner(key, s.profileURL)
 }
 
-func (s *signing) as(key *jwk.PrivateKey, profileURL string) (*signature.Signer, error) {
-	if thumbprint := key.Public().Thumbprint(); s.webBotAuth && key.ID() != thumbprint {
+func (s *signing) newSigner(key *jwk.PrivateKey, profileURL string) (*signature.Signer, error) {
+	thumbprint := key.Public().Thumbprint()
+	if s.webBotAuth && key.ID() != thumbprint {
 		return nil, fmt.Errorf("with --web-bot-auth the key's ID must be its thumbprint; "+
 			"publish it under that, and give --kid=%s", thumbprint)
 	}
@@ -95,16 +108,6 @@ func (s *signing) as(key *jwk.PrivateKey, profileURL string) (*signature.Signer,
 		WebBotAuth: s.webBotAuth,
 		Now:        s.clock,
 	})
-}
-
-func clockFlag(flags *pflag.FlagSet, verb string) func() time.Time {
-	at := flags.Int64("at", 0, verb+" as if the time were `UNIX` seconds")
-	return func() time.Time {
-		if flags.Changed("at") {
-			return time.Unix(*at, 0)
-		}
-		return time.Now()
-	}
 }
 
 func signRequest(signer *signature.Signer, m *capture.Message) error {

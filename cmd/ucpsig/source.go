@@ -2,45 +2,84 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
 
+	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/profile"
 )
 
-// A source gives the profile file, or else fetches, for the expected URL or any.
+// A source is a [profile.Source] whose errors name the tool's flags. It either fetches
+// profiles, or answers with one file for every URL.
 type source struct {
-	only     string
-	document []byte
-	resolver *profile.Resolver
 	network  profile.Network
+	resolver *profile.Resolver // nil if there is a document
+	document []byte
+	onlyURL  string // if set, any other URL is refused
 }
 
-func (v *verifier) source() (*source, error) {
-	network, err := v.network()
+func newFetchingSource(network profile.Network) (*source, error) {
+	resolver, err := profile.NewResolver(profile.ResolverConfig{Network: network})
 	if err != nil {
 		return nil, err
 	}
-	s := &source{network: network}
-	if v.profileURL != "" {
-		if s.only, err = profile.NormalizeURL(v.profileURL); err != nil {
-			s.only = v.profileURL // nothing matches it, and verification says why
-		}
-	}
-	if v.document != "" {
-		s.document, err = v.readText(v.document)
-	} else {
-		s.resolver, err = profile.NewResolver(profile.ResolverConfig{Network: network})
-	}
-	return s, err
+	return &source{network: network, resolver: resolver}, nil
 }
 
 func (s *source) Profile(ctx context.Context, url, keyID string) (*profile.Document, error) {
-	switch err := checkLocal(s.network, url, s.resolver != nil); {
-	case err != nil:
+	fetches := s.resolver != nil
+	if err := checkLocal(s.network, url, fetches); err != nil {
 		return nil, err
-	case s.only != "" && url != s.only:
-		return nil, &profile.Error{Kind: profile.ErrNotTrusted, Message: "UCP-Agent names another profile than --profile-url"}
-	case s.resolver != nil:
+	}
+	if s.onlyURL != "" && url != s.onlyURL {
+		const message = "UCP-Agent names another profile than --profile-url"
+		return nil, &profile.Error{Kind: profile.ErrNotTrusted, Message: message}
+	}
+	if fetches {
 		return s.resolver.Profile(ctx, url, keyID)
 	}
 	return parseProfile(s.document)
+}
+
+// parseProfile also says at which line the JSON is broken, which a verifier does not tell strangers.
+func parseProfile(data []byte) (*profile.Document, error) {
+	doc, err := profile.Parse(data)
+	if err == nil || len(data) > httpx.ProfileLimit {
+		return doc, err
+	}
+	if line := jsonobj.BrokenLine(decodeText(data)); line > 0 {
+		message := fmt.Sprintf("the profile is not valid JSON, at line %d", line)
+		return nil, &profile.Error{Kind: profile.ErrMalformed, Message: message}
+	}
+	return nil, err
+}
+
+// isFile tells a profile's file from a domain or a URL. A mistyped file name counts as
+// a file too, so that it is not looked up as a domain.
+func isFile(target string) bool {
+	if strings.Contains(target, "://") {
+		return false
+	}
+	if info, err := os.Stat(target); err == nil && !info.IsDir() {
+		return true
+	}
+	hasFolder := strings.ContainsAny(strings.TrimSuffix(target, "/"), `/\`)
+	extension := strings.ToLower(filepath.Ext(target))
+	return target == "-" || hasFolder || extension == ".json" || extension == ".txt"
+}
+
+// profileURLOf completes a domain or an origin to the URL of its profile.
+func profileURLOf(target string) string {
+	if !strings.Contains(target, "://") {
+		target = "https://" + target
+	}
+	trimmed := strings.TrimSuffix(target, "/")
+	hasPath := strings.Count(trimmed, "/") != len("//")
+	if hasPath {
+		return target
+	}
+	return trimmed + profile.WellKnownPath
 }

@@ -95,7 +95,8 @@ func platformEntries(name string, array json.RawMessage) json.RawMessage {
 	_ = json.Unmarshal(array, &theirs) // anything else lists nothing
 	for _, element := range theirs {
 		entry, err := jsonobj.Parse(element)
-		if err != nil || strings.HasSuffix(name+entry.Text("name"), ".ap2_mandate") {
+		capability := name + entry.Text("name") // 2026-01-11 has the name in the entry
+		if err != nil || strings.HasSuffix(capability, ".ap2_mandate") {
 			continue
 		}
 		if entry.At("spec") == nil { // a platform must have one, and a shop need not

@@ -17,109 +17,216 @@ import (
 )
 
 var verifyCommand = command{
-	name: "verify", args: "MESSAGE", minArgs: 1, maxArgs: 1,
-	summary: "Verify a saved HTTP message or a signed AP2 checkout, and say why it fails.\n" +
-		"MESSAGE is raw HTTP, the output of curl -v or -i, a curl command, HAR, an HTTP/2 listing, a .http file, or a checkout's JSON.",
-	example: "ucpsig verify --profile profile.json --origin https://shop.example signed.http",
-	setup: func(c *cli, flags *pflag.FlagSet) func([]string) error {
-		var v verifier
-		flags.StringVar(&v.document, "profile", "", "take the signer's profile from `FILE` and do not fetch it")
-		flags.StringVar(&v.profileURL, "profile-url", "", "the profile `URL` that must have signed; needed for a response")
-		flags.StringVar(&v.origin, "origin", "", "the recipient's public origin, a `URL` (default: https and the Host header)")
-		flags.StringVar(&v.prefix, "stripped-prefix", "", "the start of the `PATH` that a proxy removed")
-		flags.StringVar(&v.answered, "request", "", "for a response bound with ;req, the `FILE` of the request as it was sent")
-		v.picker = c.messageFlags(flags)
-		flags.BoolVar(&v.checkoutOnly, "checkout", false, "verify only the AP2 checkout in the body, and not the message's own signature")
-		v.now = clockFlag(flags, "verify")
-		asJSON := flags.Bool("json", false, "print one JSON object")
-		v.network = c.networkFlags(flags)
-		return func(args []string) error {
-			report, err := v.verify(args[0])
-			if err != nil {
-				return err
-			}
-			show := c.showReport
-			if *asJSON {
-				show = c.showReportJSON
-			}
-			if err := show(report); err != nil || report.Verified {
-				return err
-			}
-			return errNo
-		}
-	},
+	name:    "verify",
+	args:    "FILE",
+	minArgs: 1,
+	maxArgs: 1,
+	summary: "Verify a saved HTTP message, AP2 checkout or AP2 mandate, and say why it fails.",
+	details: `A message may be saved in any of these forms, in UTF-8 or with a byte-order mark in UTF-16. A file
+may have 16 MiB and 10,000 messages. No copied command is run, and no file that it names is opened.
+  Raw HTTP        its body ends at Content-Length, at the last chunk, or else with the file
+  curl -i or -D   with redirects, interim responses and a proxy's answer to CONNECT
+  curl -v         a request's body is lost, unless the command with its -d is pasted above
+  Copy as cURL    from Chrome, Firefox or Safari, for a POSIX shell or cmd, of up to 1 MiB
+  HAR             with pseudo-headers or base64 content
+  HTTP/2 listing  with :method, :authority and :path, or :status, in place of the first line
+  .http file      with comments, ### separators and the @variables that it defines
+If the file has lost the body, as after curl -o, -d @FILE or --compressed, give it with --body.
+
+A checkout is its JSON, or the reply that holds it. In a signed response, both signatures must hold.
+For these, --json prints verified, code, cause, message, remedy, profile, key_id and signature_base,
+and after a failed fetch also detail.
+
+A mandate needs --platform and --business. It is the token, bare or as a JSON string, or the REST or
+MCP request that completed the checkout. --json prints verified, at, code, message, remedy, key_id,
+business_url, checkout and claims.`,
+	example: "ucpsig verify --profile profile.json --origin https://shop.example signed.http\n" +
+		"  ucpsig verify --platform agent.json --business shop.json --at 2026-12-25T12:00:00Z mandate.txt",
+	setup: setUpVerify,
 }
 
+// A verifier holds the flags of verify.
 type verifier struct {
 	*picker
-	checkoutOnly                                   bool
-	document, profileURL, origin, prefix, answered string
-	now                                            func() time.Time
-	network                                        func() (profile.Network, error)
+	now     func() time.Time
+	network func() (profile.Network, error)
+	asJSON  bool
+
+	// For a message or a checkout.
+	profileFile    string
+	profileURL     string
+	origin         string
+	strippedPrefix string
+	requestFile    string
+	checkoutOnly   bool
+
+	// For a mandate.
+	platform    string
+	business    string
+	businessURL string
 }
 
-// unnamed stands in for a response's signer when only its profile file is given.
-const unnamed = "https://profile.invalid/.well-known/ucp"
+func setUpVerify(c *cli, flags *pflag.FlagSet) func([]string) error {
+	var v verifier
+	flags.StringVar(&v.profileFile, "profile", "", "take the signer's profile from `FILE` and do not fetch it")
+	flags.StringVar(&v.profileURL, "profile-url", "",
+		"the profile `URL` that must have signed; a response or a checkout needs this or --profile")
+	flags.StringVar(&v.origin, "origin", "",
+		"the recipient's public origin, a `URL` (default: https and the Host header)")
+	flags.StringVar(&v.strippedPrefix, "stripped-prefix", "", "the start of the `PATH` that a proxy removed")
+	flags.StringVar(&v.requestFile, "request", "",
+		"for a response bound with ;req, the `FILE` of the request as it was sent (default: the one in the capture)")
+	flags.BoolVar(&v.checkoutOnly, "checkout", false,
+		"verify only the AP2 checkout in the body, and not the message's own signature")
+	flags.StringVar(&v.platform, "platform", "", "for a mandate, the platform's `PROFILE`: a file, a URL or a domain")
+	flags.StringVar(&v.business, "business", "", "for a mandate, the business's `PROFILE`")
+	flags.StringVar(&v.businessURL, "business-url", "",
+		"the profile `URL` that a mandate must be addressed to (default: --business, unless that is a file)")
+	v.picker = c.messageFlags(flags)
+	v.now = clockFlag(flags, "verify")
+	flags.BoolVar(&v.asJSON, "json", false, "print one JSON object")
+	v.network = c.networkFlags(flags)
+	return func(args []string) error {
+		if firstGiven(flags, "platform", "business", "business-url") == "" {
+			return v.runOnMessage(args[0])
+		}
+		other := firstGiven(flags, "profile", "profile-url", "origin", "stripped-prefix", "request", "checkout")
+		if other != "" {
+			return fmt.Errorf("--%s is for a message or a checkout; %s", other, mandateUsage)
+		}
+		return v.runOnMandate(args[0])
+	}
+}
 
-func (v *verifier) verify(path string) (report diagnose.Report, err error) {
+// firstGiven returns the first of the named flags that is on the command line, or "".
+func firstGiven(flags *pflag.FlagSet, names ...string) string {
+	for _, name := range names {
+		if flags.Changed(name) {
+			return name
+		}
+	}
+	return ""
+}
+
+func (v *verifier) runOnMessage(path string) error {
+	report, err := v.verify(path)
+	if err != nil {
+		return err
+	}
+	if v.asJSON {
+		err = v.showReportJSON(report)
+	} else {
+		err = v.showReport(report)
+	}
+	if err != nil {
+		return err
+	}
+	return answer(report.Verified)
+}
+
+// verify verifies the message or the checkout in a file.
+func (v *verifier) verify(path string) (diagnose.Report, error) {
 	data, err := v.readBytes(path)
 	if err != nil {
-		return report, err
+		return diagnose.Report{}, err
 	}
 	profiles, err := v.source()
 	if err != nil {
-		return report, err
+		return diagnose.Report{}, err
 	}
 	m, err := v.pickMessage(path, data)
-	if errors.Is(err, capture.ErrJSON) {
-		if checkout, signed := findCheckout(decodeText(data)); signed || v.checkoutOnly || isCheckout(checkout) {
-			return v.verifyCheckout(report, checkout, profiles)
-		}
-	}
 	if err != nil {
-		return report, err
+		return v.verifyOtherText(path, decodeText(data), profiles, err)
 	}
-	checkout, signed := findCheckout(m.Body)
-	switch {
-	case v.checkoutOnly && m.Lost != "":
-		return report, lostBody(m)
-	case v.checkoutOnly:
-		return v.verifyCheckout(report, checkout, profiles)
-	case isRequest(m):
-		report, err = v.verifyRequest(m, profiles)
-	default:
-		report, err = v.verifyResponse(m, profiles)
+	if !v.checkoutOnly {
+		return v.verifyMessage(path, m, profiles)
 	}
-	switch mismatch := report.Code == signature.CodeDigestMismatch; {
-	case err != nil:
-	case m.Lost != "" && (mismatch || report.Verified):
-		err = fmt.Errorf("%s: the signature matches the headers, but %w", path, lostBody(m))
-	case mismatch && m.Doubt != "":
-		report.Message += "; the body's bytes are in doubt: " + m.Doubt
-	case signed && !isRequest(m) && report.Verified:
-		return v.verifyCheckout(report, checkout, profiles)
-	case signed && report.Code == signature.CodeSignatureMissing:
-		report.Remedy += " The body is a signed AP2 checkout; to verify that alone, pass --checkout."
-	case report.Code == signature.CodeInvalidProfileURL && report.Detail != "":
-		report.Detail += addressFlags
+	if m.Lost != "" {
+		return diagnose.Report{}, lostBody(m)
 	}
-	return report, err
+	return v.verifyCheckouts(diagnose.Report{}, m.Body, profiles)
+}
+
+// verifyOtherText takes a file that gave no HTTP message. If it is no checkout or mandate
+// either, noMessage is the error.
+func (v *verifier) verifyOtherText(path string, text []byte, profiles *source, noMessage error,
+) (diagnose.Report, error) {
+	if holdsMandate(text) && !hasSignedCheckout(text) {
+		return diagnose.Report{}, fmt.Errorf("%s holds an AP2 mandate; %s", path, mandateUsage)
+	}
+	if !errors.Is(noMessage, capture.ErrJSON) {
+		return diagnose.Report{}, noMessage
+	}
+	if !v.checkoutOnly && len(findCheckouts(text)) == 0 {
+		return diagnose.Report{}, noMessage
+	}
+	return v.verifyCheckouts(diagnose.Report{}, text, profiles)
 }
 
 func (v *verifier) pickMessage(path string, data []byte) (*capture.Message, error) {
-	hasCheckout := func(m *capture.Message) bool {
-		_, signed := findCheckout(m.Body)
-		return signed
-	}
+	hasCheckout := func(m *capture.Message) bool { return hasSignedCheckout(m.Body) }
 	if v.checkoutOnly {
 		return v.pick(path, data, hasCheckout)
 	}
 	// If nothing is signed, any one message gives the verdict that says so.
 	var first *capture.Message
-	return v.pick(path, data, isSigned, hasCheckout, func(m *capture.Message) bool {
-		first = cmp.Or(first, m)
+	isFirst := func(m *capture.Message) bool {
+		if first == nil {
+			first = m
+		}
 		return m == first
-	})
+	}
+	return v.pick(path, data, isSigned, hasCheckout, isFirst)
+}
+
+// verifyMessage verifies a message's signature, and then any signed checkout in a response.
+func (v *verifier) verifyMessage(path string, m *capture.Message, profiles *source) (diagnose.Report, error) {
+	verify := v.verifyResponse
+	if isRequest(m) {
+		verify = v.verifyRequest
+	}
+	report, err := verify(m, profiles)
+	if err != nil {
+		return diagnose.Report{}, err
+	}
+	bodyDiffers := report.Code == signature.CodeDigestMismatch
+	headersMatch := report.Verified || bodyDiffers
+	hasCheckout := hasSignedCheckout(m.Body)
+	switch {
+	case m.Lost != "" && headersMatch:
+		return diagnose.Report{}, fmt.Errorf("%s: the signature matches the headers, but %w", path, lostBody(m))
+	case bodyDiffers && m.Doubt != "":
+		report.Message += "; the body's bytes are in doubt: " + m.Doubt
+	case report.Verified && hasCheckout && !isRequest(m):
+		return v.verifyCheckouts(report, m.Body, profiles)
+	case report.Code == signature.CodeSignatureMissing && hasCheckout:
+		report.Remedy += " The body is a signed AP2 checkout; to verify that alone, pass --checkout."
+	case report.Code == signature.CodeInvalidProfileURL && report.Detail != "":
+		report.Detail += addressFlags
+	}
+	return report, nil
+}
+
+// source returns the profiles that --profile and --profile-url allow.
+func (v *verifier) source() (*source, error) {
+	network, err := v.network()
+	if err != nil {
+		return nil, err
+	}
+	s := &source{network: network}
+	if v.profileFile == "" {
+		s, err = newFetchingSource(network)
+	} else {
+		s.document, err = v.readText(v.profileFile)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.onlyURL, err = profile.NormalizeURL(v.profileURL)
+	if err != nil {
+		s.onlyURL = v.profileURL // it is empty, or else nothing matches it and verification says why
+	}
+	return s, nil
 }
 
 func (v *verifier) verifyRequest(m *capture.Message, profiles profile.Source) (diagnose.Report, error) {
@@ -131,7 +238,12 @@ func (v *verifier) verifyRequest(m *capture.Message, profiles profile.Source) (d
 	if err != nil {
 		return diagnose.Report{}, err
 	}
-	verifier, err := signature.NewVerifier(signature.VerifierConfig{Origins: []string{origin}, StrippedPrefix: v.prefix, Profiles: profiles, Now: v.now})
+	verifier, err := signature.NewVerifier(signature.VerifierConfig{
+		Origins:        []string{origin},
+		StrippedPrefix: v.strippedPrefix,
+		Profiles:       profiles,
+		Now:            v.now,
+	})
 	if err != nil {
 		return diagnose.Report{}, err
 	}
@@ -150,7 +262,7 @@ var wirePath = regexp.MustCompile(`^(/[!"$->@-~]*)?$`) // printable ASCII, but f
 // recipient checks the flags that say where a request was sent, and returns the origin.
 func (v *verifier) recipient(host string) (string, error) {
 	switch {
-	case !wirePath.MatchString(v.prefix):
+	case !wirePath.MatchString(v.strippedPrefix):
 		return "", errors.New(`--stripped-prefix must be a path as it is on the wire, such as "/ucp/v1"`)
 	case v.origin != "":
 		return parseOrigin("--origin", v.origin)
@@ -164,22 +276,27 @@ func (v *verifier) recipient(host string) (string, error) {
 	return origin, nil
 }
 
-// business returns the profile URL that must have signed what does not name its signer.
-func (v *verifier) business(what string) (string, error) {
-	if v.profileURL == "" && v.document == "" {
+// unnamedSigner stands in for the profile URL when only the profile's file is given.
+const unnamedSigner = "https://profile.invalid/.well-known/ucp"
+
+// expectedSigner returns the profile URL that must have signed a response or a checkout.
+// what names which of them it is, for an error.
+func (v *verifier) expectedSigner(what string) (string, error) {
+	if v.profileURL == "" && v.profileFile == "" {
 		return "", fmt.Errorf("%s does not name its signer; give --profile-url or --profile", what)
 	}
-	return cmp.Or(v.profileURL, unnamed), nil
+	return cmp.Or(v.profileURL, unnamedSigner), nil
 }
 
 func (v *verifier) verifyResponse(m *capture.Message, profiles profile.Source) (diagnose.Report, error) {
-	business, err := v.business("a response")
+	business, err := v.expectedSigner("a response")
 	if err != nil {
 		return diagnose.Report{}, err
 	}
 	resp := asResponse(m) //nolint:bodyclose // it is in memory
-	if v.answered != "" {
-		if resp.Request, err = v.readAnswered(); err != nil {
+	if v.requestFile != "" {
+		resp.Request, err = v.readRequestFile()
+		if err != nil {
 			return diagnose.Report{}, fmt.Errorf("--request: %w", err)
 		}
 	} else if m.Request != nil {
@@ -199,18 +316,21 @@ func (v *verifier) verifyResponse(m *capture.Message, profiles profile.Source) (
 	return report, nil
 }
 
-// readAnswered returns the last request in the file that --request names.
-func (v *verifier) readAnswered() (*http.Request, error) {
-	data, err := v.readBytes(v.answered)
+// readRequestFile returns the last request in the file that --request names.
+func (v *verifier) readRequestFile() (*http.Request, error) {
+	data, err := v.readBytes(v.requestFile)
 	if err != nil {
 		return nil, err
 	}
 	all, err := capture.Read(data)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", v.answered, err)
+		return nil, fmt.Errorf("%s: %w", v.requestFile, err)
 	}
 	last := all[len(all)-1]
-	if last = cmp.Or(last.Request, last); last.Err != nil {
+	if last.Request != nil {
+		last = last.Request
+	}
+	if last.Err != nil {
 		return nil, last.Err
 	}
 	return asRequest(last)

@@ -176,8 +176,8 @@ func TestBoundResponseTakesItsRequestFromTheCapture(t *testing.T) {
 	signer := Must(signature.NewResponseSigner(signature.ResponseSignerConfig{Signer: shop.Signer, BindRequest: true, Verifier: verifier}))
 	NoError(t, signer.SignResponse(Request(request), response.Status, response.Header, response.Body))
 	p := party{profile: file(t, string(shop.Document))}
-	p.verify(t, request+string(wire(response))).ok(t)
-	p.verify(t, strings.Replace(request, "/1 ", "/2 ", 1)+string(wire(response))).fails(t, 1, "signature_invalid")
+	p.verify(t, request+string(formatMessage(response))).ok(t)
+	p.verify(t, strings.Replace(request, "/1 ", "/2 ", 1)+string(formatMessage(response))).fails(t, 1, "signature_invalid")
 }
 
 func TestALostBodyIsNeverTakenForNone(t *testing.T) {
