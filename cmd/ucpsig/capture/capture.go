@@ -1,9 +1,8 @@
-// Package capture finds HTTP messages in the files that people save: raw HTTP,
-// curl's output, a copied curl command, HAR, an HTTP/2 listing and an editor's
-// .http file. It reads only the bytes that it is given. It runs no command and
-// opens no file that they name.
+// Package capture is part of the ucpsig command, and other programs need none of it.
 //
-// The package is part of the ucpsig command, and is not meant to be imported.
+// It finds HTTP messages in the files that people save: raw HTTP, curl's output, a copied
+// curl command, HAR, an HTTP/2 listing and an editor's .http file. It reads only the bytes
+// that it is given. It runs no command and opens no file that they name.
 package capture
 
 import (
@@ -11,18 +10,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"regexp"
 	"slices"
-	"strings"
-	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-
-	"github.com/ucpsig/ucpsig/digest"
-	"github.com/ucpsig/ucpsig/internal/httpx"
 )
 
 // MaxSize is the largest file that [Read] takes, in bytes.
@@ -40,32 +33,31 @@ var (
 	errNone    = errors.New("it holds no HTTP request or response")
 
 	// ErrJSON is the error for a JSON file that is no HAR, and so may be a body alone.
-	ErrJSON = errors.New(`it is JSON, but neither a HAR file, which has "log.entries", nor an HTTP message with its headers`)
+	ErrJSON = errors.New(`it is JSON, but neither a HAR file, which has "log.entries", ` +
+		"nor an HTTP message with its headers")
 )
 
-// A Message is a request or a response. net/http's readers refuse much of what
-// people save, such as "HTTP/2" or a body with no length.
-type Message struct {
-	Method, Target  string // of a request
-	Status          int    // of a response
-	Header, Trailer http.Header
-	Body            []byte
-	Request         *Message // the one that a response answers, if the file has it
-
-	Doubt string // why Body may not be the bytes that were sent
-	Lost  string // why the file does not hold the body that was sent
-	Err   error  // why the message cannot be used at all
-}
-
-// foreign lists the formats that are named but not read.
-var foreign = []struct {
+// unsupportedFormats are recognised only so that an error can name them.
+var unsupportedFormats = []struct {
 	mark   *regexp.Regexp
 	advice string
 }{
-	{regexp.MustCompile(`(?m)^(\S+ )?=> Send header, \d+ bytes`), "curl's --trace output, which breaks up the signed bytes; save the output of curl -v or curl -i"},
-	{regexp.MustCompile(`(?i)\bInvoke-(WebRequest|RestMethod)\b`), `a PowerShell command; use the browser's "Copy as cURL (bash)", or save a HAR file`},
-	{regexp.MustCompile(`^(await )?fetch\(`), `a call of JavaScript's fetch; use the browser's "Copy as cURL (bash)", or save a HAR file`},
-	{regexp.MustCompile(`(?m)^\[ *[\d.]+\] (send|recv) \w+ frame`), "nghttp's log of frames; save the output of curl -v or curl -i"},
+	{
+		mark:   regexp.MustCompile(`(?m)^(\S+ )?=> Send header, \d+ bytes`),
+		advice: "curl's --trace output, which breaks up the signed bytes; save the output of curl -v or curl -i",
+	},
+	{
+		mark:   regexp.MustCompile(`(?i)\bInvoke-(WebRequest|RestMethod)\b`),
+		advice: `a PowerShell command; use the browser's "Copy as cURL (bash)", or save a HAR file`,
+	},
+	{
+		mark:   regexp.MustCompile(`^(await )?fetch\(`),
+		advice: `a call of JavaScript's fetch; use the browser's "Copy as cURL (bash)", or save a HAR file`,
+	},
+	{
+		mark:   regexp.MustCompile(`(?m)^\[ *[\d.]+\] (send|recv) \w+ frame`),
+		advice: "nghttp's log of frames; save the output of curl -v or curl -i",
+	},
 }
 
 // Read returns the messages in a file, in order, and at least one. It leaves out
@@ -76,34 +68,42 @@ func Read(data []byte) ([]*Message, error) {
 	}
 	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data) // its decoders replace, and never fail
 	data = bytes.TrimLeft(data, blanks)
-	messages, err := read(data)
+	messages, err := readAnyFormat(data)
 	if err != nil {
-		for _, format := range foreign {
-			if format.mark.Match(opening(data)) {
-				return nil, errors.New("it is " + format.advice)
-			}
-		}
-		return nil, err
+		return nil, nameUnsupportedFormat(data, err)
 	}
 	if len(messages) == 0 {
 		return nil, errNone
 	}
 	last := messages[len(messages)-1]
-	messages = slices.DeleteFunc(messages, func(m *Message) bool {
-		return m.Status/100 == 1 || m.Method == http.MethodConnect || m.answers(http.MethodConnect)
-	})
+	messages = slices.DeleteFunc(messages, isInterimOrTunnel)
 	if len(messages) == 0 {
-		messages = append(messages, last)
+		return []*Message{last}, nil
 	}
 	return messages, nil
 }
 
-func read(data []byte) ([]*Message, error) {
+// nameUnsupportedFormat returns a better error than err if it recognises the file.
+func nameUnsupportedFormat(data []byte, err error) error {
+	for _, format := range unsupportedFormats {
+		if format.mark.Match(opening(data)) {
+			return errors.New("it is " + format.advice)
+		}
+	}
+	return err
+}
+
+func isInterimOrTunnel(m *Message) bool {
+	return m.Status/100 == 1 || m.Method == http.MethodConnect || m.answers(http.MethodConnect)
+}
+
+func readAnyFormat(data []byte) ([]*Message, error) {
 	first, _ := cutLine(opening(data))
+	hasOnlyCR := bytes.ContainsRune(first, '\r') && !bytes.ContainsRune(data, '\n')
 	switch {
 	case len(data) == 0:
 		return nil, errors.New("it is empty")
-	case bytes.ContainsRune(first, '\r') && !bytes.ContainsRune(data, '\n') && !json.Valid(data):
+	case hasOnlyCR && !json.Valid(data):
 		return nil, errCR
 	case startsMessage(data):
 		messages, err := readRaw(data)
@@ -116,8 +116,9 @@ func read(data []byte) ([]*Message, error) {
 	case startsJSON.Match(first):
 		return readHAR(data)
 	case commandLine.Match(first) || meterTitle.Match(first):
+		// The output of curl -i may stand below its command or its progress meter.
 		quiet := meter.ReplaceAll(data, nil)
-		if at := responseHead.FindIndex(quiet); at != nil { // curl -i, below its command or its progress meter
+		if at := responseHead.FindIndex(quiet); at != nil {
 			return readRaw(quiet[at[0]:])
 		}
 		return readCommands(data)
@@ -132,81 +133,16 @@ func opening(data []byte) []byte { return data[:min(len(data), 64<<10)] }
 
 func isBlank(data []byte) bool { return len(bytes.TrimLeft(data, blanks)) == 0 }
 
+// cutLine returns the first line without the blanks at its end, and the other lines.
 func cutLine(data []byte) (line, rest []byte) {
 	line, rest, _ = bytes.Cut(data, []byte("\n"))
 	return bytes.TrimRight(line, " \t\r"), rest
 }
 
-func (m *Message) answers(method string) bool { return m.Request != nil && m.Request.Method == method }
-
-func (m *Message) bodyless() bool {
-	return m.Status != 0 && (!httpx.BodyAllowed(m.Status) || m.answers(http.MethodHead) || m.answers(http.MethodConnect))
+func appendLine(text, line []byte) []byte {
+	text = append(text, line...)
+	return append(text, '\n')
 }
 
-func (m *Message) hasDigest() bool { return m.Header["Content-Digest"] != nil }
-
-func (m *Message) fits(body []byte) bool {
-	return m.hasDigest() && digest.Check(strings.Join(m.Header["Content-Digest"], ", "), body) == nil
-}
-
-// choose sets the body where a format leaves its extent open. The signer's digest
-// settles that, and choose reports whether it did. If not, the first reading stands.
-func (m *Message) choose(readings ...[]byte) bool {
-	i := slices.IndexFunc(readings, m.fits)
-	m.Body = readings[max(i, 0)]
-	return i >= 0
-}
-
-// lose records why there is no body, if the headers show that one was sent.
-func (m *Message) lose(why string) {
-	length := m.Header.Get("Content-Length")
-	if length != "0" && !m.bodyless() && !m.fits(nil) && (length != "" || m.hasDigest() || m.Header["Transfer-Encoding"] != nil) {
-		m.Lost = why
-	}
-}
-
-// setUnpacked takes body if it is text although the headers say that it is
-// compressed, and reports whether it did.
-func (m *Message) setUnpacked(body []byte) bool {
-	coding := m.Header.Get("Content-Encoding")
-	if coding == "" || strings.EqualFold(coding, "identity") || isBlank(body) || !utf8.Valid(body) {
-		return false
-	}
-	if !m.choose(body, bytes.TrimRight(body, "\r\n")) && m.hasDigest() {
-		m.Lost = fmt.Sprintf("it was sent compressed (%.20q), and the file holds it already decoded; save it with curl -i and without --compressed", coding)
-	}
-	return true
-}
-
-var absoluteURL = regexp.MustCompile(`^(?:(?i:https?)://)?(?:[^/?#]*@)?([^/?#]*)([^#]*)`)
-
-// setURL sets the target and Host as a client would, and keeps the target's
-// bytes, which net/url would encode again.
-func (m *Message) setURL(url string) {
-	parts := absoluteURL.FindStringSubmatch(url)
-	if m.Target = parts[2]; !strings.HasPrefix(m.Target, "/") {
-		m.Target = "/" + m.Target
-	}
-	if m.Header["Host"] == nil && parts[1] != "" {
-		m.Header.Set("Host", httpx.WireHost(parts[1]))
-	}
-}
-
-// refuseUnknown sets Err if the URL, or a header that is signed, holds a
-// placeholder for a value that the file does not have.
-func (m *Message) refuseUnknown(url string, placeholder *regexp.Regexp, what string) {
-	covered := strings.Join(m.Header["Signature-Input"], " ")
-	where := ""
-	for _, name := range slices.Sorted(maps.Keys(m.Header)) {
-		if slices.ContainsFunc(m.Header[name], placeholder.MatchString) && (covered == "" || len(covered) > 8<<10 ||
-			name == "Host" || strings.HasPrefix(name, "Signature") || strings.Contains(covered, `"`+strings.ToLower(name)+`"`)) {
-			where = fmt.Sprintf("%.60s header", name)
-		}
-	}
-	if placeholder.MatchString(url) {
-		where = "URL"
-	}
-	if where != "" {
-		m.Err = fmt.Errorf("the file does not hold the bytes that were sent: its %s has %s; put the value in its place", where, what)
-	}
-}
+// withNewline returns a copy, so that the file's own bytes are never written to.
+func withNewline(text []byte) []byte { return slices.Concat(text, []byte("\n")) }

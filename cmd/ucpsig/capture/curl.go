@@ -11,150 +11,231 @@ import (
 	"strings"
 )
 
-// curl's options that take a value. One that is missing here is harmless unless
+// shortOptions gives the long names of curl's one-letter options that shape a request.
+var shortOptions = map[byte]string{
+	'X': "request", 'H': "header", 'd': "data", 'A': "user-agent", 'e': "referer", 'b': "cookie", 'u': "user",
+	'F': "form", 'T': "upload-file", 'K': "config", 'G': "get", 'I': "head", 'g': "globoff",
+}
+
+// These options take a value. One that is missing here is harmless unless
 // its value looks more like a URL than the URL does.
 var (
-	shortOptions = map[byte]string{
-		'X': "request", 'H': "header", 'd': "data", 'A': "user-agent", 'e': "referer", 'b': "cookie", 'u': "user",
-		'F': "form", 'T': "upload-file", 'K': "config", 'G': "get", 'I': "head", 'g': "globoff",
-	}
 	shortWithValue = "XHdAebuFTKcCDEmoPQrtUwxyYz"
-	longWithValue  = strings.Fields(`request header data data-raw data-binary data-ascii data-urlencode json url request-target
-		user-agent referer cookie user oauth2-bearer form form-string upload-file config proxy preproxy proxy-header proxy-user noproxy doh-url
-		output dump-header cookie-jar write-out cacert cert key resolve connect-to max-time connect-timeout retry range`)
+	longWithValue  = strings.Fields(`
+		request header data data-raw data-binary data-ascii data-urlencode json url request-target
+		user-agent referer cookie user oauth2-bearer form form-string upload-file config
+		proxy preproxy proxy-header proxy-user noproxy doh-url output dump-header cookie-jar write-out
+		cacert cert key resolve connect-to max-time connect-timeout retry range`)
+)
 
+var (
 	unknownValue = regexp.MustCompile(regexp.QuoteMeta(unknown))
 	globEscape   = regexp.MustCompile(`\\([\[\]{}])`)
 )
 
-type option struct{ name, value string } // an argument that is no option has no name
+const bodyInFile = "the curl command takes it from a file, which is never opened"
 
-func parseOptions(args []string) (options []option) {
-	for len(args) > 0 {
-		arg := args[0]
-		args = args[1:]
-		next := func() (value string) {
-			if len(args) > 0 {
-				value, args = args[0], args[1:]
-			}
-			return value
-		}
-		switch name, long := strings.CutPrefix(arg, "--"); {
-		case long && slices.Contains(longWithValue, name):
-			options = append(options, option{name, next()})
-		case long:
-			name, value, _ := strings.Cut(name, "=")
-			options = append(options, option{cmp.Or(name, "--"), value})
-		case !strings.HasPrefix(arg, "-"):
-			options = append(options, option{"", arg})
+type option struct {
+	name  string // the long one, or empty for an argument that is no option
+	value string
+}
+
+// An optionParser turns curl's arguments into options.
+type optionParser struct {
+	args    []string // those that are still to be read
+	options []option
+}
+
+func parseOptions(args []string) []option {
+	p := optionParser{args: args}
+	for len(p.args) > 0 {
+		arg := p.next()
+		switch {
+		case strings.HasPrefix(arg, "--"):
+			p.readLong(arg[2:])
+		case strings.HasPrefix(arg, "-"):
+			p.readShort(arg[1:])
 		default:
-			for i := 1; i < len(arg); i++ { // as in -sSXPOST
-				o := option{name: shortOptions[arg[i]]}
-				if strings.IndexByte(shortWithValue, arg[i]) >= 0 {
-					if o.value, i = arg[i+1:], len(arg); o.value == "" {
-						o.value = next()
-					}
-				}
-				if o.name != "" {
-					options = append(options, o)
-				}
-			}
+			p.options = append(p.options, option{value: arg})
 		}
 	}
-	return options
+	return p.options
+}
+
+// next takes one argument, or returns "" if none is left.
+func (p *optionParser) next() string {
+	if len(p.args) == 0 {
+		return ""
+	}
+	arg := p.args[0]
+	p.args = p.args[1:]
+	return arg
+}
+
+func (p *optionParser) readLong(text string) {
+	name, value, _ := strings.Cut(text, "=")
+	if slices.Contains(longWithValue, text) {
+		value = p.next()
+	}
+	p.options = append(p.options, option{name: cmp.Or(name, "--"), value: value})
+}
+
+// readShort reads a run of one-letter options, the last of which may have a value, as in -sSXPOST.
+func (p *optionParser) readShort(letters string) {
+	for i := range len(letters) {
+		o := option{name: shortOptions[letters[i]]}
+		takesValue := strings.IndexByte(shortWithValue, letters[i]) >= 0
+		if takesValue {
+			o.value = letters[i+1:]
+			if o.value == "" {
+				o.value = p.next()
+			}
+		}
+		if o.name != "" {
+			p.options = append(p.options, o)
+		}
+		if takesValue {
+			return
+		}
+	}
+}
+
+// A curlCommand builds a request from options. Most of them take effect only once all are known.
+type curlCommand struct {
+	request *Message
+	url     string
+	data    []string
+
+	impliedMethod string      // it applies unless -X says otherwise
+	impliedHeader http.Header // each applies unless -H says otherwise
+	dataInQuery   bool
+	globOff       bool
 }
 
 // newCurlRequest returns the request that curl would send for these arguments.
 func newCurlRequest(args []string) *Message {
-	var (
-		m                   = &Message{Header: http.Header{}}
-		implied             = http.Header{} // unless -H says otherwise
-		url, target, method string
-		data                []string
-		inQuery, literal    bool
-	)
+	m := &Message{Header: http.Header{}}
+	c := curlCommand{request: m, impliedHeader: http.Header{}}
 	for _, o := range parseOptions(args) {
-		switch o.name {
-		case "", "url":
-			if url == "" || !strings.Contains(url, "://") && strings.Contains(o.value, "://") {
-				url = o.value
-			}
-		case "request-target":
-			target = o.value
-		case "request":
-			m.Method = o.value
-		case "head":
-			method = http.MethodHead
-		case "get":
-			inQuery = true
-		case "globoff":
-			literal = true
-		case "user-agent", "referer", "cookie":
-			implied.Set(o.name, o.value)
-		case "user":
-			implied.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(o.value)))
-		case "oauth2-bearer":
-			implied.Set("Authorization", "Bearer "+o.value)
-		case "header", "config":
-			m.addCurlHeader(o)
-		case "data", "data-ascii", "data-binary", "data-raw", "json":
-			if data = append(data, o.value); o.name != "data-raw" && strings.HasPrefix(o.value, "@") {
-				m.Lost = "the curl command takes it from a file, which is never opened"
-			}
-			if implied.Set("Content-Type", "application/x-www-form-urlencoded"); o.name == "json" {
-				implied.Set("Content-Type", "application/json")
-				implied.Set("Accept", "application/json")
-			}
-		case "upload-file":
-			method, m.Lost = http.MethodPut, "the curl command takes it from a file, which is never opened"
-		case "form", "form-string", "data-urlencode":
-			method, m.Lost = http.MethodPost, "curl builds it from --"+o.name
-		}
+		c.apply(o)
 	}
-	if !literal {
-		url = globEscape.ReplaceAllString(url, "$1")
+	if !c.globOff {
+		c.url = globEscape.ReplaceAllString(c.url, "$1")
 	}
-	switch body := strings.Join(data, "&"); {
-	case inQuery && data != nil:
-		mark := "?"
-		if strings.Contains(url, "?") {
-			mark = "&"
-		}
-		url += mark + body
-		implied.Del("Content-Type")
-	case data != nil:
-		if method, m.Body = http.MethodPost, []byte(body); strings.Contains(body, unknown) {
-			m.Lost = "it comes from a shell variable or command, which is never run"
-		}
-	case m.Lost == "":
-		m.lose("the curl command has no --data, which browsers leave out for some bodies")
-	}
-	for name, values := range implied {
-		if _, given := m.Header[name]; !given {
-			m.Header[name] = values
-		}
-	}
-	maps.DeleteFunc(m.Header, func(_ string, values []string) bool { return len(values) == 0 })
-	m.setURL(url)
-	m.Method, m.Target = cmp.Or(m.Method, method, http.MethodGet), cmp.Or(target, m.Target)
-	m.refuseUnknown(url+m.Method, unknownValue, "a shell variable or command, which is never run")
-	if url == "" {
+	c.placeData()
+	c.finishHeader()
+	givenTarget := m.Target
+	m.setURL(c.url)
+	m.Target = cmp.Or(givenTarget, m.Target)
+	m.Method = cmp.Or(m.Method, c.impliedMethod, http.MethodGet)
+	m.refusePlaceholders(c.url+m.Method, unknownValue, "a shell variable or command, which is never run")
+	if c.url == "" {
 		m.Err = errors.New("the curl command has no URL")
 	}
 	return m
 }
 
-// addCurlHeader follows curl: "Name:" removes a header, and "Name;" sends it empty.
-func (m *Message) addCurlHeader(o option) {
-	name, value, found := strings.Cut(o.value, ":")
-	switch value = strings.Trim(value, " \t"); {
-	case o.name == "config" || strings.HasPrefix(name, "@") || strings.Contains(name, unknown):
-		m.Err = errors.New("the curl command takes headers or options from a file or a variable, which is never read; put them in the command")
-	case !found:
+func (c *curlCommand) apply(o option) {
+	switch o.name {
+	case "", "url":
+		looksMoreLikeURL := strings.Contains(o.value, "://") && !strings.Contains(c.url, "://")
+		if c.url == "" || looksMoreLikeURL {
+			c.url = o.value
+		}
+	case "request-target":
+		c.request.Target = o.value
+	case "request":
+		c.request.Method = o.value
+	case "head":
+		c.impliedMethod = http.MethodHead
+	case "get":
+		c.dataInQuery = true
+	case "globoff":
+		c.globOff = true
+	case "user-agent", "referer", "cookie":
+		c.impliedHeader.Set(o.name, o.value)
+	case "user":
+		c.impliedHeader.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(o.value)))
+	case "oauth2-bearer":
+		c.impliedHeader.Set("Authorization", "Bearer "+o.value)
+	case "header", "config":
+		c.addHeader(o)
+	case "data", "data-ascii", "data-binary", "data-raw", "json":
+		c.addData(o)
+	case "upload-file":
+		c.impliedMethod = http.MethodPut
+		c.request.Lost = bodyInFile
+	case "form", "form-string", "data-urlencode":
+		c.impliedMethod = http.MethodPost
+		c.request.Lost = "curl builds it from --" + o.name
+	}
+}
+
+// addHeader follows curl: "Name:" removes a header, and "Name;" sends it empty.
+func (c *curlCommand) addHeader(o option) {
+	m := c.request
+	name, value, hasColon := strings.Cut(o.value, ":")
+	value = strings.Trim(value, " \t")
+	isInFile := o.name == "config" || strings.HasPrefix(name, "@")
+	switch {
+	case isInFile || strings.Contains(name, unknown):
+		m.Err = errors.New("the curl command takes headers or options from a file or a variable, " +
+			"which is never read; put them in the command")
+	case !hasColon:
 		m.Header.Add(strings.TrimSuffix(name, ";"), "")
 	case value == "":
-		m.Header[http.CanonicalHeaderKey(name)] = nil
+		m.Header[http.CanonicalHeaderKey(name)] = nil // this keeps an implied one out too
 	default:
 		m.Header.Add(name, value)
 	}
+}
+
+func (c *curlCommand) addData(o option) {
+	c.data = append(c.data, o.value)
+	if o.name != "data-raw" && strings.HasPrefix(o.value, "@") {
+		c.request.Lost = bodyInFile
+	}
+	if o.name == "json" {
+		c.impliedHeader.Set("Content-Type", "application/json")
+		c.impliedHeader.Set("Accept", "application/json")
+		return
+	}
+	c.impliedHeader.Set("Content-Type", "application/x-www-form-urlencoded")
+}
+
+// placeData puts the data in the body, or with -G in the query.
+func (c *curlCommand) placeData() {
+	m := c.request
+	if c.data == nil {
+		if m.Lost == "" {
+			m.noteMissingBody("the curl command has no --data, which browsers leave out for some bodies")
+		}
+		return
+	}
+	data := strings.Join(c.data, "&")
+	if c.dataInQuery {
+		mark := "?"
+		if strings.Contains(c.url, "?") {
+			mark = "&"
+		}
+		c.url += mark + data
+		c.impliedHeader.Del("Content-Type")
+		return
+	}
+	c.impliedMethod = http.MethodPost
+	m.Body = []byte(data)
+	if strings.Contains(data, unknown) {
+		m.Lost = "it comes from a shell variable or command, which is never run"
+	}
+}
+
+// finishHeader adds the implied headers, and drops those that -H removed.
+func (c *curlCommand) finishHeader() {
+	header := c.request.Header
+	for name, values := range c.impliedHeader {
+		if _, given := header[name]; !given {
+			header[name] = values
+		}
+	}
+	maps.DeleteFunc(header, func(_ string, values []string) bool { return len(values) == 0 })
 }

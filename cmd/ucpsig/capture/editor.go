@@ -11,7 +11,11 @@ import (
 	"strings"
 )
 
-const maxExpansion = 1 << 20
+// These limits stop variables that refer to themselves, or that multiply each other.
+const (
+	maxExpansion = 1 << 20 // in bytes, for the whole file
+	maxDepth     = 16
+)
 
 // The syntax of the .http files of VS Code's REST Client and of JetBrains' IDEs.
 var (
@@ -37,20 +41,31 @@ func isEditorFile(data []byte, raw []*Message) bool {
 		return false
 	}
 	if len(raw) == 1 {
-		switch m := raw[0]; {
+		m := raw[0]
+		hasCountedBody := len(m.Body) > 0 && m.Header["Content-Length"] != nil
+		switch {
 		case reference.MatchString(m.Header.Get("Host") + m.Target):
 			return true
-		case m.fits(m.Body) || len(m.Body) > 0 && m.Header["Content-Length"] != nil:
+		case m.fitsDigest(m.Body) || hasCountedBody:
 			return false
 		case m.hasDigest() && !strings.HasPrefix(m.Target, "/"): // a server gets only the path
 			return true
 		}
 	}
-	head, body := data, []byte(nil)
-	if at := blankLine.FindIndex(data); at != nil {
-		head, body = data[:at[0]], data[at[1]:]
+	return hasEditorSyntax(data)
+}
+
+func hasEditorSyntax(data []byte) bool {
+	if separator.Match(data) {
+		return true
 	}
-	return separator.Match(data) || headSyntax.Match(head) || inclusion.Match(body) || postScript.Match(body)
+	at := blankLine.FindIndex(data)
+	if at == nil {
+		return headSyntax.Match(data)
+	}
+	head := data[:at[0]]
+	body := data[at[1]:]
+	return headSyntax.Match(head) || inclusion.Match(body) || postScript.Match(body)
 }
 
 func readEditorFile(data []byte) ([]*Message, error) {
@@ -65,9 +80,10 @@ func readEditorFile(data []byte) ([]*Message, error) {
 	var messages []*Message
 	for _, block := range blocks {
 		found, err := readBlock(skipPreamble([]byte(block)), vars)
-		if messages = append(messages, found...); err != nil {
+		if err != nil {
 			return nil, err
 		}
+		messages = append(messages, found...)
 		if len(messages) > maxMessages {
 			return nil, errTooMany
 		}
@@ -102,16 +118,20 @@ func readBlock(text []byte, vars *variables) ([]*Message, error) {
 	case statusLine.Match(first) || pseudoHeader.Match(first):
 		return readRaw(text)
 	}
-	first = slices.Clip(first)
+	first = slices.Clip(first) // so that appending does not write to text
 	var fields []byte
-	line, rest := cutLine(rest)
-	for ; len(line) > 0; line, rest = cutLine(rest) {
+	for {
+		var line []byte
+		line, rest = cutLine(rest)
+		if len(line) == 0 {
+			break
+		}
 		switch {
 		case comment.Match(line):
 		case fields == nil && continuation.Match(line): // of a long URL
 			first = append(first, bytes.TrimSpace(line)...)
 		default:
-			fields = append(append(fields, bytes.TrimSpace(line)...), '\n')
+			fields = appendLine(fields, bytes.TrimSpace(line))
 		}
 	}
 	m, err := newEditorRequest(first, fields, rest, vars)
@@ -123,34 +143,43 @@ func newEditorRequest(first, fields, body []byte, vars *variables) (*Message, er
 	if match == nil {
 		return nil, errors.New(`a request in a .http file must start with a line like "POST https://shop.example/path"`)
 	}
-	m := &Message{Method: cmp.Or(string(match[1]), http.MethodGet)}
 	if at := postScript.FindIndex(body); at != nil {
 		body = body[:at[0]]
 	}
-	url, fields, body := string(vars.expand(match[2], 0)), vars.expand(fields, 0), vars.expand(body, 0)
+	url := string(vars.expand(match[2], 0))
+	fields = vars.expand(fields, 0)
+	body = vars.expand(body, 0)
 	if vars.budget < 0 {
 		return nil, fmt.Errorf("its variables expand to more than %d bytes, or refer to themselves", maxExpansion)
 	}
-	var err error
-	if m.Header, _, err = parseFields(fields); err != nil {
+	header, _, err := parseFields(fields)
+	if err != nil {
 		return nil, err
 	}
+	m := &Message{Method: cmp.Or(string(match[1]), http.MethodGet), Header: header}
 	m.setURL(strings.ReplaceAll(url, " ", "%20"))
-	m.refuseUnknown(url, reference, "a {{variable}} that the file does not define")
+	m.refusePlaceholders(url, reference, "a {{variable}} that the file does not define")
+	m.setEditorBody(body)
+	return m, nil
+}
 
-	trimmed := bytes.Trim(body, blanks) // as both editors send it
+func (m *Message) setEditorBody(saved []byte) {
+	trimmed := bytes.Trim(saved, blanks) // as both editors send it
+	body, fits := m.chooseBody(trimmed, saved, withNewline(trimmed), dropLastComments(trimmed))
+	m.Body = body
+	if fits {
+		return
+	}
 	switch {
-	case m.choose(trimmed, body, slices.Concat(trimmed, []byte("\n")), dropLastComments(trimmed)):
-	case inclusion.Match(body):
+	case inclusion.Match(saved):
 		m.Lost = `it is in another file, named after "<", which is never opened`
-	case reference.Match(body):
-		m.Lost = fmt.Sprintf("it has the variable %.60s, which the file does not define", reference.Find(body))
+	case reference.Match(saved):
+		m.Lost = fmt.Sprintf("it has the variable %.60s, which the file does not define", reference.Find(saved))
 	case len(trimmed) == 0:
-		m.lose("the request has no body in this .http file")
+		m.noteMissingBody("the request has no body in this .http file")
 	default:
 		m.Doubt = "an editor may have changed the line ends or the spacing in this .http file"
 	}
-	return m, nil
 }
 
 func dropLastComments(body []byte) []byte {
@@ -172,10 +201,11 @@ type variables struct {
 func (v *variables) expand(text []byte, depth int) []byte {
 	return reference.ReplaceAllFunc(text, func(ref []byte) []byte {
 		value, defined := v.values[string(bytes.Trim(ref, "{ }"))]
-		if depth > 16 {
+		if depth > maxDepth {
 			v.budget = -1
 		}
-		if v.budget -= len(value); !defined || v.budget < 0 {
+		v.budget -= len(value)
+		if !defined || v.budget < 0 {
 			return ref
 		}
 		return v.expand([]byte(value), depth+1)

@@ -18,10 +18,22 @@ var startsJSON = regexp.MustCompile(`^\{\s*(?:["}]|$)`)
 
 // A harMessage has the members of a request and of a response in HAR 1.2.
 type harMessage struct {
-	Method, URL       string
-	Status            int
-	Headers           []struct{ Name, Value string }
-	PostData, Content struct{ Text, Encoding string }
+	Method   string
+	URL      string
+	Status   int
+	Headers  []harHeader
+	PostData harBody // of a request
+	Content  harBody // of a response
+}
+
+type harHeader struct {
+	Name  string
+	Value string
+}
+
+type harBody struct {
+	Text     string
+	Encoding string
 }
 
 func readHAR(data []byte) ([]*Message, error) {
@@ -40,54 +52,79 @@ func readHAR(data []byte) ([]*Message, error) {
 	var messages []*Message
 	for i, raw := range file.Log.Entries {
 		var entry struct{ Request, Response harMessage }
-		if json.Unmarshal(raw, &entry) != nil || entry.Request.Method == "" {
+		err := json.Unmarshal(raw, &entry)
+		if err != nil || entry.Request.Method == "" {
 			return nil, fmt.Errorf("entry %d of the HAR file is not a request with its response", i+1)
 		}
-		request := &Message{Method: entry.Request.Method}
-		request.fillFromHAR(entry.Request)
+		request := newHARRequest(entry.Request)
 		messages = append(messages, request)
 		if entry.Response.Status > 0 { // or else none came
-			response := &Message{Status: entry.Response.Status, Request: request}
-			response.fillFromHAR(entry.Response)
-			messages = append(messages, response)
+			messages = append(messages, newHARResponse(entry.Response, request))
 		}
 	}
 	return messages, nil
 }
 
-func (m *Message) fillFromHAR(h harMessage) {
-	m.Header = http.Header{}
-	var path string
+func newHARRequest(h harMessage) *Message {
+	m := &Message{Method: h.Method, Header: h.header()}
+	m.setURL(h.URL)
+	m.Target = cmp.Or(h.pseudoPath(), m.Target)
+	m.setHARBody(h.PostData, "postData")
+	return m
+}
+
+func newHARResponse(h harMessage, request *Message) *Message {
+	m := &Message{Status: h.Status, Header: h.header(), Request: request}
+	m.setHARBody(h.Content, "content")
+	return m
+}
+
+func (h harMessage) header() http.Header {
+	header := http.Header{}
 	for _, field := range h.Headers {
 		switch {
 		case field.Name == ":authority" || strings.EqualFold(field.Name, "Host"):
-			m.Header.Set("Host", field.Value)
-		case field.Name == ":path":
-			path = field.Value
+			header.Set("Host", field.Value)
 		case !strings.HasPrefix(field.Name, ":"):
 			for value := range strings.SplitSeq(field.Value, "\n") { // Chrome joins repeated headers so
-				m.Header.Add(field.Name, strings.Trim(value, blanks))
+				header.Add(field.Name, strings.Trim(value, blanks))
 			}
 		}
 	}
-	content, member := h.Content, "content"
-	if m.Status == 0 {
-		m.setURL(h.URL)
-		m.Target = cmp.Or(path, m.Target)
-		content, member = h.PostData, "postData"
-	}
-	body := []byte(content.Text)
-	if content.Encoding == "base64" {
-		var err error
-		if body, err = base64.StdEncoding.DecodeString(content.Text); err != nil {
-			m.Err = errors.New("the HAR file says that its body is base64, and it is not")
+	return header
+}
+
+// pseudoPath returns HTTP/2's ":path", which is the target exactly as it was sent, or "".
+func (h harMessage) pseudoPath() string {
+	path := ""
+	for _, field := range h.Headers {
+		if field.Name == ":path" {
+			path = field.Value
 		}
 	}
+	return path
+}
+
+func (b harBody) decode() ([]byte, error) {
+	if b.Encoding == "base64" {
+		return base64.StdEncoding.DecodeString(b.Text)
+	}
+	return []byte(b.Text), nil
+}
+
+// setHARBody takes the body that an entry stores under the name member.
+func (m *Message) setHARBody(saved harBody, member string) {
+	body, err := saved.decode()
+	if err != nil {
+		m.Err = errors.New("the HAR file says that its body is base64, and it is not")
+	}
+	hasReplacedBytes := saved.Encoding == "" && strings.ContainsRune(saved.Text, '\uFFFD')
 	switch {
-	case len(body) == 0 || m.bodyless(): // with a 304, browsers save the cached body
-		m.lose(fmt.Sprintf("the HAR entry has no %s.text; export it again with its content", member))
-	case m.setUnpacked(body):
-	case content.Encoding == "" && strings.ContainsRune(content.Text, '\uFFFD') && !m.fits(body):
+	case len(body) == 0 || m.forbidsBody(): // with a 304, browsers save the cached body
+		m.noteMissingBody(fmt.Sprintf("the HAR entry has no %s.text; export it again with its content", member))
+	case m.wasDecompressed(body):
+		m.setDecompressedBody(body)
+	case hasReplacedBytes && !m.fitsDigest(body):
 		m.Lost = "the HAR file stores it as text, and has replaced the bytes that were not UTF-8"
 	default:
 		m.Body = body

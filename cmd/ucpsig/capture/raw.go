@@ -1,5 +1,10 @@
 package capture
 
+// A saved message cannot be trusted to be framed as it was on the wire. curl joins chunks,
+// decompresses, and leaves out a redirect's body, and an editor adds newlines. So each
+// message is read in two steps: find where the next one starts, and then find the body in
+// what lies between. Only bytes that the framing or the digest rules out are dropped.
+
 import (
 	"bytes"
 	"errors"
@@ -19,13 +24,16 @@ const (
 var (
 	responseHead = regexp.MustCompile(`(?m)^` + statusAndHeader)
 	// curl -i starts a response right after the last byte of the body before it.
-	nextHead = regexp.MustCompile(`(?m)` + statusAndHeader + `|^[A-Z]+ \S+ HTTP/\d(?:\.\d)?\r?$|^:(?:method|status|authority)\b`)
+	nextHead = regexp.MustCompile(`(?m)` + statusAndHeader +
+		`|^[A-Z]+ \S+ HTTP/\d(?:\.\d)?\r?$` +
+		`|^:(?:method|status|authority)\b`)
 	// The body of such a type holds HTTP messages itself.
-	nesting = regexp.MustCompile(`(?i)^(multipart/|message/|application/http)`)
+	nestingType = regexp.MustCompile(`(?i)^(multipart/|message/|application/http)`)
 )
 
 // readRaw reads messages as they are on the wire, or as curl -i saves them.
-func readRaw(data []byte) (messages []*Message, err error) {
+func readRaw(data []byte) ([]*Message, error) {
+	var messages []*Message
 	var request *Message
 	for len(messages) == 0 || len(data) > 0 {
 		if len(messages) == maxMessages {
@@ -35,37 +43,41 @@ func readRaw(data []byte) (messages []*Message, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if m.Status == 0 {
+		if m.isRequest() {
 			request = m
 		} else {
 			m.Request = request
 		}
-		end, listing := m.end(rest, len(messages) == 0), data[0] == ':'
-		if (listing || end < len(rest)) && m.fits(bytes.TrimRight(rest[:end], "\r\n")) {
-			m.Body = bytes.TrimRight(rest[:end], "\r\n") // the line ends are the file's own
+		end := m.findEnd(rest, len(messages) == 0)
+		isListing := data[0] == ':'
+		// The line ends after a listing, or between two messages, may be the file's own.
+		mayBePadded := isListing || end < len(rest)
+		unpadded := bytes.TrimRight(rest[:end], "\r\n")
+		if mayBePadded && m.fitsDigest(unpadded) {
+			m.Body = unpadded
 		} else {
-			m.Err = m.setBody(rest[:end])
+			m.Err = m.setRawBody(rest[:end])
 		}
-		if listing && len(m.Body) == 0 {
-			m.lose("the HTTP/2 listing holds only the headers")
+		if isListing && len(m.Body) == 0 {
+			m.noteMissingBody("the HTTP/2 listing holds only the headers")
 		}
-		messages, data = append(messages, m), rest[end:]
+		messages = append(messages, m)
+		data = rest[end:]
 	}
 	return messages, nil
 }
 
-// end returns where the next message starts in what follows m's headers.
-func (m *Message) end(rest []byte, first bool) int {
-	if nesting.MatchString(m.Header.Get("Content-Type")) || first && m.fits(rest) {
+// findEnd returns where the next message starts in what follows m's headers.
+func (m *Message) findEnd(rest []byte, isFirst bool) int {
+	if nestingType.MatchString(m.Header.Get("Content-Type")) {
 		return len(rest)
 	}
-	// curl -L leaves out a redirect's body, so a response's length counts only if it fits.
-	n, err := strconv.Atoi(m.Header.Get("Content-Length"))
-	if err == nil && n >= 0 && n <= len(rest) && (m.Status == 0 || !startsMessage(rest)) {
-		gap := opening(rest[n:])
-		if n += len(gap) - len(bytes.TrimLeft(gap, blanks)); n == len(rest) || startsMessage(rest[n:]) {
-			return n
-		}
+	// Hashing the rest of the file for every message would take too long.
+	if isFirst && m.fitsDigest(rest) {
+		return len(rest)
+	}
+	if end, ok := m.findEndByLength(rest); ok {
+		return end
 	}
 	if at := nextHead.FindIndex(rest); at != nil {
 		return at[0]
@@ -73,77 +85,132 @@ func (m *Message) end(rest []byte, first bool) int {
 	return len(rest)
 }
 
-// setBody finds the body in what follows the headers. It drops only what framing
-// shows to be no part of it.
-func (m *Message) setBody(rest []byte) error {
-	switch lengths := m.Header["Content-Length"]; {
-	case m.bodyless():
+// findEndByLength believes Content-Length only if the file ends there or another message follows.
+func (m *Message) findEndByLength(rest []byte) (end int, ok bool) {
+	length, ok := m.contentLength()
+	if !ok || length > len(rest) {
+		return 0, false
+	}
+	if !m.isRequest() && startsMessage(rest) { // curl -L leaves out a redirect's body
+		return 0, false
+	}
+	after := opening(rest[length:])
+	padding := len(after) - len(bytes.TrimLeft(after, blanks))
+	end = length + padding
+	return end, end == len(rest) || startsMessage(rest[end:])
+}
+
+func (m *Message) contentLength() (length int, ok bool) {
+	length, err := strconv.Atoi(m.Header.Get("Content-Length"))
+	return length, err == nil && length >= 0
+}
+
+// setRawBody finds the body in what follows the headers.
+func (m *Message) setRawBody(rest []byte) error {
+	isAbsent := isBlank(rest) && !m.fitsDigest(rest)
+	switch {
+	case m.forbidsBody():
 		if !isBlank(rest) {
 			return fmt.Errorf("this %d response can have no body, yet text follows its headers", m.Status)
 		}
-	case m.Status != 0 && isBlank(rest) && !m.fits(rest):
+	case isAbsent && !m.isRequest():
 		if m.hasDigest() { // or else it may answer HEAD
-			m.lose(headersOnly)
+			m.noteMissingBody(headersOnly)
 		}
 	case httpguts.HeaderValuesContainsToken(m.Header["Transfer-Encoding"], "chunked"):
-		return m.setChunked(rest)
-	case m.setUnpacked(rest):
-	case len(lengths) > 0:
-		return m.setCounted(rest, lengths)
-	case isBlank(rest) && !m.fits(rest): // blank lines below a message with no body
+		return m.setChunkedBody(rest)
+	case m.wasDecompressed(rest):
+		m.setDecompressedBody(rest)
+	case len(m.Header["Content-Length"]) > 0:
+		return m.setCountedBody(rest)
+	case isAbsent:
 		m.Doubt = "the file holds no body"
 	default:
 		m.Body = rest
-		m.Doubt = "with no Content-Length the body is the rest of the file, so an editor's final newline or line ends count as part of it"
+		m.Doubt = "with no Content-Length the body is the rest of the file, " +
+			"so an editor's final newline or line ends count as part of it"
 	}
 	return nil
 }
 
-func (m *Message) setCounted(rest []byte, lengths []string) error {
-	n, err := strconv.Atoi(lengths[0])
+func (m *Message) setCountedBody(rest []byte) error {
+	length, ok := m.contentLength()
 	switch {
-	case err != nil || n < 0 || len(lengths) > 1:
+	case !ok || len(m.Header["Content-Length"]) > 1:
 		return errors.New("the Content-Length must be one number")
-	case n > len(rest) && isBlank(rest):
+	case length > len(rest) && isBlank(rest):
 		m.Lost = "the file ends after the headers"
 		return nil
-	case n > len(rest) || !isBlank(rest[n:]):
-		return errors.New(inDoubt + misfit(n, len(rest)) + ". Save it unchanged, or remove Content-Length to use them all")
-	case n < len(rest):
-		m.Doubt = fmt.Sprintf("%d blank bytes after Content-Length were left out; if the file's line ends were converted, so were the body's", len(rest)-n)
+	case length > len(rest) || !isBlank(rest[length:]):
+		return errors.New(inDoubt + describeWrongLength(length, len(rest)) +
+			". Save it unchanged, or remove Content-Length to use them all")
+	case length < len(rest):
+		m.Doubt = fmt.Sprintf("%d blank bytes after Content-Length were left out; "+
+			"if the file's line ends were converted, so were the body's", len(rest)-length)
 	}
-	m.Body = rest[:n]
+	m.Body = rest[:length]
 	return nil
 }
 
-func misfit(declared, found int) string {
-	return fmt.Sprintf("Content-Length is %d, but %d bytes follow the headers; its line ends or spacing may have changed, or it was cut short", declared, found)
+func describeWrongLength(declared, found int) string {
+	return fmt.Sprintf("Content-Length is %d, but %d bytes follow the headers; "+
+		"its line ends or spacing may have changed, or it was cut short", declared, found)
 }
 
-func (m *Message) setChunked(rest []byte) error {
-	const broken = inDoubt + "%s; its line ends may have been converted, or it was cut short"
-	for first := true; ; first = false {
-		line, after := cutLine(rest)
-		digits, _, _ := bytes.Cut(line, []byte(";"))
-		size, err := strconv.ParseUint(string(bytes.TrimSpace(digits)), 16, 31)
-		switch {
-		case first && (err != nil || m.fits(rest)):
-			if !m.setUnpacked(rest) && (!isBlank(rest) || m.fits(rest)) {
-				m.Body = rest
-			}
-			m.Doubt = "the message says that it is chunked but has no chunks, as curl saves it, so the body is the rest of the file"
-			return nil
-		case err != nil || int(size) > len(after):
-			return fmt.Errorf(broken, "a chunk is missing")
-		case size == 0:
-			if m.Trailer, after, err = parseFields(after); err == nil && !isBlank(after) {
-				err = fmt.Errorf(broken, "text follows the last chunk")
-			}
-			return err
+// setChunkedBody takes the body of a message that says that it is chunked, which curl saves without its chunks.
+func (m *Message) setChunkedBody(rest []byte) error {
+	_, _, hasChunk := cutChunkSize(rest)
+	if hasChunk && !m.fitsDigest(rest) {
+		return m.joinChunks(rest)
+	}
+	if m.wasDecompressed(rest) {
+		m.setDecompressedBody(rest)
+	} else if !isBlank(rest) || m.fitsDigest(rest) {
+		m.Body = rest
+	}
+	m.Doubt = "the message says that it is chunked but has no chunks, as curl saves it, " +
+		"so the body is the rest of the file"
+	return nil
+}
+
+func (m *Message) joinChunks(rest []byte) error {
+	for {
+		size, chunk, ok := cutChunkSize(rest)
+		if !ok || size > len(chunk) {
+			return brokenChunks("a chunk is missing")
 		}
-		m.Body = append(m.Body, after[:size]...)
-		if line, rest = cutLine(after[size:]); len(line) > 0 {
-			return fmt.Errorf(broken, "a chunk is longer than its size says")
+		if size == 0 {
+			return m.setTrailer(chunk)
+		}
+		m.Body = append(m.Body, chunk[:size]...)
+		var excess []byte
+		excess, rest = cutLine(chunk[size:])
+		if len(excess) > 0 {
+			return brokenChunks("a chunk is longer than its size says")
 		}
 	}
+}
+
+// cutChunkSize reads the line that starts a chunk, and returns what follows it.
+func cutChunkSize(data []byte) (size int, rest []byte, ok bool) {
+	line, rest := cutLine(data)
+	digits, _, _ := bytes.Cut(line, []byte(";"))
+	n, err := strconv.ParseUint(string(bytes.TrimSpace(digits)), 16, 31)
+	return int(n), rest, err == nil
+}
+
+func (m *Message) setTrailer(data []byte) error {
+	trailer, rest, err := parseFields(data)
+	if err != nil {
+		return err
+	}
+	m.Trailer = trailer
+	if !isBlank(rest) {
+		return brokenChunks("text follows the last chunk")
+	}
+	return nil
+}
+
+func brokenChunks(how string) error {
+	return errors.New(inDoubt + how + "; its line ends may have been converted, or it was cut short")
 }

@@ -3,8 +3,6 @@ package capture
 import (
 	"bytes"
 	"regexp"
-	"slices"
-	"strconv"
 )
 
 // curl writes its notes to standard error and the body to standard output. Saved
@@ -14,17 +12,24 @@ const (
 	meterTime  = ` +(?:[\d-]+:[\d-]{2}:[\d-]{2}|\d+d(?: \d+h)?)`
 	meterState = `\r? {0,2}\d{1,3}(?: +[\d.]+[kMGT]?){7}(?:` + meterTime + `){3} [ \d.kMGT]{5}`
 	barState   = `\r[ #]{20}[ #]*\d+\.\d%|[ #=O-]{40}[ #=O-]*\r` // from -#
-	knownNote  = `\* (?:Connection #?\d|Closing connection|closing connection|shutting down|TLSv\d|old SSL|Leftovers|Excess |we are done|[Uu]pload completely|` +
-		`We are completely|Found bundle|Re-using|Reusing|Can not multiplex|HTTP/\d stream|\[HTTP/\d\]|\[[A-Z-]+\] |no chunk|Ignoring the|abort upload)`
+	knownNote  = `\* (?:Connection #?\d|Closing connection|closing connection|shutting down|TLSv\d|old SSL|` +
+		`Leftovers|Excess |we are done|[Uu]pload completely|We are completely|Found bundle|Re-using|Reusing|` +
+		`Can not multiplex|HTTP/\d stream|\[HTTP/\d\]|\[[A-Z-]+\] |no chunk|Ignoring the|abort upload)`
+	dataNote = `[{}] \[\d+ bytes data\]|[{}] \[data not shown\]`
+
+	verboseRequest  = `> [A-Z]+ \S+ HTTP/\d`
+	verboseResponse = `< HTTP/[\d.]+ \d{3}`
 )
 
 var (
-	meterTitle    = regexp.MustCompile(`^% Total +% Received`)
-	meter         = regexp.MustCompile(`(?:` + meterState + `|` + barState + `)+(?:\r?\n)?`)
-	verboseLine   = regexp.MustCompile(`(?m)(?:^[ \t]*|[\d%] *)` + stamp + `(?:> [A-Z]+ \S+ HTTP/\d|< HTTP/[\d.]+ \d{3})`)
-	verboseHead   = regexp.MustCompile(stamp + `(?:> [A-Z]+ \S+ HTTP/\d[\d.]*|< HTTP/[\d.]+ \d{3}[^\r\n]*)[ \t\r]*\n`)
+	meterTitle  = regexp.MustCompile(`^% Total +% Received`)
+	meter       = regexp.MustCompile(`(?:` + meterState + `|` + barState + `)+(?:\r?\n)?`)
+	verboseLine = regexp.MustCompile(`(?m)(?:^[ \t]*|[\d%] *)` + stamp +
+		`(?:` + verboseRequest + `|` + verboseResponse + `)`)
+	verboseHead = regexp.MustCompile(stamp +
+		`(?:` + verboseRequest + `[\d.]*|` + verboseResponse + `[^\r\n]*)[ \t\r]*\n`)
 	headLine      = regexp.MustCompile(`^[ \t]*` + stamp + `[<>](?: |$)`)
-	knownNoise    = regexp.MustCompile(stamp + `(?:[{}] \[\d+ bytes data\]|[{}] \[data not shown\]|` + knownNote + `[^\n]*)[ \t\r]*(?:\n|$)`)
+	knownNoise    = regexp.MustCompile(stamp + `(?:` + dataNote + `|` + knownNote + `[^\n]*)[ \t\r]*(?:\n|$)`)
 	anyNote       = regexp.MustCompile(`(?m)^` + stamp + `\*(?: [^\n]*)?\r?(?:\n|$)`)
 	repeatedHeads = regexp.MustCompile(`^(?:HTTP/[\d.]+ \d{3}[^\n]*\n(?:[^\r\n]+\r?\n)*\r?\n)+`)
 )
@@ -36,10 +41,8 @@ func readVerbose(data []byte) ([]*Message, error) {
 	if len(starts) > maxMessages {
 		return nil, errTooMany
 	}
-	var (
-		messages []*Message
-		request  *Message
-	)
+	var messages []*Message
+	var request *Message
 	for i, start := range starts {
 		section := data[start[0]:]
 		if i+1 < len(starts) {
@@ -50,11 +53,14 @@ func readVerbose(data []byte) ([]*Message, error) {
 		if err != nil {
 			return nil, err
 		}
-		if m.Status == 0 {
+		if m.isRequest() {
 			request = m
-			m.lose("curl -v does not print a request's body")
-		} else if m.Request = request; !m.bodyless() {
-			m.setVerboseBody(output)
+			m.noteMissingBody("curl -v does not print a request's body")
+		} else {
+			m.Request = request
+			if !m.forbidsBody() {
+				m.setVerboseBody(output)
+			}
 		}
 		messages = append(messages, m)
 	}
@@ -66,15 +72,18 @@ func readVerbose(data []byte) ([]*Message, error) {
 
 // cutVerboseHead gathers the lines that start with > or <, up to an empty one.
 func cutVerboseHead(section []byte) (head, rest []byte) {
-	for rest = section; len(rest) > 0; {
+	rest = section
+	for len(rest) > 0 {
 		var line []byte
 		line, rest = cutLine(rest)
-		if at := headLine.FindIndex(line); at != nil {
-			if at[1] == len(line) {
-				break
-			}
-			head = append(append(head, line[at[1]:]...), '\n')
+		mark := headLine.Find(line)
+		if mark == nil {
+			continue
 		}
+		if len(mark) == len(line) {
+			break
+		}
+		head = appendLine(head, line[len(mark):])
 	}
 	return head, rest
 }
@@ -82,29 +91,45 @@ func cutVerboseHead(section []byte) (head, rest []byte) {
 // setVerboseBody finds a response's body among the notes that follow its headers.
 func (m *Message) setVerboseBody(output []byte) {
 	quiet := knownNoise.ReplaceAll(output, nil)
-	body := repeatedHeads.ReplaceAll(anyNote.ReplaceAll(quiet, nil), nil) // curl -iv prints the headers again
-	if isBlank(body) {
-		m.lose("this output of curl -v has only the headers, as when the body went to another file")
+	text := anyNote.ReplaceAll(quiet, nil)
+	text = repeatedHeads.ReplaceAll(text, nil) // curl -iv prints the headers again
+	if isBlank(text) {
+		m.noteMissingBody("this output of curl -v has only the headers, as when the body went to another file")
 		return
 	}
-	trimmed := bytes.Trim(body, blanks)
-	readings := [][]byte{trimmed, body, quiet, bytes.TrimLeft(body, "\r\n"), slices.Concat(trimmed, []byte("\n"))}
-	n, err := strconv.Atoi(m.Header.Get("Content-Length"))
-	counted := err == nil && n >= 0
-	if counted && n <= len(body) { // a prompt may follow the body, and another URL's may precede it
-		readings = append(readings, body[:n], body[len(body)-n:])
-	} else if end := bytes.LastIndexByte(body, '}'); end > 0 {
-		readings = append(readings, body[:end+1], slices.Concat(body[:end+1], []byte("\n")))
+	body, fits := m.chooseBody(m.verboseReadings(text, quiet)...)
+	m.Body = body
+	if fits {
+		return
 	}
+	length, hasLength := m.contentLength()
 	switch {
-	case m.choose(readings...) || m.setUnpacked(trimmed):
-	case !counted:
-		m.Doubt = "curl -v mixes its own lines into the body, and there is no Content-Length; save the response with curl -i"
-	case n > len(body) || !isBlank(body[n:]):
-		m.Lost = "in this output of curl -v, " + misfit(n, len(body))
+	case m.wasDecompressed(body):
+		m.setDecompressedBody(body)
+	case !hasLength:
+		m.Doubt = "curl -v mixes its own lines into the body, and there is no Content-Length; " +
+			"save the response with curl -i"
+	case length > len(text) || !isBlank(text[length:]):
+		m.Lost = "in this output of curl -v, " + describeWrongLength(length, len(text))
 	default:
-		m.Body = body[:n]
+		m.Body = text[:length]
 	}
+}
+
+// verboseReadings lists what the body may be, the likeliest first. text lacks every line that looks
+// like one of curl's notes. quiet lacks only the known notes, since a body's line may look like one too.
+func (m *Message) verboseReadings(text, quiet []byte) [][]byte {
+	trimmed := bytes.Trim(text, blanks)
+	readings := [][]byte{trimmed, text, quiet, bytes.TrimLeft(text, "\r\n"), withNewline(trimmed)}
+	// A prompt may follow the body, and another URL's body may precede it.
+	if length, ok := m.contentLength(); ok && length <= len(text) {
+		return append(readings, text[:length], text[len(text)-length:])
+	}
+	if brace := bytes.LastIndexByte(text, '}'); brace > 0 {
+		object := text[:brace+1]
+		return append(readings, object, withNewline(object))
+	}
+	return readings
 }
 
 // recoverBodies looks for lost bodies in the text above curl's notes. A request's
@@ -115,15 +140,17 @@ func recoverBodies(messages []*Message, above []byte) {
 	if commandLine.Match(above) {
 		typed, _ = readCommands(opening(above)) // whatever was read before the notes begin
 	}
-	for _, m := range messages[:min(len(messages), 8)] {
-		found := *m
-		if m.Status == 0 && len(typed) > 0 {
-			found.Body = typed[0].Body
+	const maxSearches = 8 // each one scans and hashes the text again
+	for _, m := range messages[:min(len(messages), maxSearches)] {
+		trial := *m
+		if m.isRequest() && len(typed) > 0 {
+			trial.Body = typed[0].Body
 		} else if m.Lost != "" {
-			found.setVerboseBody(opening(above))
+			trial.setVerboseBody(opening(above))
 		}
-		if m.fits(found.Body) {
-			m.Body, m.Lost = found.Body, ""
+		if m.fitsDigest(trial.Body) {
+			m.Body = trial.Body
+			m.Lost = ""
 		}
 	}
 }
