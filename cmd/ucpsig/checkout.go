@@ -30,7 +30,7 @@ func findCheckouts(body []byte) [][]byte {
 
 func isCheckout(o jsonobj.Object) bool {
 	hasItemsOrAP2 := o.At("line_items") != nil || o.At("ap2") != nil
-	return hasAuthorization(o) || o.At("id") != nil && hasItemsOrAP2
+	return hasAuthorization(o) || (o.At("id") != nil && hasItemsOrAP2)
 }
 
 // hasAuthorization looks in every "ap2", so that a repeated one is refused and not passed over.

@@ -70,11 +70,13 @@ type starter struct {
 	name    string
 	program bool
 
-	Origin, ProfileURL   string // they hold no character that JSON escapes
-	KeyFile, ProfileFile string
-	Listen               string // the address for the program's server
-	Local                bool   // whether Origin is on this machine
-	BehindProxy          bool   // whether Origin is https, which the program does not speak
+	Origin      string // it holds no character that JSON escapes
+	ProfileURL  string
+	KeyFile     string
+	ProfileFile string
+	Listen      string // the address for the program's server
+	Local       bool   // whether Origin is on this machine
+	BehindProxy bool   // whether Origin is https, which the program does not speak
 }
 
 func newStarter(role profile.Role, origin string, program bool) (starter, error) {

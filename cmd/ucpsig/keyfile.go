@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -109,10 +110,13 @@ func keyError(path string, data []byte, err error) error {
 	if err == nil {
 		return nil
 	}
-	if len(data) <= maxWrapped {
-		if advice := explainForm(path, data, errors.Is(err, jwk.ErrFormat)); advice != nil {
-			return advice
-		}
+	unexplained := fmt.Errorf("%s: %w", path, err)
+	if len(data) > maxExplained {
+		return unexplained
 	}
-	return fmt.Errorf("%s: %w", path, err)
+	advice := explainContainer(path, data)
+	if advice == nil && errors.Is(err, jwk.ErrFormat) {
+		advice = explainUnknownForm(path, data)
+	}
+	return cmp.Or(advice, unexplained)
 }

@@ -26,7 +26,8 @@ var keygenCommand = command{
 	example: "ucpsig keygen agent.pem",
 	setup: func(c *cli, flags *pflag.FlagSet) func([]string) error {
 		alg := flags.String("alg", "ES256", "ES256, ES384 or Ed25519")
-		kid := flags.String("kid", "", "the key's ID (default: its thumbprint); implies --jwk, since PEM cannot hold one")
+		kid := flags.String("kid", "",
+			"the key's ID (default: its thumbprint); implies --jwk, since PEM cannot hold one")
 		asJWK := flags.Bool("jwk", false, "write a private JWK and not PKCS#8 PEM")
 		return func(args []string) error { return c.keygen(args[0], *alg, *kid, *asJWK || *kid != "") }
 	},

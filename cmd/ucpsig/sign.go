@@ -64,9 +64,11 @@ func (c *cli) sign(path string, signing *signing, picker *picker) error {
 // signing holds the flags that say who signs.
 type signing struct {
 	*cli
-	keyFile, keyID, profileURL string
-	webBotAuth                 bool
-	clock                      func() time.Time
+	keyFile    string
+	keyID      string
+	profileURL string
+	webBotAuth bool
+	clock      func() time.Time
 }
 
 func (c *cli) signerFlags(flags *pflag.FlagSet) *signing {

@@ -38,7 +38,8 @@ func newThrowaway(ctx context.Context, url string, network profile.Network) (*th
 	shopURL := target.Scheme + "://" + target.Host + profile.WellKnownPath
 	shop, err := resolver.Profile(ctx, shopURL, "")
 	if err != nil {
-		return nil, failure{fmt.Errorf("nothing was sent: --throwaway reads the shop's profile at %s: %w", shopURL, err)}
+		err = fmt.Errorf("nothing was sent: --throwaway reads the shop's profile at %s: %w", shopURL, err)
+		return nil, failure{err}
 	}
 	key, err := jwk.Generate(jwk.ES256)
 	if err != nil {
