@@ -31,6 +31,14 @@ Errors:
             "ucp", or "keys" and "signing_keys" that differ
   Webhook   a URL that is not https, or whose host is not public
 
+Warnings:
+  Hosting   no ETag, a max-age over an hour, a type other than JSON, plain http, or a path that
+            only a platform may use
+  Validity  a size over 128 KiB, or an entry that the other side must ignore
+  Keys      no ES256 key, none for verifiers on 2026-04-08 or for later ones, a coordinate of the
+            wrong length, a skipped or repeated key, or no "use" or "alg"
+  Webhook   a URL that stands where senders do not look
+
 --json prints ok, target, role, keys, errors and warnings. The last two are lists of code and
 message. For two profiles it prints ok, version, capabilities and errors, and the two audits as
 business and platform.`,

@@ -10,6 +10,7 @@ import (
 	"unicode"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/jwk"
 )
 
 const (
@@ -25,8 +26,9 @@ type result struct {
 
 func runOn(t testing.TB, terminal bool, stdin string, args ...string) result {
 	var stdout, stderr strings.Builder
-	exit := (&cli{t.Context(), strings.NewReader(stdin), &stdout, &stderr, terminal}).run(args)
-	return result{exit, stdout.String(), stderr.String()}
+	c := &cli{ctx: t.Context(), stdin: strings.NewReader(stdin), stdout: &stdout, stderr: &stderr, terminal: terminal}
+	exit := c.run(args)
+	return result{exit: exit, stdout: stdout.String(), stderr: stderr.String()}
 }
 
 func tool(t testing.TB, stdin string, args ...string) result { return runOn(t, false, stdin, args...) }
@@ -71,6 +73,8 @@ func newParty(t testing.TB, keygenFlags ...string) party {
 	tool(t, "", append([]string{"keygen", key}, keygenFlags...)...).ok(t)
 	return party{key, file(t, tool(t, emptyProfile, "keys", "--profile", "-", key).ok(t))}
 }
+
+func (p party) privateKey() *jwk.PrivateKey { return Must(jwk.ParsePrivate([]byte(read(p.key)))) }
 
 func (p party) sign(t testing.TB, message string, flags ...string) string {
 	return tool(t, message, append([]string{"sign", "--key", p.key, "--profile-url", agentURL, "-"}, flags...)...).ok(t)

@@ -167,14 +167,14 @@ func (c *cli) showMandate(r mandateReport) error {
 		out = appendRow(out, "Remedy", r.Remedy)
 		return c.write(out)
 	}
-	addressee := r.BusinessURL
-	if addressee == "" {
-		addressee = "not checked; give the business's profile URL with --business-url"
+	addressee := "not checked; give the business's profile URL with --business-url"
+	if r.BusinessURL != "" {
+		addressee = "the mandate names none but " + r.BusinessURL // it need not name any
 	}
 	claims, _ := jsonobj.Split(r.Claims)
 	checkout, _ := jsonobj.Split(r.Checkout)
 	out = appendRow(out, "Key", r.KeyID)
-	out = appendRow(out, "Sent to", addressee)
+	out = appendRow(out, "Shop", addressee)
 	out = appendRow(out, "Issued", formatClaimedTime(claims.At("iat")))
 	out = appendRow(out, "Expires", formatClaimedTime(claims.At("exp")))
 	out = appendRow(out, "Total", formatTotal(checkout))

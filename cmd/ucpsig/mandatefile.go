@@ -21,8 +21,9 @@ import (
 
 var (
 	// A token starts with a JSON object in base64url.
-	tokenStart = regexp.MustCompile(`^e[wy][\w-]{10}`)
-	notInToken = regexp.MustCompile(`[^\w.~-]`)
+	tokenStart    = regexp.MustCompile(`^e[wy][\w-]{10}`)
+	tokenAnywhere = regexp.MustCompile(`e[wy][\w-]{10,}\.[\w-]+\.[\w-]+~`)
+	notInToken    = regexp.MustCompile(`[^\w.~-]`)
 
 	errNoMandate = errors.New("it holds no mandate; save the value of ap2.checkout_mandate, " +
 		"or the request that completed the checkout")
@@ -66,11 +67,14 @@ func findToken(text []byte) (string, error) {
 	if len(trimmed) == 0 {
 		return "", errNoMandate
 	}
+	if bytes.IndexByte(trimmed, 0) >= 0 {
+		return "", errors.New("it is not text, or is UTF-16 without a byte-order mark; save it as UTF-8")
+	}
 	if tokenStart.Match(trimmed) {
 		return string(trimmed), nil
 	}
 	if !bytes.ContainsAny(trimmed[:1], `{"`) {
-		return "", errNoMandate
+		return "", explainOtherText(text)
 	}
 	if line := jsonobj.BrokenLine(text); line > 0 {
 		return "", fmt.Errorf("it is not valid JSON, at line %d", line)
@@ -79,6 +83,17 @@ func findToken(text []byte) (string, error) {
 		return findToken([]byte(inside)) // a log may quote the token, or the whole body
 	}
 	return tokenInCompletion(trimmed)
+}
+
+// explainOtherText does not take a token out of other text, where it could not tell which one was meant.
+func explainOtherText(text []byte) error {
+	at := tokenAnywhere.FindIndex(text)
+	if at == nil {
+		return errNoMandate
+	}
+	line := 1 + bytes.Count(text[:at[0]], []byte("\n"))
+	return fmt.Errorf("the mandate at line %d stands inside other text, such as a comment or a code fence; "+
+		"save it alone", line)
 }
 
 func tokenInCompletion(body []byte) (string, error) {

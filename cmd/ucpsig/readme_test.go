@@ -9,12 +9,26 @@ import (
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 )
 
+// TestMain runs the tool if this binary was started under the tool's name, which saves linking it again.
+func TestMain(m *testing.M) {
+	if filepath.Base(os.Args[0]) == "ucpsig" {
+		main()
+	}
+	m.Run()
+}
+
+// toolOnPath returns an environment in which a shell finds ucpsig.
+func toolOnPath(t *testing.T) []string {
+	bin := t.TempDir()
+	NoError(t, os.Symlink(Must(os.Executable()), filepath.Join(bin, "ucpsig")))
+	return []string{"PATH=" + bin + string(os.PathListSeparator) + os.Getenv("PATH")}
+}
+
 // TestWalkThrough runs the README's commands as they stand, in an empty folder.
 func TestWalkThrough(t *testing.T) {
 	need(t, "sh")
-	bin, dir := t.TempDir(), t.TempDir()
-	Run(t, Command(Root(), []string{"GOBIN=" + bin}, "go", "install", "./cmd/ucpsig"))
-	env := []string{"PATH=" + bin + string(os.PathListSeparator) + os.Getenv("PATH")}
+	dir := t.TempDir()
+	env := toolOnPath(t)
 	blocks := Blocks(Section(t, "README.md", "Try the tool"), "sh")
 	Equal(t, "five commands or fewer, with the one that installs the tool", strings.Count(blocks[0], "\n")+1 <= 5, true)
 	Contains(t, Run(t, Command(dir, env, "sh", "-ec", blocks[0])), "Result:  verified")
@@ -39,9 +53,8 @@ func TestSendToTheDemo(t *testing.T) {
 // TestThreeCommandsReachALiveShop follows the README on free ports, in a module that uses this one.
 func TestThreeCommandsReachALiveShop(t *testing.T) {
 	need(t, "sh")
-	bin, dir := t.TempDir(), t.TempDir()
-	Run(t, Command(Root(), []string{"GOBIN=" + bin}, "go", "install", "./cmd/ucpsig"))
-	env := []string{"PATH=" + bin + string(os.PathListSeparator) + os.Getenv("PATH")}
+	dir := t.TempDir()
+	env := toolOnPath(t)
 	Run(t, Command(dir, nil, "go", "mod", "init", "example.com/shop"))
 	Run(t, Command(dir, nil, "go", "work", "init", ".", Root()))
 
@@ -54,6 +67,7 @@ func TestThreeCommandsReachALiveShop(t *testing.T) {
 
 	// Ending "go run" would leave its child running, so the test starts the same program itself.
 	Equal(t, "the second command", strings.HasPrefix(commands[1], "go run . "), true)
+	bin := t.TempDir()
 	Run(t, Command(dir, nil, "go", "build", "-o", bin, "."))
 	Start(t, Command(dir, nil, filepath.Join(bin, "shop")))
 	Listening(t, shop)

@@ -32,6 +32,8 @@ may have 16 MiB and 10,000 messages. No copied command is run, and no file that 
   HTTP/2 listing  with :method, :authority and :path, or :status, in place of the first line
   .http file      with comments, ### separators and the @variables that it defines
 If the file has lost the body, as after curl -o, -d @FILE or --compressed, give it with --body.
+A shell variable or an undefined {{variable}} in the URL or a signed header exits 2, and so does
+a body that does not fit its Content-Length or its chunks.
 
 A checkout is its JSON, or the reply that holds it. In a signed response, both signatures must hold.
 For these, --json prints verified, code, cause, message, remedy, profile, key_id and signature_base,
