@@ -38,7 +38,8 @@ func newThrowaway(ctx context.Context, url string, network profile.Network) (*th
 	shopURL := target.Scheme + "://" + target.Host + profile.WellKnownPath
 	shop, err := resolver.Profile(ctx, shopURL, "")
 	if err != nil {
-		return nil, failure{fmt.Errorf("nothing was sent: --throwaway reads the shop's profile at %s: %w", shopURL, err)}
+		err = fmt.Errorf("nothing was sent: --throwaway reads the shop's profile at %s: %w", shopURL, err)
+		return nil, failure{err}
 	}
 	key, err := jwk.Generate(jwk.ES256)
 	if err != nil {
@@ -95,7 +96,8 @@ func platformEntries(name string, array json.RawMessage) json.RawMessage {
 	_ = json.Unmarshal(array, &theirs) // anything else lists nothing
 	for _, element := range theirs {
 		entry, err := jsonobj.Parse(element)
-		if err != nil || strings.HasSuffix(name+entry.Text("name"), ".ap2_mandate") {
+		capability := name + entry.Text("name") // 2026-01-11 has the name in the entry
+		if err != nil || strings.HasSuffix(capability, ".ap2_mandate") {
 			continue
 		}
 		if entry.At("spec") == nil { // a platform must have one, and a shop need not
