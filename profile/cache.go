@@ -1,5 +1,22 @@
 package profile
 
+// This file decides which profiles stay in memory.
+//
+// The cache is three least-recently-used lists, called pools, each with its own limit in
+// bytes. Approved URLs have one to themselves. A stranger starts among the newcomers, and
+// moves to the regulars when its cached profile is asked for again and there is room. It
+// moves back if it loses its profile to a failure, or if its profile outgrows the pool.
+//
+// These must stay true:
+//   - A flood of new URLs evicts only newcomers. Room among the regulars is made only by
+//     dropping one that has gone quiet, so a regular in steady use is never displaced.
+//   - A URL is in at most one pool, and a pool's bytes are the sum of its entries' sizes.
+//   - A URL is stored only once its fetch has been admitted, so a refused lookup takes no memory.
+//   - A fetch that ends after its entry was dropped does not bring the entry back.
+//     Resolver.Forget depends on this.
+//
+// The Resolver's lock guards the cache and every entry.
+
 import (
 	"math"
 	"strings"
@@ -8,66 +25,74 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 )
 
-// A version is a profile as one successful fetch found it.
-type version struct {
-	doc     *Document
-	etag    string
-	fetched time.Time // when that fetch began
-	policy
-	ttl    time.Duration // how long after that it is fresh
-	usable time.Duration // and how long it may stand in during an outage
-}
-
 // An entry is all that is known about one URL.
 type entry struct {
-	url string
-	version
-	err     error // of the last fetch
-	backoff time.Duration
-	retryAt time.Time
-	flight  *flight
-	used    time.Time
-	pool    *pool
-	size    int64 // as counted in pool
+	url      string
+	snapshot // of the last successful fetch; zero if there is no profile to use
+
+	err     error         // why the last fetch failed, or nil
+	backoff time.Duration // the pause after that failure
+	retryAt time.Time     // when that pause ends
+	flight  *flight       // the fetch under way, or nil
+
+	usedAt time.Time
+	pool   *pool
+	size   int64 // as counted in pool.bytes
 }
 
-// entryOverhead covers an entry, its place in a list, its ETag and its error.
+// entryOverhead is the bytes counted for an entry itself, its place in a list, its ETag and its error.
 const entryOverhead = 2 << 10
 
-// A pool is a least-recently-used list, bounded in bytes.
+// A pool is a least-recently-used list of entries by URL.
 type pool struct {
 	*simplelru.LRU[string, *entry]
-	bytes, maxBytes int64
-	limiter         *limiter // for its fetches; nil for approved profiles
+	bytes    int64
+	maxBytes int64
+	limiter  *limiter // for its fetches; nil for approved profiles
 }
 
+func newPool(maxBytes int64, l *limiter) *pool {
+	return &pool{LRU: newLRU[*entry](), maxBytes: maxBytes, limiter: l}
+}
+
+// newLRU returns a list that never evicts by itself.
 func newLRU[V *entry | time.Time]() *simplelru.LRU[string, V] {
 	lru, _ := simplelru.NewLRU[string, V](math.MaxInt, nil) // fails only for a size below 1
 	return lru
 }
 
-// A cache keeps three pools, so that a flood can churn only the first.
-//
-// A stranger starts as a newcomer, and becomes a regular when its cached profile
-// is asked for again and there is room. Room is made only by retiring regulars
-// that have gone quiet, so no pattern of new URLs displaces one in steady use.
+// largest returns the largest entry, and of equal ones the least recently used.
+func (p *pool) largest() *entry {
+	var largest *entry
+	for _, e := range p.Values() {
+		if largest == nil || e.size > largest.size {
+			largest = e
+		}
+	}
+	return largest
+}
+
 type cache struct {
-	newcomers, regulars, approved *pool
-	maxRegulars                   int
-	quiet                         time.Duration
+	newcomers *pool
+	regulars  *pool
+	approved  *pool
+
+	maxRegulars int
+	quietAfter  time.Duration // a regular that is unused for this long may lose its place
 }
 
 func newCache(cfg ResolverConfig) *cache {
-	strangers := func(b *budget) *pool {
-		return &pool{LRU: newLRU[*entry](), maxBytes: cfg.CacheBytes / 2, limiter: newLimiter(cfg, b)}
-	}
+	fetchBudget := newBudget(cfg.FetchesPerSecond, cfg.FetchBurst)
 	return &cache{
-		newcomers: strangers(newBudget(cfg.FetchesPerSecond, cfg.FetchBurst)), regulars: strangers(nil),
-		approved:    &pool{LRU: newLRU[*entry](), maxBytes: cfg.ApprovedCacheBytes},
-		maxRegulars: cfg.MaxRegulars, quiet: 3 * cfg.MaxTTL,
+		newcomers:   newPool(cfg.CacheBytes/2, newLimiter(cfg, fetchBudget)),
+		regulars:    newPool(cfg.CacheBytes/2, newLimiter(cfg, nil)),
+		approved:    newPool(cfg.ApprovedCacheBytes, nil),
+		maxRegulars: cfg.MaxRegulars,
+		quietAfter:  3 * cfg.MaxTTL,
 	}
 }
 
+// find returns the stored entry for url, or nil. It marks the entry as recently used.
 func (c *cache) find(url string) *entry {
 	for _, p := range [...]*pool{c.approved, c.regulars, c.newcomers} {
 		if e, ok := p.Get(url); ok {
@@ -77,27 +102,35 @@ func (c *cache) find(url string) *entry {
 	return nil
 }
 
-// get returns the entry for url, or a new one that is not stored yet.
+// get returns the entry for url, after moving it to a better pool if it has earned one.
+// For an unknown URL it returns a new entry, which is not stored yet.
 func (c *cache) get(url string, approved bool, now time.Time) *entry {
 	e := c.find(url)
+	if e == nil {
+		// The URL is copied because it may be part of a long header.
+		e = &entry{url: strings.Clone(url), pool: c.newcomers}
+		if approved {
+			e.pool = c.approved
+		}
+		return e
+	}
 	switch {
-	case e == nil && approved:
-		return &entry{url: strings.Clone(url), pool: c.approved}
-	case e == nil:
-		return &entry{url: strings.Clone(url), pool: c.newcomers}
 	case approved && e.pool != c.approved:
 		c.move(e, c.approved)
-	case e.pool == c.newcomers && e.doc != nil && c.seat(e.size, now):
-		c.move(e, c.regulars)
+	case e.pool == c.newcomers && e.doc != nil:
+		hasRoom := c.makeRoomForRegular(e.size, now)
+		if hasRoom {
+			c.move(e, c.regulars)
+		}
 	}
 	return e
 }
 
-// seat reports whether there is room for another regular.
-func (c *cache) seat(size int64, now time.Time) bool {
+// makeRoomForRegular drops quiet regulars until one of this size fits, and reports whether it does.
+func (c *cache) makeRoomForRegular(size int64, now time.Time) bool {
 	for c.regulars.Len() >= c.maxRegulars || c.regulars.bytes+size > c.regulars.maxBytes {
 		_, oldest, ok := c.regulars.GetOldest()
-		if !ok || now.Sub(oldest.used) < c.quiet {
+		if !ok || now.Sub(oldest.usedAt) < c.quietAfter {
 			return false
 		}
 		c.remove(oldest)
@@ -105,7 +138,7 @@ func (c *cache) seat(size int64, now time.Time) bool {
 	return true
 }
 
-// put stores e at its present size, and evicts what then does not fit.
+// put stores e in its pool at its present size, and evicts what then does not fit.
 func (c *cache) put(e *entry) {
 	p := e.pool
 	c.remove(e)
@@ -113,35 +146,37 @@ func (c *cache) put(e *entry) {
 	p.Add(e.url, e)
 	p.bytes += e.size
 	for p.bytes > p.maxBytes {
-		_, victim, _ := p.GetOldest()
-		if p != c.regulars {
-			c.remove(victim)
-			continue
-		}
-		// A regular's profile grew. The largest goes, so that inflating one
-		// profile cannot push out others.
-		for _, other := range p.Values() {
-			if other.size > victim.size {
-				victim = other
-			}
-		}
-		c.move(victim, c.newcomers)
+		c.evictOne(p)
 	}
+}
+
+func (c *cache) evictOne(p *pool) {
+	if p == c.regulars {
+		// This pool overflows only when a profile in it grows. The largest
+		// goes, so that inflating one profile cannot push out the others.
+		c.move(p.largest(), c.newcomers)
+		return
+	}
+	_, oldest, _ := p.GetOldest()
+	c.remove(oldest)
 }
 
 // update accounts for a finished fetch, unless e was dropped meanwhile.
 func (c *cache) update(e *entry) {
+	if !c.holds(e) {
+		return
+	}
 	switch {
-	case !c.holds(e):
-	case e.doc == nil && e.err == nil: // its first fetch was given up, so there is nothing to remember
-		c.remove(e)
-	case e.pool == c.regulars && e.doc == nil:
+	case e.doc == nil && e.err == nil:
+		c.remove(e) // its first fetch was given up, so there is nothing to remember
+	case e.doc == nil && e.pool == c.regulars:
 		c.move(e, c.newcomers)
 	default:
 		c.put(e)
 	}
 }
 
+// holds reports whether e itself is stored, and not a later entry for its URL.
 func (c *cache) holds(e *entry) bool {
 	stored, _ := e.pool.Peek(e.url)
 	return stored == e
@@ -164,25 +199,4 @@ func (c *cache) drop(url string) {
 	if e := c.find(url); e != nil {
 		c.remove(e)
 	}
-}
-
-// A cooldown remembers origins for a period. Each one costs a fetch, so the
-// fetch budget bounds how many it holds.
-type cooldown struct {
-	period time.Duration
-	began  *simplelru.LRU[string, time.Time]
-}
-
-func newCooldown(period time.Duration) *cooldown { return &cooldown{period, newLRU[time.Time]()} }
-
-func (c *cooldown) active(origin string, now time.Time) bool {
-	began, ok := c.began.Peek(origin)
-	return ok && now.Sub(began) < c.period
-}
-
-func (c *cooldown) begin(origin string, now time.Time) {
-	for oldest, _, ok := c.began.GetOldest(); ok && !c.active(oldest, now); oldest, _, ok = c.began.GetOldest() {
-		c.began.RemoveOldest()
-	}
-	c.began.Add(strings.Clone(origin), now)
 }

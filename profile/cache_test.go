@@ -18,7 +18,8 @@ func TestCacheMovesEntriesBetweenPools(t *testing.T) {
 	}
 	use := func(url string) *entry {
 		e := c.get(url, false, now)
-		if e.used = now; e.doc == nil {
+		e.usedAt = now
+		if e.doc == nil {
 			c.put(e)
 			fetched(e, 10_000)
 		}
@@ -51,7 +52,7 @@ func TestCacheMovesEntriesBetweenPools(t *testing.T) {
 	c.put(given)
 	c.update(given)
 	pools("a first fetch is given up", "[] [] [d]")
-	Equal(t, "a place for more than the pool holds", c.seat(100_001, now), false)
+	Equal(t, "a place for more than the pool holds", c.makeRoomForRegular(100_001, now), false)
 }
 
 func TestSizeCoversWhatParseKeeps(t *testing.T) {

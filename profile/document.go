@@ -165,6 +165,15 @@ func (d *Document) Services() []string { return slices.Sorted(maps.Keys(d.orEmpt
 // 2026-08-25 neither does one whose version or schema URL does not fit its name.
 func (d *Document) Lists(capability string) bool { return len(d.orEmpty().offers[capability]) > 0 }
 
+// hasKey reports whether the document has a usable key with this ID. "" asks for no key.
+func (d *Document) hasKey(keyID string) bool {
+	if keyID == "" {
+		return true
+	}
+	_, err := d.keys.Find(keyID)
+	return err == nil
+}
+
 // size overestimates the memory that the document holds.
 func (d *Document) size() int64 {
 	if d == nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/ucpsig/ucpsig/internal/netguard"
 )
 
+// maxETag is the length of the longest ETag that is cached.
 const maxETag = 256
 
 // Fetch requests a profile as a lookup does, with the same headers, address guard
@@ -32,8 +33,9 @@ func (r *Resolver) Fetch(ctx context.Context, url string) (*http.Response, error
 		return nil, failure
 	}
 	defer httpx.Close(resp.Body)
-	data, failure := r.read(resp)
-	if failure != nil && resp.StatusCode == http.StatusOK { // a lookup judges any other answer by its status
+	data, failure := r.readBody(resp)
+	// A lookup reads only the body of a 200, so no other body can fail it.
+	if failure != nil && resp.StatusCode == http.StatusOK {
 		return nil, failure
 	}
 	resp.Body = httpx.NewBody(data)
@@ -50,7 +52,7 @@ func send(ctx context.Context, transport http.RoundTripper, url, etag string) (*
 	if etag != "" {
 		request.Header.Set("If-None-Match", etag)
 	}
-	// Not through a Client, so redirects are never followed.
+	// There is no http.Client here, so redirects are never followed.
 	resp, err := transport.RoundTrip(request)
 	if err != nil {
 		return nil, networkError(err)
@@ -58,7 +60,7 @@ func send(ctx context.Context, transport http.RoundTripper, url, etag string) (*
 	return resp, nil
 }
 
-func (r *Resolver) read(resp *http.Response) ([]byte, *Error) {
+func (r *Resolver) readBody(resp *http.Response) ([]byte, *Error) {
 	data, err := httpx.ReadBody(&resp.Body, resp.ContentLength, r.cfg.MaxBytes)
 	if errors.Is(err, httpx.ErrTooLarge) {
 		return nil, fail(ErrMalformed, "the profile is larger than %d bytes", r.cfg.MaxBytes)
@@ -69,42 +71,62 @@ func (r *Resolver) read(resp *http.Response) ([]byte, *Error) {
 	return data, nil
 }
 
-// fetch gets url, or revalidates previous. outage reports a failure that says
-// nothing about the profile, so that the last good one may be used for a while.
-func (r *Resolver) fetch(transport http.RoundTripper, url string, previous version) (next version, outage bool, failure *Error) {
+// A fetchResult is a new snapshot, or the reason why there is none.
+type fetchResult struct {
+	snapshot snapshot
+	err      *Error
+	outage   bool // whether err says nothing about the profile, so that the last good one may stand in
+}
+
+// fetch gets url, or revalidates previous.
+func (r *Resolver) fetch(transport http.RoundTripper, url string, previous snapshot) fetchResult {
 	began := time.Now()
 	ctx, cancel := context.WithTimeout(context.Background(), r.cfg.Timeout)
 	defer cancel()
-	resp, failure := send(ctx, transport, url, previous.etag) //nolint:bodyclose // httpx.Close does
-	if failure != nil {
-		return version{}, failure.Is(ErrUnreachable), failure
+	resp, err := send(ctx, transport, url, previous.etag) //nolint:bodyclose // httpx.Close does
+	if err != nil {
+		return fetchResult{err: err, outage: err.Is(ErrUnreachable)}
 	}
 	defer httpx.Close(resp.Body)
 
-	switch status := resp.StatusCode; {
+	var next snapshot
+	status := resp.StatusCode
+	switch {
 	case status == http.StatusNotModified && previous.etag != "":
-		next = previous
+		next = previous // with its own ETag, since a 304 must not relabel our copy
 	case status == http.StatusOK:
-		data, failure := r.read(resp)
-		if failure != nil {
-			return version{}, failure.Is(ErrUnreachable), failure
-		}
-		next.doc, failure = parse(data, r.cfg.MaxBytes, r.cfg.MaxKeys)
-		if failure != nil {
-			return version{}, false, failure
-		}
-		next.doc.resolvePaths(url)
-		// Only a 200 sets it: a 304 with another ETag must not relabel our copy.
-		if etag := resp.Header.Get("ETag"); len(etag) <= maxETag {
-			next.etag = etag
+		next, err = r.readSnapshot(resp, url)
+		if err != nil {
+			return fetchResult{err: err, outage: err.Is(ErrUnreachable)}
 		}
 	case status/100 == 3:
-		return version{}, false, redirectError(resp)
+		return fetchResult{err: redirectError(resp)}
 	default:
-		return version{}, status == http.StatusTooManyRequests || status >= 500, fail(ErrUnreachable, "the profile URL answered %d", status)
+		return fetchResult{
+			err:    fail(ErrUnreachable, "the profile URL answered %d", status),
+			outage: status == http.StatusTooManyRequests || status >= 500,
+		}
 	}
 	next.renew(resp.Header, began, &r.cfg)
-	return next, false, nil
+	return fetchResult{snapshot: next}
+}
+
+// readSnapshot reads the document and the ETag of a 200 answer from url.
+func (r *Resolver) readSnapshot(resp *http.Response, url string) (snapshot, *Error) {
+	data, err := r.readBody(resp)
+	if err != nil {
+		return snapshot{}, err
+	}
+	doc, err := parse(data, r.cfg.MaxBytes, r.cfg.MaxKeys)
+	if err != nil {
+		return snapshot{}, err
+	}
+	doc.resolvePaths(url)
+	s := snapshot{doc: doc}
+	if etag := resp.Header.Get("ETag"); len(etag) <= maxETag {
+		s.etag = etag
+	}
+	return s, nil
 }
 
 // redirectError tells only the operator where the redirect leads, because that is fetched content.
@@ -112,17 +134,25 @@ func redirectError(resp *http.Response) *Error {
 	e := fail(ErrUnreachable, "the profile URL answered %d, and redirects are not followed; name the final URL",
 		resp.StatusCode)
 	if to, err := resp.Location(); err == nil {
-		e.Err = fmt.Errorf("it redirects to %s", httpx.WithoutQuery(to.Redacted())) // fly cuts and quotes it
+		e.Err = fmt.Errorf("it redirects to %s", httpx.WithoutQuery(to.Redacted())) // shortenDetail cuts and quotes it
 	}
 	return e
 }
 
 func networkError(err error) *Error {
-	e := fail(ErrUnreachable, "the profile could not be fetched: the connection, its certificate or the time limit failed")
-	// One message for both, or strangers could probe which internal names exist.
-	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound || errors.Is(err, netguard.ErrRefused) {
-		e = fail(ErrInvalidURL, "the profile URL's host does not exist or has no public address")
+	dnsErr, isDNS := errors.AsType[*net.DNSError](err)
+	noSuchHost := isDNS && dnsErr.IsNotFound
+	// These two share a message, or strangers could probe which internal names exist.
+	if noSuchHost || errors.Is(err, netguard.ErrRefused) {
+		return &Error{
+			Kind:    ErrInvalidURL,
+			Message: "the profile URL's host does not exist or has no public address",
+			Err:     err,
+		}
 	}
-	e.Err = err
-	return e
+	return &Error{
+		Kind:    ErrUnreachable,
+		Message: "the profile could not be fetched: the connection, its certificate or the time limit failed",
+		Err:     err,
+	}
 }

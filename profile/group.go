@@ -19,19 +19,24 @@ type group struct {
 	*share
 }
 
-// A share limits a group by what is left over, so a group may use spare capacity
+func newGroup(seed maphash.Seed, name string, s *share) group {
+	return group{id: maphash.String(seed, name), share: s}
+}
+
+// A share limits a group by what is left over. A group may thus use spare capacity
 // while nobody else wants it, and several greedy groups still leave some.
 type share struct {
-	slots   int     // the group waits while it holds more than this many slots for each free one
-	reserve float64 // the part of the budget that it has to leave, at its greediest
+	slotsPerFree int     // the group waits while it holds more than this many slots for each free one
+	maxReserve   float64 // the part of the budget's burst that it has to leave when it floods
 }
 
 // The narrower group has the smaller share. A flood therefore meets its own limit
 // while its neighbours on the same hosting domain or CDN address still have room.
+// A site is a registrable domain, such as example.co.uk, or an address.
 var (
-	oneOrigin  = &share{slots: 1, reserve: 1.0 / 2} // a host name and port
-	onePort    = &share{slots: 2, reserve: 1.0 / 3} // a registrable domain or an address, and a port
-	otherPorts = &share{slots: 4, reserve: 1.0 / 6} // the same, on all ports but 443 together
+	oneOrigin  = &share{slotsPerFree: 1, maxReserve: 1.0 / 2} // one host name on one port
+	onePort    = &share{slotsPerFree: 2, maxReserve: 1.0 / 3} // one site on one port
+	otherPorts = &share{slotsPerFree: 4, maxReserve: 1.0 / 6} // one site on all ports but 443 together
 )
 
 // urlGroups returns the groups that are known before a URL's host is resolved.
@@ -40,24 +45,31 @@ func urlGroups(seed maphash.Seed, normalized string) []group {
 	if err != nil {
 		u = &url.URL{} // its fetch fails at once
 	}
-	host, port := strings.TrimSuffix(u.Hostname(), "."), cmp.Or(u.Port(), "443")
-	site := host
-	if addr, err := netip.ParseAddr(host); err == nil {
-		site = addressSite(addr)
-	} else if domain, err := publicsuffix.EffectiveTLDPlusOne(host); err == nil {
-		site = domain
-	}
-	return append(siteGroups(seed, site, port), group{maphash.String(seed, host+" "+port), oneOrigin})
+	host := strings.TrimSuffix(u.Hostname(), ".")
+	port := cmp.Or(u.Port(), "443")
+	groups := siteGroups(seed, hostSite(host), port)
+	return append(groups, newGroup(seed, host+" "+port, oneOrigin))
 }
 
 // siteGroups returns the groups of a registrable domain or an address.
 func siteGroups(seed maphash.Seed, site, port string) []group {
-	groups := []group{{maphash.String(seed, site+" "+port), onePort}}
+	groups := []group{newGroup(seed, site+" "+port, onePort)}
 	// Anyone can name a CDN's closed ports, which must not use up its shops' share.
 	if port != "443" {
-		groups = append(groups, group{maphash.String(seed, site), otherPorts})
+		groups = append(groups, newGroup(seed, site, otherPorts))
 	}
 	return groups
+}
+
+// hostSite names the site that a URL's host belongs to.
+func hostSite(host string) string {
+	if addr, err := netip.ParseAddr(host); err == nil {
+		return addressSite(addr)
+	}
+	if domain, err := publicsuffix.EffectiveTLDPlusOne(host); err == nil {
+		return domain
+	}
+	return host
 }
 
 // addressSite names an IPv4 address, or the /64 that one IPv6 customer is given.

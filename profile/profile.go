@@ -1,10 +1,14 @@
 // Package profile publishes, finds, checks and negotiates UCP profiles.
 //
+// Most programs need little of it, because ucpsig.NewMerchant and ucpsig.NewPlatform
+// do all of that. They may need a [Network], to reach other parties on a laptop or
+// through a proxy, and [NewResolver], to approve partners or to share one cache.
+//
 // A profile is the JSON document in which a business (a merchant) or a platform
 // (an agent) lists its UCP release, its capabilities and its public keys. The URL
 // of that document is the party's identity when it signs.
 //
-// To publish yours, check it with [Validate] and mount a [Handler] at
+// To publish yours by hand, check it with [Validate] and mount a [Handler] at
 // [WellKnownPath]. Other parties' profiles come from a [Source]: by default a
 // [Resolver], which fetches and caches them safely, or [Static] for tests and
 // pinned partners. [Negotiate] works out what two profiles have in common.
@@ -65,49 +69,12 @@ func fail(kind error, format string, args ...any) *Error {
 	return &Error{Kind: kind, Message: fmt.Sprintf(format, args...)}
 }
 
-// Static returns a Source that knows only these documents, by https URL, and
-// never uses the network. Any other URL is [ErrNotTrusted]. A document that does
-// not parse gives its error when it is asked for.
-func Static(documents map[string][]byte) Source {
-	source := static{}
-	for raw, data := range documents {
-		url, err := httpsURL(raw)
-		if err != nil {
-			continue // asking for it gives the same error
-		}
-		doc, err := Parse(data)
-		if other, taken := source[url]; taken && (other.doc == nil || doc == nil || other.doc.raw != doc.raw) {
-			doc, err = nil, fail(ErrMalformed, "different documents are pinned under spellings of this profile URL")
-		}
-		if doc != nil {
-			doc.resolvePaths(url)
-		}
-		source[url] = lookup{doc: doc, err: err}
-	}
-	return source
-}
-
-type lookup struct {
-	doc *Document
-	err error
-}
-
-type static map[string]lookup
-
-func (s static) Profile(_ context.Context, url, _ string) (*Document, error) {
-	found, ok := s[url]
-	if !ok {
-		normal, err := httpsURL(url)
-		if err != nil {
-			return nil, err
-		}
-		if found, ok = s[normal]; !ok {
-			return nil, errNotTrusted()
-		}
-	}
-	return found.doc, found.err
-}
-
 func errNotTrusted() error {
 	return fail(ErrNotTrusted, "this profile is not one that is accepted here")
+}
+
+// A result is the answer to a lookup.
+type result struct {
+	doc *Document
+	err error
 }

@@ -1,24 +1,23 @@
 package profile
 
+// This file answers lookups. A lookup takes the Resolver's lock once to make a plan, which
+// is either an answer from the cache (cache.go) or a fetch to wait for (flight.go). An entry
+// has at most one fetch under way, and all lookups that need it wait for that one.
+
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
-	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
-	"github.com/ucpsig/ucpsig/internal/httpx"
-	"github.com/ucpsig/ucpsig/internal/memo"
 	"github.com/ucpsig/ucpsig/internal/netguard"
 )
 
 const (
-	maxBackoff     = time.Minute
-	approvedAtOnce = 128
+	maxApprovedStarts = 128         // how many approved fetches may begin together
+	unknownKeyPause   = time.Minute // between two fetches from one origin for a key that a profile lacks
 )
 
 // A Resolver is a [Source] that fetches profiles over https and caches them.
@@ -28,23 +27,21 @@ const (
 // not approved share a fixed amount of memory and traffic, of which no one host,
 // domain or address can take all.
 //
+// Lookups of one URL share a fetch, and each can give up without failing the others.
+// A profile that is used in the last fifth of its time in the cache is refreshed in the
+// background, with its ETag, so a busy signer never waits. After a failed fetch, the
+// error is repeated without a new fetch for a second at first, and for up to a minute.
+//
 // It is safe for concurrent use. It needs no closing, because it fetches only in
 // answer to a lookup.
 type Resolver struct {
-	cfg       ResolverConfig
-	transport http.RoundTripper
-	pace      chan struct{} // holds one element for each approved fetch that has just begun
-	normalize func(url string) (string, error)
+	cfg            ResolverConfig
+	transport      http.RoundTripper
+	approvedStarts chan struct{} // holds one element for each approved fetch that has just begun
 
-	mu     sync.Mutex // guards what follows and every entry; never held over I/O
-	cache  *cache
-	forced *cooldown
-}
-
-// A flight is one fetch, shared by all who wait for it.
-type flight struct {
-	done chan struct{}
-	lookup
+	mu         sync.Mutex // guards what follows and every entry; never held over I/O
+	cache      *cache
+	keyFetches *cooldown
 }
 
 // NewResolver returns a Resolver with an empty cache.
@@ -58,13 +55,12 @@ func NewResolver(cfg ResolverConfig) (*Resolver, error) {
 	if err != nil {
 		return nil, err
 	}
-	normalize := httpsURL
-	if cfg.Network.AllowLoopback {
-		normalize = NormalizeURL
-	}
 	return &Resolver{
-		cfg: cfg, transport: transport, pace: make(chan struct{}, approvedAtOnce),
-		normalize: memo.Func(normalize), cache: newCache(cfg), forced: newCooldown(time.Minute),
+		cfg:            cfg,
+		transport:      transport,
+		approvedStarts: make(chan struct{}, maxApprovedStarts),
+		cache:          newCache(cfg),
+		keyFetches:     newCooldown(unknownKeyPause),
 	}, nil
 }
 
@@ -78,50 +74,12 @@ func (r *Resolver) Profile(ctx context.Context, url, keyID string) (*Document, e
 // business that it calls. It shares r's cache, and treats every URL as [Approved]
 // unless the Trust function refuses it, so it never returns [ErrBusy]. Do not give
 // it a URL from a request, unless your own records vouch for that URL.
-func (r *Resolver) Approved() Source { return approvedView{r} }
+func (r *Resolver) Approved() Source { return approvedView{resolver: r} }
 
 type approvedView struct{ resolver *Resolver }
 
 func (v approvedView) Profile(ctx context.Context, url, keyID string) (*Document, error) {
 	return v.resolver.resolve(ctx, url, keyID, true)
-}
-
-func (r *Resolver) resolve(ctx context.Context, url, keyID string, chosen bool) (*Document, error) {
-	url, err := r.normalize(url)
-	if err != nil {
-		return nil, err
-	}
-	trust := Stranger
-	if r.cfg.Trust != nil {
-		trust = r.cfg.Trust(ctx, url)
-	}
-	if trust != Stranger && trust != Approved {
-		return nil, errNotTrusted()
-	}
-	approved := trust == Approved || chosen
-	for retried := false; ; retried = true {
-		known, pending, joined := r.plan(url, keyID, approved)
-		if pending == nil {
-			return known.doc, known.err
-		}
-		select {
-		case <-pending.done:
-		case <-ctx.Done():
-			return nil, &Error{Kind: ErrUnreachable, Message: "the request ended before its profile arrived", Err: context.Cause(ctx)}
-		}
-		switch {
-		case approved && errors.Is(pending.err, ErrBusy): // it had joined a stranger's fetch
-		case pending.doc == nil:
-			return nil, pending.err
-		case pending.doc.has(keyID):
-			return pending.doc, nil
-		case pending.err != nil: // the key may well be in the profile that we cannot get
-			return nil, pending.err
-		case !joined || retried:
-			return pending.doc, nil
-		}
-		// Otherwise that fetch began before this lookup, and perhaps before the key was published.
-	}
 }
 
 // Forget drops a profile from the cache at once, as when its owner reports a stolen key. The
@@ -133,133 +91,136 @@ func (r *Resolver) Forget(url string) {
 	r.cache.drop(url)
 }
 
-func (d *Document) has(keyID string) bool {
-	_, err := d.keys.Find(keyID)
-	return keyID == "" || err == nil
+// normalize is NormalizeURL, but takes plain http only if the Network allows loopback.
+func (r *Resolver) normalize(url string) (string, error) {
+	if r.cfg.Network.AllowLoopback {
+		return NormalizeURL(url)
+	}
+	return normalizeHTTPS(url)
 }
 
-// plan answers from the cache, or returns the fetch to wait for and whether it
-// was under way already.
-func (r *Resolver) plan(url, keyID string, approved bool) (known lookup, pending *flight, joined bool) {
+// resolve looks a profile up. ownChoice says that this program chose the URL, and not a request.
+func (r *Resolver) resolve(ctx context.Context, url, keyID string, ownChoice bool) (*Document, error) {
+	url, err := r.normalize(url)
+	if err != nil {
+		return nil, err
+	}
+	trust := Stranger
+	if r.cfg.Trust != nil {
+		trust = r.cfg.Trust(ctx, url)
+	}
+	if trust != Stranger && trust != Approved {
+		return nil, errNotTrusted()
+	}
+	approved := trust == Approved || ownChoice
+
+	for attempt := 1; ; attempt++ {
+		p := r.planLookup(url, keyID, approved)
+		if p.flight == nil {
+			return p.answer.doc, p.answer.err
+		}
+		select {
+		case <-p.flight.done:
+		case <-ctx.Done():
+			return nil, &Error{
+				Kind:    ErrUnreachable,
+				Message: "the request ended before its profile arrived",
+				Err:     context.Cause(ctx),
+			}
+		}
+		got := p.flight.result
+		switch {
+		case approved && errors.Is(got.err, ErrBusy):
+			continue // it had joined a stranger's fetch, and may have one of its own
+		case got.doc == nil:
+			return nil, got.err
+		case got.doc.hasKey(keyID):
+			return got.doc, nil
+		case got.err != nil:
+			return nil, got.err // the key may well be in the profile that could not be fetched
+		case p.joined && attempt == 1:
+			continue // that fetch began before this lookup, and perhaps before the key was published
+		default:
+			return got.doc, nil
+		}
+	}
+}
+
+// A plan is what a lookup does next.
+type plan struct {
+	flight *flight // the fetch to wait for, or nil
+	joined bool    // whether that fetch was under way before the lookup
+	answer result  // what to return if there is no fetch to wait for
+}
+
+// planLookup answers from the cache if it can, and otherwise finds or starts a fetch.
+func (r *Resolver) planLookup(url, keyID string, approved bool) plan {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	now := time.Now()
 	e := r.cache.get(url, approved, now)
-	busy := now.Sub(e.used) < r.cfg.Timeout
-	e.used = now
+	inSteadyUse := now.Sub(e.usedAt) < r.cfg.Timeout
+	e.usedAt = now
 
-	var (
-		age      = now.Sub(e.fetched)
-		fresh    = e.doc != nil && age < e.ttl
-		stale    = e.doc != nil && e.err != nil && age < e.usable
-		mayFetch = e.flight == nil && !now.Before(e.retryAt)
-	)
+	age := now.Sub(e.fetchedAt)
+	fresh := e.doc != nil && age < e.freshFor
+	inOutage := e.doc != nil && e.err != nil && age < e.usableFor
+	mayFetch := e.flight == nil && !now.Before(e.retryAt)
+
 	// During an outage, a signer in steady use gets the stale copy while a retry runs.
 	// One that has been quiet waits for the retry, since its host may be back.
-	if (fresh || stale && (busy || !mayFetch)) && e.doc.has(keyID) {
-		if mayFetch && age >= e.ttl-e.ttl/5 {
-			r.start(e)
+	serveStale := inOutage && (inSteadyUse || !mayFetch)
+	if (fresh || serveStale) && e.doc.hasKey(keyID) {
+		refreshDue := age >= e.freshFor-e.freshFor/5
+		if mayFetch && refreshDue {
+			r.startFetch(e) // if the budget is spent, a later lookup tries again
 		}
-		return lookup{doc: e.doc}, nil, false
+		return plan{answer: result{doc: e.doc}}
 	}
-	switch {
-	case e.flight != nil:
-		return lookup{}, e.flight, true
-	case !mayFetch:
-		return lookup{err: e.err}, nil, false
-	case fresh && r.forced.active(originOf(url), now):
-		if e.err != nil {
-			return lookup{err: e.err}, nil, false
-		}
-		return lookup{doc: e.doc}, nil, false
-	case !r.start(e):
-		return lookup{err: r.errBusy()}, nil, false
-	case fresh:
-		r.forced.begin(originOf(url), now)
+
+	if e.flight != nil {
+		return plan{flight: e.flight, joined: true}
 	}
-	return lookup{}, e.flight, false
+	if !mayFetch {
+		return plan{answer: result{err: e.err}} // the pause after a failure has not ended
+	}
+	if fresh {
+		return r.planKeyFetch(e, now)
+	}
+	return r.planFetch(e)
 }
 
-func originOf(url string) string {
-	host := strings.Index(url, "//") + len("//")
-	if end := strings.IndexAny(url[host:], "/?"); end >= 0 {
-		return url[:host+end]
+// planKeyFetch is for a fresh profile that lacks the key. Any sender can make up a key ID,
+// so each origin gets only one such fetch in unknownKeyPause.
+func (r *Resolver) planKeyFetch(e *entry, now time.Time) plan {
+	origin := originOf(e.url)
+	if r.keyFetches.active(origin, now) {
+		if e.err != nil {
+			return plan{answer: result{err: e.err}}
+		}
+		return plan{answer: result{doc: e.doc}}
 	}
-	return url
+	p := r.planFetch(e)
+	if p.flight != nil {
+		r.keyFetches.begin(origin, now)
+	}
+	return p
+}
+
+// planFetch starts a fetch to wait for, or answers ErrBusy if the budget is spent.
+func (r *Resolver) planFetch(e *entry) plan {
+	started := r.startFetch(e)
+	if !started {
+		return plan{answer: result{err: r.errBusy()}}
+	}
+	return plan{flight: e.flight}
 }
 
 func (r *Resolver) errBusy() *Error {
-	e := fail(ErrBusy, "too many new profiles are being fetched; try again shortly")
-	e.RetryAfter = max(time.Second, time.Duration(float64(time.Second)/r.cfg.FetchesPerSecond))
-	return e
-}
-
-// start begins a fetch, unless the budget is spent. A URL takes no memory until then.
-func (r *Resolver) start(e *entry) bool {
-	var t *ticket
-	if l := e.pool.limiter; l != nil {
-		if t = l.admit(e.url); t == nil {
-			return false
-		}
+	timePerToken := time.Duration(float64(time.Second) / r.cfg.FetchesPerSecond)
+	return &Error{
+		Kind:       ErrBusy,
+		Message:    "too many new profiles are being fetched; try again shortly",
+		RetryAfter: max(time.Second, timePerToken),
 	}
-	f := &flight{done: make(chan struct{})}
-	e.flight = f
-	r.cache.put(e)
-	go r.fly(e, f, t, e.version)
-	return true
-}
-
-// fetchInTurn fetches a stranger's profile when its ticket allows. An approved
-// profile has no ticket, and is never refused.
-func (r *Resolver) fetchInTurn(t *ticket, url string, previous version) (next version, outage bool, failure *Error) {
-	if t == nil {
-		// Thousands of handshakes at once would all run out of time together. A
-		// slow host gives its place up early, so that it holds nobody back for long.
-		r.pace <- struct{}{}
-		leave := sync.OnceFunc(func() { <-r.pace })
-		defer leave()
-		defer time.AfterFunc(r.cfg.patience(), leave).Stop()
-		return r.fetch(r.transport, url, previous)
-	}
-	ran := t.run(func(mayDial func(netip.AddrPort) error) bool {
-		next, outage, failure = r.fetch(netguard.Guard(r.cfg.Network).Gated(mayDial), url, previous)
-		return failure == nil
-	})
-	if !ran {
-		return version{}, false, r.errBusy()
-	}
-	return next, outage, failure
-}
-
-// fly runs under no caller's context, so that one who gives up fails nobody else.
-func (r *Resolver) fly(e *entry, f *flight, t *ticket, previous version) {
-	defer close(f.done)
-	next, outage, err := r.fetchInTurn(t, e.url, previous)
-	if err != nil && err.Err != nil {
-		// The error is cached, so it must not pin a certificate chain or a long header.
-		err.Err = fmt.Errorf("%.200q", err.Err.Error())
-	}
-	if err != nil && !err.Is(ErrBusy) && r.cfg.Logger != nil { // a flood must not fill the log
-		r.cfg.Logger.Warn("ucpsig: profile fetch failed", "profile", httpx.WithoutQuery(e.url), "error", err.Error())
-	}
-
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	now := time.Now()
-	e.flight = nil
-	switch {
-	case err == nil:
-		e.version, e.err, e.backoff = next, nil, 0
-		f.doc = e.doc
-	case err.Is(ErrBusy): // says nothing about the host
-		f.err = err
-	default:
-		if !outage || now.Sub(e.fetched) >= e.usable {
-			e.version = version{}
-		}
-		e.backoff = min(max(2*e.backoff, time.Second), maxBackoff)
-		e.err, e.retryAt = err, now.Add(e.backoff)
-		f.lookup = lookup{e.doc, err}
-	}
-	r.cache.update(e)
 }

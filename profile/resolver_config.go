@@ -34,13 +34,16 @@ type ResolverConfig struct {
 	MaxBytes int64         // limits a profile after decompression; default 256 KiB, and at least 128 KiB
 	MaxKeys  int           // limits the keys in a profile; default 64
 
-	// A profile is cached for its max-age less its Age, but for at least MinTTL and
-	// at most MaxTTL. The defaults are 1 minute, which is UCP's minimum, and 5 minutes.
-	MinTTL, MaxTTL time.Duration
+	// MinTTL and MaxTTL bound a profile's time in the cache. Within them, that time is its
+	// max-age, or its s-maxage if that is shorter, less the time that its Age or Date header
+	// shows it has spent in other caches.
+	MinTTL time.Duration // default 1 minute, which is UCP's minimum
+	MaxTTL time.Duration // default 5 minutes
 
-	// MaxStale is how long after its last good fetch a profile is still used while
-	// its host is down. Default 15 minutes. A value below MinTTL turns that off, and
-	// so does a Cache-Control header that forbids it, such as must-revalidate.
+	// MaxStale is how long after its last good fetch a profile is still used while its
+	// host is unreachable, or answers 429 or 5xx. Default 15 minutes. A value below MinTTL
+	// turns that off. So does a Cache-Control header that does not parse, or that has
+	// must-revalidate, proxy-revalidate, s-maxage, no-cache or no-store.
 	MaxStale time.Duration
 
 	CacheBytes         int64 // the cache for strangers; default 16 MiB
@@ -48,7 +51,8 @@ type ResolverConfig struct {
 
 	// These limit the fetches for all strangers together. One host, registrable
 	// domain or address may use what is spare, but has to leave a reserve for the
-	// others. Past the limits, a lookup that needs a fetch gets ErrBusy.
+	// others. Past the limits, a lookup that needs a fetch gets ErrBusy. It waits for its
+	// turn for up to Timeout, but not once the queue has stood still for a fifth of that.
 	FetchesPerSecond     float64 // default 20
 	FetchBurst           int     // default 200
 	MaxConcurrentFetches int     // default 32
@@ -56,6 +60,10 @@ type ResolverConfig struct {
 	// MaxRegulars is how many strangers in steady use are protected from a flood of
 	// new URLs. They have half of CacheBytes to themselves, and their refreshes are
 	// outside the budget, with a separate MaxConcurrentFetches. Default 256.
+	//
+	// A stranger takes a free place when its cached profile is asked for again. It can lose
+	// the place after three times MaxTTL without use, when a failure leaves it no profile
+	// to use, or when the regulars outgrow their memory and its profile is the largest.
 	MaxRegulars int
 
 	// Logger is told of failed fetches, including those that a cached copy covers

@@ -20,28 +20,49 @@ const (
 // and host in lower case, without the default port or a fragment. The URL must
 // be https, or http on loopback, without credentials and of 2,048 bytes at most.
 func NormalizeURL(url string) (string, error) {
-	if len(url) <= maxURL {
-		u, err := httpx.ParseURL(url)
-		if err != nil {
-			return "", fail(ErrInvalidURL, "the profile URL %v", err)
-		}
-		url = u.String()
-	}
 	if len(url) > maxURL {
-		return "", fail(ErrInvalidURL, "the profile URL is longer than %d bytes", maxURL)
+		return "", errLongURL()
 	}
-	if strings.ContainsFunc(url, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return "", fail(ErrInvalidURL, "the profile URL has a space or a non-ASCII character that is not percent-encoded")
+	u, err := httpx.ParseURL(url)
+	if err != nil {
+		return "", fail(ErrInvalidURL, "the profile URL %v", err)
 	}
-	return url, nil
+	normal := u.String()
+	if len(normal) > maxURL { // escaping can make it longer
+		return "", errLongURL()
+	}
+	if strings.ContainsFunc(normal, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return "", fail(ErrInvalidURL,
+			"the profile URL has a space or a non-ASCII character that is not percent-encoded")
+	}
+	return normal, nil
 }
 
-func httpsURL(url string) (string, error) {
-	url, err := NormalizeURL(url)
-	if err == nil && !strings.HasPrefix(url, "https:") {
-		return "", fail(ErrInvalidURL, "the profile URL must start with https:// (for local development, the verifier sets Network.AllowLoopback)")
+func errLongURL() error {
+	return fail(ErrInvalidURL, "the profile URL is longer than %d bytes", maxURL)
+}
+
+// normalizeHTTPS is NormalizeURL, but refuses plain http even on loopback.
+func normalizeHTTPS(url string) (string, error) {
+	normal, err := NormalizeURL(url)
+	if err != nil {
+		return "", err
 	}
-	return url, err
+	if !strings.HasPrefix(normal, "https:") {
+		return "", fail(ErrInvalidURL, "the profile URL must start with https:// "+
+			"(for local development, the verifier sets Network.AllowLoopback)")
+	}
+	return normal, nil
+}
+
+// originOf returns the scheme, host and port of a normalized URL.
+func originOf(normal string) string {
+	hostStart := strings.Index(normal, "//") + len("//")
+	hostLen := strings.IndexAny(normal[hostStart:], "/?")
+	if hostLen < 0 {
+		return normal
+	}
+	return normal[:hostStart+hostLen]
 }
 
 // IsBusinessURL reports whether url is a valid profile URL with [WellKnownPath].
