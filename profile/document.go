@@ -19,18 +19,22 @@ const defaultMaxKeys = 64
 // It holds what signing and negotiation need, read in the shape of any UCP
 // release. Decode [Document.Raw] for the rest, such as payment handlers.
 type Document struct {
-	raw, version, webhookURL string
-	services                 map[string]endpoints // by name; each has at least one
-	keys                     jwk.Set
-	supported                map[string]string
-	offers                   map[string][]offer // by capability, newest first
+	raw        string
+	version    string
+	webhookURL string
+	keys       jwk.Set
+	services   map[string]endpoints // by name; each has at least one
+	offers     map[string][]offer   // by capability, newest first
+	supported  map[string]string    // the URLs of older profiles, by version
 }
 
 // Parse reads a profile of at most 256 KiB and 64 keys, ignoring a byte-order
 // mark. Errors wrap [ErrMalformed].
 //
 // It is meant for other parties' profiles, so it requires only "ucp.version" and
-// skips the keys and entries that it cannot use. [Validate] is the strict check.
+// skips the keys and entries that it cannot use. It takes any release's shapes under
+// any version, and members that stand at the top level with no "ucp" around them.
+// [Validate] is the strict check.
 func Parse(data []byte) (*Document, error) {
 	doc, err := parse(data, httpx.ProfileLimit, defaultMaxKeys)
 	if err != nil {
@@ -56,22 +60,22 @@ func parse(data []byte, maxBytes int64, maxKeys int) (*Document, *Error) {
 	if doc.version == "" {
 		return nil, fail(ErrMalformed, `the profile has no "ucp.version" string`)
 	}
-	keys, err := keyList(top)
-	if keys != nil {
-		doc.keys, err = jwk.ParseSet(keys, maxKeys)
-	}
+	doc.keys, err = readKeys(top, maxKeys)
 	if err != nil {
 		return nil, fail(ErrMalformed, "in the profile, %v", err)
 	}
 	doc.readCapabilities(ucp.At("capabilities"))
 	doc.readServices(ucp.At("services"))
-	doc.supported = map[string]string{}
-	for version, value := range members(ucp.At("supported_versions")) {
-		if url, ok := jsonobj.String(value); ok && isDate(version) {
-			doc.supported[version] = url
-		}
-	}
+	doc.readSupportedVersions(ucp.At("supported_versions"))
 	return doc, nil
+}
+
+func readKeys(top jsonobj.Object, maxKeys int) (jwk.Set, error) {
+	list, err := keyList(top)
+	if err != nil || list == nil {
+		return jwk.Set{}, err
+	}
+	return jwk.ParseSet(list, maxKeys)
 }
 
 // ucpMember returns the "ucp" object. Some early servers put its members at the top level.
@@ -80,7 +84,8 @@ func ucpMember(top jsonobj.Object) (jsonobj.Object, error) {
 	if err != nil {
 		return nil, err
 	}
-	if value == nil && isDate(top.Text("version")) && top.At("services") != nil {
+	unwrapped := value == nil && isDate(top.Text("version")) && top.At("services") != nil
+	if unwrapped {
 		return top, nil
 	}
 	return jsonobj.Parse(value)
@@ -174,7 +179,8 @@ func (d *Document) hasKey(keyID string) bool {
 	return err == nil
 }
 
-// size overestimates the memory that the document holds.
+// size overestimates the memory that the document holds. The constants stand for
+// the map slots, slice headers and parsed keys around the text.
 func (d *Document) size() int64 {
 	if d == nil {
 		return 0

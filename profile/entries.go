@@ -1,5 +1,8 @@
 package profile
 
+// This file reads the services, capabilities and older versions that a profile lists. The
+// profile may be a stranger's, so whatever does not fit is skipped and is never an error.
+
 import (
 	"cmp"
 	"encoding/json"
@@ -14,8 +17,12 @@ import (
 const (
 	shoppingService = "dev.ucp.shopping"
 	orderCapability = "dev.ucp.shopping.order"
-	maxName         = 255 // a name is hashed once for each of its entries
 )
+
+// maxName limits the name of a service or capability, which is hashed once for each of its entries.
+const maxName = 255
+
+func isUsableName(name string) bool { return name != "" && len(name) <= maxName }
 
 // An offer is one version of a capability, as a profile lists it.
 type offer struct {
@@ -28,12 +35,17 @@ func newestFirst(a, b offer) int { return strings.Compare(b.version, a.version) 
 
 // elements returns the elements of an array, or any other value alone.
 func elements(value json.RawMessage) []json.RawMessage {
+	if len(value) == 0 {
+		return nil
+	}
 	var list []json.RawMessage
-	if len(value) > 0 && json.Unmarshal(value, &list) != nil {
+	if err := json.Unmarshal(value, &list); err != nil {
 		return []json.RawMessage{value}
 	}
 	return list
 }
+
+func isArray(value json.RawMessage) bool { return len(value) > 0 && value[0] == '[' }
 
 // objects returns those of value's elements that could be entries.
 func objects(value json.RawMessage) (entries []jsonobj.Object) {
@@ -64,7 +76,7 @@ func members(value json.RawMessage) map[string]json.RawMessage {
 // readCapabilities takes either release's shape, whatever version the profile claims.
 func (d *Document) readCapabilities(value json.RawMessage) {
 	d.offers = map[string][]offer{}
-	if len(value) > 0 && value[0] == '[' {
+	if isArray(value) { // the shape of 2026-01-11
 		for _, entry := range objects(value) {
 			d.readCapability(entry.Text("name"), entry)
 		}
@@ -84,8 +96,14 @@ func (d *Document) readCapability(name string, entry jsonobj.Object) {
 		d.webhookURL, _ = jsonobj.String(entry.At("config", "webhook_url"))
 	}
 	o := offer{version: entry.Text("version"), noSchema: entry.At("schema") == nil}
+	if !isUsableName(name) || o.version == "" {
+		return
+	}
+	if whyIgnored(d.version, name, entry) != "" {
+		return
+	}
 	parents, err := entry.Get("extends")
-	if err != nil || name == "" || len(name) > maxName || o.version == "" || whyIgnored(d.version, name, entry) != "" {
+	if err != nil {
 		return
 	}
 	for _, parent := range elements(parents) {
@@ -103,13 +121,13 @@ type endpoints struct {
 func (d *Document) readServices(value json.RawMessage) {
 	d.services = map[string]endpoints{}
 	for name, listed := range members(value) {
-		if name == "" || len(name) > maxName {
+		if !isUsableName(name) {
 			continue
 		}
 		entries := objects(listed)
 		service := endpoints{
-			rest: endpoint(d.version, name, entries, "rest"),
-			mcp:  endpoint(d.version, name, entries, "mcp"),
+			rest: findEndpoint(d.version, name, entries, "rest"),
+			mcp:  findEndpoint(d.version, name, entries, "mcp"),
 		}
 		if service != (endpoints{}) {
 			d.services[name] = service
@@ -117,48 +135,71 @@ func (d *Document) readServices(value json.RawMessage) {
 	}
 }
 
-// endpoint finds a service's endpoint for a transport among its entries.
-func endpoint(release, service string, entries []jsonobj.Object, transport string) (found string) {
+// findEndpoint returns a service's endpoint for a transport, or "". It takes the
+// entry of the profile's own release, or else the first that counts.
+func findEndpoint(release, service string, entries []jsonobj.Object, transport string) string {
+	var first string
 	for _, entry := range entries {
-		var url string
-		if entry.Text("transport") == transport {
-			url = entry.Text("endpoint")
-		} else if entry.At(transport) != nil { // the shape of 2026-01-11
-			url, _ = jsonobj.String(entry.At(transport, "endpoint"))
-		}
+		url := entryEndpoint(entry, transport)
 		if url == "" || whyIgnored(release, service, entry) != "" {
 			continue
 		}
 		if entry.Text("version") == release {
 			return url
 		}
-		found = cmp.Or(found, url)
+		first = cmp.Or(first, url)
 	}
-	return found
+	return first
+}
+
+// entryEndpoint returns the endpoint that one entry gives for a transport, or "".
+func entryEndpoint(entry jsonobj.Object, transport string) string {
+	if entry.Text("transport") == transport {
+		return entry.Text("endpoint")
+	}
+	url, _ := jsonobj.String(entry.At(transport, "endpoint")) // the shape of 2026-01-11
+	return url
+}
+
+func (d *Document) readSupportedVersions(value json.RawMessage) {
+	d.supported = map[string]string{}
+	for version, listed := range members(value) {
+		if url, ok := jsonobj.String(listed); ok && isDate(version) {
+			d.supported[version] = url
+		}
+	}
 }
 
 // whyIgnored says why UCP has the other party treat a service or capability
 // entry as absent, and how to mend it. It returns "" for an entry that counts.
 func whyIgnored(release, name string, entry jsonobj.Object) string {
-	switch {
-	case release < currentRelease:
-	case strings.HasPrefix(name, "dev.ucp.") && entry.Text("version") != release:
-		return "its version is not the profile's; give it the same one as ucp.version, and offer older releases in ucp.supported_versions"
-	case entry.At("schema") != nil && !owns(entry.Text("schema"), name):
-		return "its schema is not on the domain that its name spells backwards; use an https URL there, such as https://ucp.dev/... for dev.ucp.*"
+	if release < currentRelease {
+		return ""
+	}
+	if strings.HasPrefix(name, "dev.ucp.") && entry.Text("version") != release {
+		return "its version is not the profile's; give it the same one as ucp.version, " +
+			"and offer older releases in ucp.supported_versions"
+	}
+	if entry.At("schema") != nil && !schemaFitsName(entry.Text("schema"), name) {
+		return "its schema is not on the domain that its name spells backwards; " +
+			"use an https URL there, such as https://ucp.dev/... for dev.ucp.*"
 	}
 	return ""
 }
 
-// owns reports whether schema is an https URL on a domain whose labels, reversed, begin name.
-func owns(schema, name string) bool {
+// schemaFitsName reports whether schema is an https URL on a domain whose labels, reversed, begin name.
+func schemaFitsName(schema, name string) bool {
 	u, err := url.Parse(schema)
 	if err != nil || u.Scheme != "https" || u.User != nil {
 		return false
 	}
-	labels := strings.Split(strings.TrimSuffix(httpx.WireHost(strings.ToLower(u.Hostname())), "."), ".")
+	host := httpx.WireHost(strings.ToLower(u.Hostname()))
+	labels := strings.Split(strings.TrimSuffix(host, "."), ".")
 	slices.Reverse(labels)
-	rest, begins := strings.CutPrefix(name, strings.Join(labels, "."))
-	isAddress := strings.Trim(labels[0], "0123456789") == ""
-	return len(labels) >= 2 && !isAddress && begins && (rest == "" || rest[0] == '.')
+	isAddress := strings.Trim(labels[0], "0123456789") == "" // no top-level domain is all digits
+	if len(labels) < 2 || isAddress {
+		return false
+	}
+	prefix := strings.Join(labels, ".")
+	return name == prefix || strings.HasPrefix(name, prefix+".")
 }

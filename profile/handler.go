@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -42,13 +41,14 @@ type HandlerConfig struct {
 
 // A Handler serves your profile with the caching headers that UCP requires.
 type Handler struct {
-	template     jsonobj.Object
-	others       []json.RawMessage
-	mirror       bool
+	template     jsonobj.Object    // the configured document, whose keys are replaced
+	otherKeys    []json.RawMessage // those of its keys that are kept
+	mirror       bool              // whether to publish "signing_keys" too
 	cacheControl string
 	current      atomic.Pointer[edition]
 }
 
+// An edition is the profile with one list of keys.
 type edition struct {
 	doc  *Document
 	etag string
@@ -65,25 +65,16 @@ func NewHandler(cfg HandlerConfig) (*Handler, error) {
 	if len(cfg.Keys) == 0 {
 		return nil, errors.New("HandlerConfig.Keys is empty; add the Public() half of your signing key")
 	}
-	doc, err := Parse(savedText(cfg.Document))
+	doc, err := Parse(toUTF8(cfg.Document))
 	if err != nil {
 		return nil, fmt.Errorf("HandlerConfig.Document: %w", err)
 	}
-	oldest := doc.version
-	for version := range doc.supported {
-		oldest = min(oldest, version)
-	}
+	template, _ := jsonobj.Parse(doc.Raw()) // Parse has checked it
 	h := &Handler{
-		mirror:       cfg.MirrorSigningKeys || oldest < currentRelease,
+		template:     template,
+		otherKeys:    keysForOtherUses(template, doc.keys),
+		mirror:       cfg.MirrorSigningKeys || oldestRelease(doc) < currentRelease,
 		cacheControl: fmt.Sprintf("public, max-age=%d", cfg.MaxAge/time.Second),
-	}
-	h.template, _ = jsonobj.Parse(doc.Raw()) // Parse has checked it
-	list, _ := keyList(h.template)
-	published := elements(list)
-	for i, e := range doc.keys.Entries() {
-		if errors.Is(e.Err, jwk.ErrUnsupported) || errors.Is(e.Err, jwk.ErrNotForSigning) {
-			h.others = append(h.others, published[i])
-		}
 	}
 	if err := h.SetKeys(cfg.Keys); err != nil {
 		return nil, err
@@ -91,35 +82,56 @@ func NewHandler(cfg HandlerConfig) (*Handler, error) {
 	return h, nil
 }
 
-// savedText returns a file's text as UTF-8, without a byte-order mark.
-func savedText(file []byte) []byte {
-	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), file) // its decoders replace, and never fail
+// toUTF8 returns a file's text as UTF-8, without a byte-order mark.
+func toUTF8(file []byte) []byte {
+	// These decoders replace what they cannot read, and never fail.
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), file)
 	return text
+}
+
+// oldestRelease returns the earliest of a profile's version and its supported_versions.
+func oldestRelease(doc *Document) string {
+	oldest := doc.version
+	for version := range doc.supported {
+		oldest = min(oldest, version)
+	}
+	return oldest
+}
+
+// keysForOtherUses returns, as they are written, a profile's keys that are not for UCP's
+// signatures. parsed is the same list of keys, as Parse read it.
+func keysForOtherUses(top jsonobj.Object, parsed jwk.Set) []json.RawMessage {
+	list, _ := keyList(top) // Parse has checked it
+	written := elements(list)
+	var kept []json.RawMessage
+	for i, e := range parsed.Entries() {
+		if isForOtherUse(e.Err) {
+			kept = append(kept, written[i])
+		}
+	}
+	return kept
+}
+
+// isForOtherUse reports whether a key was skipped for its type or purpose, and not for being broken.
+func isForOtherUse(why error) bool {
+	return errors.Is(why, jwk.ErrUnsupported) || errors.Is(why, jwk.ErrNotForSigning)
 }
 
 // SetKeys replaces the published keys while the Handler is in use. An empty list
 // revokes them all. On an error the old ones stay.
 func (h *Handler) SetKeys(keys []jwk.PublicKey) error {
-	encoded := make([]json.RawMessage, len(keys))
-	for i, key := range keys {
-		if slices.ContainsFunc(keys[:i], func(k jwk.PublicKey) bool { return k.ID() == key.ID() }) {
-			return fmt.Errorf("two keys have the kid %q; each needs its own", key.ID())
-		}
-		var err error
-		if encoded[i], err = key.MarshalJSON(); err != nil {
-			return err
-		}
-	}
-	array, err := json.Marshal(append(encoded, h.others...))
+	list, err := h.encodeKeys(keys)
 	if err != nil {
 		return err
 	}
-	var legacy json.RawMessage
+	top := h.template.With("keys", list)
 	if h.mirror {
-		legacy = array
+		top = top.With("signing_keys", list)
+	} else {
+		top = top.With("signing_keys", nil) // a copy that was left there would keep old keys alive
 	}
 	var compact bytes.Buffer
-	if err := json.Compact(&compact, h.template.With("keys", array).With("signing_keys", legacy).Bytes()); err != nil {
+	if err := json.Compact(&compact, top.Bytes()); err != nil {
 		return err
 	}
 	doc, err := Parse(compact.Bytes())
@@ -127,8 +139,26 @@ func (h *Handler) SetKeys(keys []jwk.PublicKey) error {
 		return err
 	}
 	sum := sha256.Sum256(compact.Bytes())
-	h.current.Store(&edition{doc, fmt.Sprintf(`"%x"`, sum[:16])})
+	h.current.Store(&edition{doc: doc, etag: fmt.Sprintf(`"%x"`, sum[:16])})
 	return nil
+}
+
+// encodeKeys returns a JSON array of the signing keys, followed by the document's other keys.
+func (h *Handler) encodeKeys(keys []jwk.PublicKey) (json.RawMessage, error) {
+	list := []json.RawMessage{} // not nil, which would encode as null
+	seen := map[string]bool{}
+	for _, key := range keys {
+		if seen[key.ID()] {
+			return nil, fmt.Errorf("two keys have the kid %q; each needs its own", key.ID())
+		}
+		seen[key.ID()] = true
+		encoded, err := key.MarshalJSON()
+		if err != nil {
+			return nil, err
+		}
+		list = append(list, encoded)
+	}
+	return json.Marshal(append(list, h.otherKeys...))
 }
 
 // Document returns the profile as it is served now.

@@ -2,7 +2,6 @@ package profile
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -52,16 +51,18 @@ func (e *VersionError) Error() string {
 // A capability is active if both sides list it in a common version, and an
 // extension only if a capability that it extends is active too. Businesses on
 // the releases of January 2026 serve any earlier release, and match capabilities
-// by name alone. Schemas are not fetched, so their "requires" is not applied.
+// by name alone, keeping their own versions. Since 2026-08-25 a business's capability
+// with no "schema" is never active, while a platform's is accepted. Schemas are not
+// fetched, so their "requires" is not applied.
 func Negotiate(ctx context.Context, business, platform *Document, older Source) (Agreement, error) {
 	platform = platform.orEmpty()
-	business, err := business.orEmpty().serving(ctx, platform.version, older)
+	business, err := business.orEmpty().profileFor(ctx, platform.version, older)
 	if err != nil {
 		return Agreement{}, err
 	}
 	a := Agreement{Version: platform.version, Capabilities: map[string]string{}, Business: business}
 	for name, offers := range business.offers {
-		if version := choose(business.version, offers, platform.offers[name]); version != "" {
+		if version := activeVersion(business.version, offers, platform.offers[name]); version != "" {
 			a.Capabilities[name] = version
 		}
 	}
@@ -69,46 +70,59 @@ func Negotiate(ctx context.Context, business, platform *Document, older Source) 
 	return a, nil
 }
 
-// serving returns the business's profile for a platform's version.
-func (d *Document) serving(ctx context.Context, version string, older Source) (*Document, error) {
-	url, listed := d.supported[version]
-	january := d.version < exactRelease && isDate(d.version)
-	switch {
-	case version == d.version && version != "":
+// profileFor returns the business's profile for a platform's version.
+func (d *Document) profileFor(ctx context.Context, version string, older Source) (*Document, error) {
+	if version != "" && version == d.version {
 		return d, nil
-	case listed:
+	}
+	if url, listed := d.supported[version]; listed {
 		return olderProfile(ctx, older, url, version)
-	case january && version < d.version && isDate(version):
+	}
+	isEarlier := isDate(version) && version < d.version
+	if isEarlier && d.servesEarlierReleases() {
 		return d, nil
 	}
-	supported := slices.Collect(maps.Keys(d.supported))
+	return nil, &VersionError{Platform: version, Supported: d.servedVersions()}
+}
+
+// servesEarlierReleases reports whether the profile is from before versions had to match exactly.
+func (d *Document) servesEarlierReleases() bool {
+	return isDate(d.version) && d.version < exactRelease
+}
+
+// servedVersions returns the versions that a business serves, newest first.
+func (d *Document) servedVersions() []string {
+	versions := slices.Collect(maps.Keys(d.supported))
 	if isDate(d.version) {
-		supported = append(supported, d.version)
+		versions = append(versions, d.version)
 	}
-	if january && d.version > firstRelease {
-		supported = append(supported, firstRelease)
+	if d.servesEarlierReleases() && d.version > firstRelease {
+		versions = append(versions, firstRelease)
 	}
-	slices.Sort(supported)
-	slices.Reverse(supported)
-	return nil, &VersionError{Platform: version, Supported: slices.Compact(supported)}
+	slices.Sort(versions)
+	slices.Reverse(versions)
+	return slices.Compact(versions)
 }
 
 func olderProfile(ctx context.Context, older Source, url, version string) (*Document, error) {
 	if older == nil {
-		return nil, fail(ErrUnreachable, "the business has a separate profile for version %s, and there is no Source to get it from", version)
+		return nil, fail(ErrUnreachable,
+			"the business has a separate profile for version %s, and there is no Source to get it from", version)
 	}
 	doc, err := older.Profile(ctx, url, "")
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, fmt.Errorf("the business's profile for version %s: %w", version, err)
-	case doc.Version() != version:
-		return nil, fail(ErrMalformed, "the profile that supported_versions names for %s has another ucp.version", version)
+	}
+	if doc.Version() != version {
+		return nil, fail(ErrMalformed,
+			"the profile that supported_versions names for %s has another ucp.version", version)
 	}
 	return doc, nil
 }
 
-// choose returns the version in which a capability is active, or "".
-func choose(release string, business, platform []offer) string {
+// activeVersion returns the version in which a capability is active, or "".
+// Both parties' offers are sorted newest first.
+func activeVersion(release string, business, platform []offer) string {
 	for _, o := range business {
 		if o.noSchema && release >= currentRelease {
 			continue // a platform has to ignore it
@@ -118,7 +132,7 @@ func choose(release string, business, platform []offer) string {
 		}
 	}
 	if release < exactRelease && len(platform) > 0 {
-		return business[0].version
+		return business[0].version // these releases match by name alone
 	}
 	return ""
 }
@@ -144,7 +158,8 @@ func (a Agreement) extensions() map[string][]string {
 }
 
 // dropOrphans removes each extension whose parents are all inactive, and then
-// the extensions that this orphans. Counting keeps a long chain linear.
+// the extensions that this orphans. It counts each extension's lost parents, so
+// that a hostile profile's long chain takes linear time.
 func (a Agreement) dropOrphans() {
 	extensions := a.extensions()
 	var inactive []string
@@ -153,78 +168,16 @@ func (a Agreement) dropOrphans() {
 			inactive = append(inactive, parent)
 		}
 	}
-	lost := map[string]int{}
-	for i := 0; i < len(inactive); i++ {
-		for _, name := range extensions[inactive[i]] {
-			if lost[name]++; lost[name] == len(a.parents(name)) {
+	lostParents := map[string]int{}
+	for len(inactive) > 0 {
+		parent := inactive[0]
+		inactive = inactive[1:]
+		for _, name := range extensions[parent] {
+			lostParents[name]++
+			if lostParents[name] == len(a.parents(name)) {
 				delete(a.Capabilities, name)
 				inactive = append(inactive, name)
 			}
 		}
 	}
-}
-
-// UCP returns the value of the "ucp" member for a response to an operation of
-// this capability. It holds the version, the capability if it is active, and
-// the active capabilities that extend it, directly or through one another.
-func (a Agreement) UCP(capability string) json.RawMessage {
-	relevant, extensions := map[string]string{}, a.extensions()
-	for queue := []string{capability}; len(queue) > 0; queue = queue[1:] {
-		name := queue[0]
-		if version := a.Capabilities[name]; version != "" && relevant[name] == "" {
-			relevant[name] = version
-			queue = append(queue, extensions[name]...)
-		}
-	}
-	return a.member("", relevant)
-}
-
-// Incompatible returns the whole body of UCP's capabilities_incompatible answer,
-// which is sent with status 200 when an operation's capability is not active.
-// continueURL is a page where the buyer can go on in a browser, or "".
-func (a Agreement) Incompatible(capability, continueURL string) json.RawMessage {
-	type message struct {
-		Type     string `json:"type"`
-		Code     string `json:"code"`
-		Content  string `json:"content"`
-		Message  string `json:"message,omitempty"`
-		Severity string `json:"severity"`
-	}
-	m := message{
-		Type: "error", Code: "capabilities_incompatible", Severity: "unrecoverable",
-		Content: "This operation needs the capability " + capability + ", and the two profiles do not list it in a common version.",
-	}
-	var status string
-	if a.Version < exactRelease {
-		status, m.Message, m.Severity = "requires_escalation", m.Content, "requires_buyer_input"
-	}
-	body, _ := json.Marshal(struct { // strings always encode
-		UCP         json.RawMessage `json:"ucp"`
-		Status      string          `json:"status,omitempty"`
-		Messages    []message       `json:"messages"`
-		ContinueURL string          `json:"continue_url,omitempty"`
-	}{a.member("error", nil), status, []message{m}, continueURL})
-	return body
-}
-
-// member encodes a response's "ucp" member in the agreed release's shape.
-func (a Agreement) member(status string, capabilities map[string]string) json.RawMessage {
-	type entry struct {
-		Name    string `json:"name,omitempty"`
-		Version string `json:"version"`
-	}
-	list, byName := []entry{}, map[string][]entry{}
-	for _, name := range slices.Sorted(maps.Keys(capabilities)) {
-		list, byName[name] = append(list, entry{name, capabilities[name]}), []entry{{Version: capabilities[name]}}
-	}
-	member := struct {
-		Version      string `json:"version"`
-		Status       string `json:"status,omitempty"`
-		Capabilities any    `json:"capabilities"`
-	}{a.Version, status, byName}
-	if a.Version < registryRelease {
-		member.Capabilities = list
-	}
-	data, _ := json.Marshal(member) // strings always encode
-	return data
 }
