@@ -1,8 +1,11 @@
 // Package digest makes and checks the Content-Digest field of RFC 9530.
 //
-// UCP uses SHA-256, so most callers need only [Make] and [Check]. A digest is
-// a hash of the body exactly as it is sent. Compute it after any compression, and
-// do not parse and re-encode the body first.
+// Most programs need none of it, because the signers and verifiers in package
+// signature make and check the field themselves. To do that by hand, use [Make] and
+// [Check], which use SHA-256 as UCP does.
+//
+// A digest is a hash of the body exactly as it is sent. Compute it after any
+// compression, and do not parse and re-encode the body first.
 package digest
 
 import (
@@ -50,7 +53,7 @@ func CheckSHA512(field string, body []byte) error {
 }
 
 func format(algorithm string, sum []byte) string {
-	return algorithm + "=:" + string(base64.StdEncoding.AppendEncode(make([]byte, 0, 88), sum)) + ":"
+	return algorithm + "=:" + base64.StdEncoding.EncodeToString(sum) + ":"
 }
 
 func check(field, algorithm string, sum []byte) error {
@@ -66,8 +69,8 @@ func check(field, algorithm string, sum []byte) error {
 	case !ok:
 		return fmt.Errorf("the Content-Digest has no member %s=:<base64>:, with the colons", algorithm)
 	case len(got) != len(sum):
-		return fmt.Errorf("the Content-Digest holds %d bytes where %s has %d; it must be the base64 of the raw hash, not hex",
-			len(got), algorithm, len(sum))
+		return fmt.Errorf("the Content-Digest holds %d bytes where %s has %d; "+
+			"it must be the base64 of the raw hash, not hex", len(got), algorithm, len(sum))
 	case !bytes.Equal(got, sum):
 		return fmt.Errorf("the Content-Digest %w", ErrMismatch)
 	}

@@ -2,22 +2,12 @@ package digest_test
 
 import (
 	"errors"
-	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/ucpsig/ucpsig/digest"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 )
-
-func Example() {
-	field := digest.Make([]byte(`{"hello": "world"}`))
-	fmt.Println(field)
-	fmt.Println(digest.Check(field, []byte(`{"hello":"world"}`)))
-	// Output:
-	// sha-256=:X48E9qOokqqrvdts8nOJRJN3OWDUoyWxBf7kbu9DBPE=:
-	// the Content-Digest does not match the body
-}
 
 func TestDigestVectors(t *testing.T) {
 	for _, v := range Vectors[struct {

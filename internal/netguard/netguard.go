@@ -1,5 +1,10 @@
 // Package netguard makes HTTP requests to URLs that other parties chose, without
 // letting them reach private or other special-use addresses.
+//
+// A host name says nothing of where it leads, and DNS can answer differently each time.
+// The check is therefore made on the address that is about to be dialled, or that a
+// proxy is about to be asked for. Every dialer in this package must keep to that. The one
+// exception is InsecureProxyChecksHost, which leaves host names to the proxy.
 package netguard
 
 import (
@@ -34,7 +39,10 @@ type Guard struct {
 	InsecureProxyChecksHost bool
 }
 
-const connectTimeout = 10 * time.Second
+const (
+	connectTimeout = 10 * time.Second
+	maxHeaderBytes = 32 << 10 // of a response, be it a server's or the proxy's
+)
 
 var specialUse = ssrf.New()
 
@@ -48,9 +56,10 @@ func Destination(addr netip.Addr) netip.Addr {
 	return addr
 }
 
-// CheckAddr refuses special-use addresses that are not allowed by name.
+// CheckAddr refuses a special-use address, unless AllowLoopback or AllowPrefixes covers it.
 func (g Guard) CheckAddr(addr netip.Addr) error {
-	if g.AllowLoopback && addr.IsLoopback() { // not a NAT64 gateway's own loopback
+	// This comes before Destination, because a NAT64 address would lead to the gateway's loopback.
+	if g.AllowLoopback && addr.IsLoopback() {
 		return nil
 	}
 	addr = Destination(addr)
@@ -67,47 +76,66 @@ func (g Guard) CheckAddr(addr netip.Addr) error {
 // ignores proxies in the environment, which would hide the address from it.
 func (g Guard) Transport(keepAlive bool) (http.RoundTripper, error) {
 	g.AllowPrefixes = slices.Clone(g.AllowPrefixes)
-	switch {
-	case slices.ContainsFunc(g.AllowPrefixes, func(p netip.Prefix) bool { return !p.IsValid() }):
-		return nil, errors.New("Network.AllowPrefixes has an invalid prefix; make them with netip.ParsePrefix")
-	case g.Proxy == nil && g.InsecureProxyChecksHost:
-		return nil, errors.New("Network.InsecureProxyChecksHost needs Network.Proxy")
-	case g.Proxy != nil && (g.Proxy.Hostname() == "" || g.Proxy.Scheme != "http" && g.Proxy.Scheme != "https"):
-		return nil, errors.New("Network.Proxy must be a URL such as http://proxy.internal:3128")
+	if err := g.validate(); err != nil {
+		return nil, err
 	}
-	return g.transport(keepAlive, func(netip.AddrPort) error { return nil }), nil
+	noGate := func(netip.AddrPort) error { return nil }
+	return g.newTransport(keepAlive, noGate), nil
+}
+
+func (g Guard) validate() error {
+	for _, prefix := range g.AllowPrefixes {
+		if !prefix.IsValid() {
+			return errors.New("Network.AllowPrefixes has an invalid prefix; make them with netip.ParsePrefix")
+		}
+	}
+	if g.Proxy == nil {
+		if g.InsecureProxyChecksHost {
+			return errors.New("Network.InsecureProxyChecksHost needs Network.Proxy")
+		}
+		return nil
+	}
+	isHTTP := g.Proxy.Scheme == "http" || g.Proxy.Scheme == "https"
+	if !isHTTP || g.Proxy.Hostname() == "" {
+		return errors.New("Network.Proxy must be a URL such as http://proxy.internal:3128")
+	}
+	return nil
 }
 
 // Gated returns a transport for one request, on which each allowed address must
 // also pass gate before it is dialled. g must be one that Transport accepts.
 func (g Guard) Gated(gate func(netip.AddrPort) error) http.RoundTripper {
-	return g.transport(false, gate)
+	return g.newTransport(false, gate)
 }
 
-func (g Guard) transport(keepAlive bool, gate checkFunc) *transport {
+func (g Guard) newTransport(keepAlive bool, gate checkFunc) *transport {
 	check := func(target netip.AddrPort) error {
 		if err := g.CheckAddr(target.Addr()); err != nil {
 			return err
 		}
 		return gate(target)
 	}
+	dial := dialDirect(check)
+	if g.Proxy != nil {
+		dial = g.dialThroughProxy(check)
+	}
 	secure := &http.Transport{
-		DialContext:            direct(check),
-		TLSClientConfig:        &tls.Config{RootCAs: g.RootCAs, Certificates: g.Certificates, MinVersion: tls.VersionTLS12},
+		DialContext: endWithRequest(dial),
+		TLSClientConfig: &tls.Config{
+			RootCAs:      g.RootCAs,
+			Certificates: g.Certificates,
+			MinVersion:   tls.VersionTLS12,
+		},
 		DisableKeepAlives:      !keepAlive,
 		MaxIdleConns:           64,
 		MaxIdleConnsPerHost:    16,
 		IdleConnTimeout:        30 * time.Second,
 		TLSHandshakeTimeout:    connectTimeout,
-		MaxResponseHeaderBytes: 32 << 10,
+		MaxResponseHeaderBytes: maxHeaderBytes,
 	}
-	if g.Proxy != nil {
-		secure.DialContext = g.tunnel(check)
-	}
-	secure.DialContext = whileWanted(secure.DialContext)
 	plain := secure.Clone()
-	plain.DialContext = whileWanted(direct(loopbackOnly(check)))
-	return &transport{secure, plain, g.AllowLoopback}
+	plain.DialContext = endWithRequest(dialDirect(loopbackOnly(check)))
+	return &transport{secure: secure, plain: plain, allowLoopback: g.AllowLoopback}
 }
 
 // loopbackOnly is the check for plain http. A name such as x.localhost may
@@ -128,21 +156,24 @@ type (
 	checkFunc = func(netip.AddrPort) error
 )
 
-// direct checks the address of the socket, so DNS cannot answer differently
+// dialDirect checks the address of the socket, so DNS cannot answer differently
 // between a check and the connection.
-func direct(check checkFunc) dialFunc {
-	dialer := &net.Dialer{Timeout: connectTimeout, Control: func(_, address string, _ syscall.RawConn) error {
-		addrPort, err := netip.ParseAddrPort(address)
+func dialDirect(check checkFunc) dialFunc {
+	beforeConnect := func(_, address string, _ syscall.RawConn) error {
+		target, err := netip.ParseAddrPort(address)
 		if err != nil {
 			return fmt.Errorf("%w: %w", ErrRefused, err)
 		}
-		return check(addrPort)
-	}}
+		return check(target)
+	}
+	dialer := &net.Dialer{Timeout: connectTimeout, Control: beforeConnect}
 	return dialer.DialContext
 }
 
+// A transport has an http.Transport for each scheme, because a dialer is not told the scheme.
 type transport struct {
-	secure, plain *http.Transport
+	secure        *http.Transport
+	plain         *http.Transport // reaches only loopback, and never through the proxy
 	allowLoopback bool
 }
 

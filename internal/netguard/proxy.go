@@ -15,50 +15,58 @@ import (
 	"strconv"
 )
 
-// tunnel connects through the proxy. Unlike http.Transport's own proxying, it
-// asks for an address that we checked, so the proxy's DNS has no say.
-func (g Guard) tunnel(check checkFunc) dialFunc {
+// dialThroughProxy returns a dialer that opens tunnels. Unlike http.Transport's own proxying,
+// it asks for an address that has been checked, so the proxy's DNS has no say.
+func (g Guard) dialThroughProxy(check checkFunc) dialFunc {
 	return func(ctx context.Context, _, address string) (net.Conn, error) {
 		ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 		defer cancel()
-		host, service, _ := net.SplitHostPort(address) // net/http has joined them
-		if _, err := netip.ParseAddr(host); err != nil && g.InsecureProxyChecksHost {
-			return g.connect(ctx, address)
+		host, portText, _ := net.SplitHostPort(address) // net/http has joined them
+		if g.InsecureProxyChecksHost && !isAddress(host) {
+			return g.openTunnel(ctx, address)
 		}
-		port, err := strconv.ParseUint(service, 10, 16)
+		port, err := strconv.ParseUint(portText, 10, 16)
 		if err != nil {
 			return nil, err
 		}
 		addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
-		var refused error
+		if err != nil {
+			return nil, err
+		}
+
+		var lastFailure, lastRefusal error
 		for _, addr := range addrs {
 			target := netip.AddrPortFrom(addr.Unmap(), uint16(port))
-			if denied := check(target); denied != nil {
-				refused = denied
+			if err := check(target); err != nil {
+				lastRefusal = err
 				continue
 			}
-			var conn net.Conn
-			if conn, err = g.connect(ctx, target.String()); err == nil {
+			conn, err := g.openTunnel(ctx, target.String())
+			if err == nil {
 				return conn, nil
 			}
+			lastFailure = err
 		}
-		return nil, cmp.Or(err, refused, ErrRefused)
+		return nil, cmp.Or(lastFailure, lastRefusal, ErrRefused)
 	}
 }
 
-func (g Guard) connect(ctx context.Context, target string) (net.Conn, error) {
-	dial, port := new(net.Dialer).DialContext, "80"
-	if g.Proxy.Scheme == "https" {
-		dial, port = (&tls.Dialer{Config: &tls.Config{RootCAs: g.RootCAs, MinVersion: tls.VersionTLS12}}).DialContext, "443"
-	}
-	conn, err := dial(ctx, "tcp", net.JoinHostPort(g.Proxy.Hostname(), cmp.Or(g.Proxy.Port(), port)))
+func isAddress(host string) bool {
+	_, err := netip.ParseAddr(host)
+	return err == nil
+}
+
+// openTunnel returns a connection through the proxy to target, which is a host and a port.
+func (g Guard) openTunnel(ctx context.Context, target string) (net.Conn, error) {
+	conn, err := g.dialProxy(ctx)
 	if err != nil {
-		// Not wrapped: a DNS error here must not pass for one about the target.
+		// The error is not wrapped, because a DNS error here must not pass for one about the target.
 		return nil, fmt.Errorf("reaching the proxy: %s", err.Error())
 	}
-	stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
-	err = g.handshake(conn, target)
-	if !stop() {
+	stopWatching := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	err = g.sendConnect(conn, target)
+	stillOpen := stopWatching()
+	if !stillOpen {
 		err = ctx.Err()
 	}
 	if err != nil {
@@ -68,19 +76,44 @@ func (g Guard) connect(ctx context.Context, target string) (net.Conn, error) {
 	return conn, nil
 }
 
-func (g Guard) handshake(conn net.Conn, target string) error {
-	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: target}, Host: target, Header: http.Header{}}
+// dialProxy connects to the proxy itself. The operator chose it, so its address is not checked.
+func (g Guard) dialProxy(ctx context.Context) (net.Conn, error) {
+	if g.Proxy.Scheme == "https" {
+		dialer := tls.Dialer{Config: &tls.Config{RootCAs: g.RootCAs, MinVersion: tls.VersionTLS12}}
+		return dialer.DialContext(ctx, "tcp", g.proxyAddress("443"))
+	}
+	var dialer net.Dialer
+	return dialer.DialContext(ctx, "tcp", g.proxyAddress("80"))
+}
+
+func (g Guard) proxyAddress(defaultPort string) string {
+	return net.JoinHostPort(g.Proxy.Hostname(), cmp.Or(g.Proxy.Port(), defaultPort))
+}
+
+// sendConnect asks the proxy on conn for a tunnel to target, and reads its answer.
+func (g Guard) sendConnect(conn net.Conn, target string) error {
+	request := &http.Request{
+		Method: http.MethodConnect,
+		URL:    &url.URL{Opaque: target},
+		Host:   target,
+		Header: http.Header{},
+	}
 	if user := g.Proxy.User; user != nil {
 		password, _ := user.Password()
-		request.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)))
+		credentials := base64.StdEncoding.EncodeToString([]byte(user.Username() + ":" + password))
+		request.Header.Set("Proxy-Authorization", "Basic "+credentials)
 	}
 	if err := request.Write(conn); err != nil {
 		return err
 	}
-	// The buffer can be dropped, since a TLS server waits for the client to speak.
-	resp, err := http.ReadResponse(bufio.NewReader(io.LimitReader(conn, 32<<10)), request) //nolint:bodyclose // the body is the tunnel
-	if err == nil && resp.StatusCode/100 != 2 {
-		err = fmt.Errorf("it answered %d", resp.StatusCode)
+	// The buffer can be dropped afterwards, since a TLS server waits for the client to speak.
+	buffered := bufio.NewReader(io.LimitReader(conn, maxHeaderBytes))
+	resp, err := http.ReadResponse(buffered, request) //nolint:bodyclose // the body is the tunnel
+	if err != nil {
+		return err
 	}
-	return err
+	if resp.StatusCode/100 != 2 {
+		return fmt.Errorf("it answered %d", resp.StatusCode)
+	}
+	return nil
 }
