@@ -8,6 +8,7 @@ import (
 	"github.com/ucpsig/ucpsig/jwk"
 )
 
+// A key is made once, and loaded each time that the program starts.
 func Example() {
 	generated, err := jwk.Generate(jwk.ES256)
 	if err != nil {
@@ -32,9 +33,10 @@ func Example() {
 
 func ExamplePrivateKey_WithID() {
 	key, err := jwk.Generate(jwk.Ed25519)
-	if err == nil {
-		key, err = key.WithID("shop-2026")
+	if err != nil {
+		log.Fatal(err)
 	}
+	key, err = key.WithID("shop-2026")
 	if err != nil {
 		log.Fatal(err)
 	}

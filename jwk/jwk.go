@@ -1,9 +1,12 @@
-// Package jwk holds the keys that sign and verify UCP messages. It is named after
-// the JSON Web Key (JWK), the form in which a party publishes its public keys.
+// Package jwk holds the keys that sign and verify UCP messages.
 //
-// Get a [PrivateKey] from [ParsePrivate], [Generate] or [FromSigner], and give it
-// to a merchant, a platform or a signer. Its [PrivateKey.Public] half goes in your
-// profile, the JSON document that others fetch to verify your messages.
+// Most programs need only [ParsePrivate], to load a key file, or [FromSigner], for a
+// key in a key management service. Give the [PrivateKey] to a merchant, a platform or
+// a signer. [Generate] makes a new one.
+//
+// A key's [PrivateKey.Public] half goes in your profile, the JSON document that others
+// fetch to verify your messages. There it has the form of a JSON Web Key (JWK), after
+// which this package is named.
 //
 // Each key works with exactly one algorithm, so a message cannot choose how it is
 // verified. An ECDSA signature is its two numbers, r and then s, as raw bytes of a
@@ -44,23 +47,52 @@ var (
 	ErrFormat = errors.New("unknown key format")
 )
 
-const supported = "use EC P-256, EC P-384 or Ed25519"
+// useSupported ends the errors about keys of other types.
+const useSupported = "use EC P-256, EC P-384 or Ed25519"
 
+// A suite is everything that differs between the algorithms.
 type suite struct {
 	alg      Algorithm
 	httpName string
-	kty, crv string
-	width    int            // of a coordinate, and of half a signature
+	kty      string         // the JWK's key type
+	crv      string         // the JWK's name for the curve
+	width    int            // the bytes in a coordinate, and in half a signature
 	curve    elliptic.Curve // nil for Ed25519
-	hash     crypto.Hash
+	hash     crypto.Hash    // zero for Ed25519
 }
 
 var suites = [...]*suite{
-	{ES256, "ecdsa-p256-sha256", "EC", "P-256", 32, elliptic.P256(), crypto.SHA256},
-	{ES384, "ecdsa-p384-sha384", "EC", "P-384", 48, elliptic.P384(), crypto.SHA384},
-	{Ed25519, "ed25519", "OKP", "Ed25519", 32, nil, 0},
+	{
+		alg:      ES256,
+		httpName: "ecdsa-p256-sha256",
+		kty:      "EC",
+		crv:      "P-256",
+		width:    32,
+		curve:    elliptic.P256(),
+		hash:     crypto.SHA256,
+	},
+	{
+		alg:      ES384,
+		httpName: "ecdsa-p384-sha384",
+		kty:      "EC",
+		crv:      "P-384",
+		width:    48,
+		curve:    elliptic.P384(),
+		hash:     crypto.SHA384,
+	},
+	{
+		alg:      Ed25519,
+		httpName: "ed25519",
+		kty:      "OKP",
+		crv:      "Ed25519",
+		width:    32,
+	},
 }
 
+// maxWidth is the width of the widest suite.
+const maxWidth = 48
+
+// findSuite returns the first suite that matches, or nil.
 func findSuite(match func(*suite) bool) *suite {
 	for _, s := range suites {
 		if match(s) {
@@ -79,6 +111,16 @@ func (a Algorithm) HTTPName() string {
 		return s.httpName
 	}
 	return ""
+}
+
+func (s *suite) isECDSA() bool { return s.curve != nil }
+
+// allowsAlg reports whether a JWK of this suite may have this "alg", which is "" if absent.
+func (s *suite) allowsAlg(alg string) bool {
+	if alg == "" || alg == string(s.alg) {
+		return true
+	}
+	return s.alg == Ed25519 && alg == "Ed25519" // RFC 9864 gives EdDSA on this curve a second name
 }
 
 // digest returns what the curve signs: a hash, or for Ed25519 the message.

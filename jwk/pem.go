@@ -7,7 +7,6 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 
 	"golang.org/x/crypto/cryptobyte"
@@ -16,58 +15,91 @@ import (
 
 var (
 	errEncrypted = errors.New("the key is encrypted; decrypt it first (for PEM: openssl pkey -in FILE -out PLAIN)")
-	errNoPEM     = fmt.Errorf("%w: found neither a JWK, nor DER, nor a complete PEM key with its BEGIN and END markers on lines of their own "+
+	errNoPEM     = fmt.Errorf("%w: found neither a JWK, nor DER, nor a complete PEM key "+
+		"with its BEGIN and END markers on lines of their own "+
 		`(if a key is wrapped in something else, the command "ucpsig keys FILE" says how to take it out)`, ErrFormat)
 )
 
+func errDamaged(err error) error {
+	return fmt.Errorf("the key is damaged or of another type (%s): %w", useSupported, err)
+}
+
 func pemBlocks(text []byte) []*pem.Block {
 	// A key pasted from YAML or a terminal is indented, which encoding/pem refuses.
-	var rest []byte
-	for line := range bytes.FieldsFuncSeq(text, func(r rune) bool { return r == '\r' || r == '\n' }) {
-		rest = append(append(rest, bytes.TrimSpace(line)...), '\n')
-	}
+	text = trimLines(text)
 	var blocks []*pem.Block
 	for {
-		var block *pem.Block
-		if block, rest = pem.Decode(rest); block == nil {
+		block, rest := pem.Decode(text)
+		if block == nil {
 			return blocks
 		}
 		blocks = append(blocks, block)
+		text = rest
 	}
 }
 
-// derBlock returns a DER key under the label that PEM would give it, or nil if
-// data is no such key. The formats differ in their first two elements.
+// trimLines removes the space around each line, and ends each with \n.
+func trimLines(text []byte) []byte {
+	isLineEnd := func(r rune) bool { return r == '\r' || r == '\n' }
+	var trimmed []byte
+	for line := range bytes.FieldsFuncSeq(text, isLineEnd) {
+		trimmed = append(trimmed, bytes.TrimSpace(line)...)
+		trimmed = append(trimmed, '\n')
+	}
+	return trimmed
+}
+
+// derBlock returns a DER key under the label that PEM would give it, or nil if data is no such key.
 func derBlock(data []byte) *pem.Block {
-	var der, fields, first cryptobyte.String
-	var tag asn1.Tag
-	if input := cryptobyte.String(data); !input.ReadASN1Element(&der, asn1.SEQUENCE) {
+	input := cryptobyte.String(data)
+	var der cryptobyte.String
+	if !input.ReadASN1Element(&der, asn1.SEQUENCE) {
 		return nil
 	}
-	block := &pem.Block{Bytes: der}
-	if !der.ReadASN1(&fields, asn1.SEQUENCE) || !fields.ReadAnyASN1(&first, &tag) {
+	label := derLabel(der)
+	if label == "" {
 		return nil
 	}
-	switch versioned := tag == asn1.INTEGER && len(first) == 1 && first[0] <= 1; {
-	case versioned && fields.PeekASN1Tag(asn1.SEQUENCE):
-		block.Type = "PRIVATE KEY"
-	case versioned && fields.PeekASN1Tag(asn1.OCTET_STRING):
-		block.Type = "EC PRIVATE KEY"
-	case versioned && fields.PeekASN1Tag(asn1.INTEGER):
-		block.Type = "RSA PRIVATE KEY"
-	case tag == asn1.SEQUENCE && fields.PeekASN1Tag(asn1.OCTET_STRING):
-		block.Type = "ENCRYPTED PRIVATE KEY"
-	case tag == asn1.SEQUENCE && fields.PeekASN1Tag(asn1.BIT_STRING):
-		block.Type = "PUBLIC KEY"
-	default:
-		return nil
+	return &pem.Block{Type: label, Bytes: der}
+}
+
+// derLabel tells the formats apart by their first two fields. It returns "" for an unknown one.
+func derLabel(der cryptobyte.String) string {
+	var fields cryptobyte.String
+	if !der.ReadASN1(&fields, asn1.SEQUENCE) {
+		return ""
 	}
-	return block
+	var first cryptobyte.String
+	var firstTag asn1.Tag
+	if !fields.ReadAnyASN1(&first, &firstTag) {
+		return ""
+	}
+	startsWithVersion := firstTag == asn1.INTEGER && len(first) == 1 && first[0] <= 1
+	startsWithAlgorithm := firstTag == asn1.SEQUENCE
+	switch {
+	case startsWithVersion && fields.PeekASN1Tag(asn1.SEQUENCE):
+		return "PRIVATE KEY"
+	case startsWithVersion && fields.PeekASN1Tag(asn1.OCTET_STRING):
+		return "EC PRIVATE KEY"
+	case startsWithVersion && fields.PeekASN1Tag(asn1.INTEGER):
+		return "RSA PRIVATE KEY"
+	case startsWithAlgorithm && fields.PeekASN1Tag(asn1.OCTET_STRING):
+		return "ENCRYPTED PRIVATE KEY"
+	case startsWithAlgorithm && fields.PeekASN1Tag(asn1.BIT_STRING):
+		return "PUBLIC KEY"
+	}
+	return ""
 }
 
 // ofType returns the blocks whose type ends in suffix.
 func ofType(blocks []*pem.Block, suffix string) []*pem.Block {
-	return slices.DeleteFunc(slices.Clone(blocks), func(b *pem.Block) bool { return !strings.HasSuffix(b.Type, suffix) })
+	var found []*pem.Block
+	for _, block := range blocks {
+		if strings.HasSuffix(block.Type, suffix) {
+			found = append(found, block)
+		}
+	}
+	return found
 }
 
 func onlyBlock(blocks []*pem.Block) (*pem.Block, error) {
@@ -83,7 +115,8 @@ func onlyBlock(blocks []*pem.Block) (*pem.Block, error) {
 
 func parsePrivateBlocks(all []*pem.Block) (*PrivateKey, error) {
 	blocks := ofType(all, "PRIVATE KEY")
-	if len(blocks) == 0 && len(ofType(all, "PUBLIC KEY"))+len(ofType(all, "CERTIFICATE")) > 0 {
+	hasPublic := len(ofType(all, "PUBLIC KEY")) > 0 || len(ofType(all, "CERTIFICATE")) > 0
+	if len(blocks) == 0 && hasPublic {
 		return nil, errPublicOnly
 	}
 	block, err := onlyBlock(blocks)
@@ -104,11 +137,11 @@ func parsePrivateBlocks(all []*pem.Block) (*PrivateKey, error) {
 		key, err = x509.ParsePKCS8PrivateKey(block.Bytes)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the key is damaged or of another type (%s): %w", supported, err)
+		return nil, errDamaged(err)
 	}
 	signer, ok := key.(crypto.Signer)
 	if !ok {
-		return nil, fmt.Errorf("%w: a key-agreement key, which cannot sign; %s", ErrUnsupported, supported)
+		return nil, fmt.Errorf("%w: a key-agreement key, which cannot sign; %s", ErrUnsupported, useSupported)
 	}
 	return FromSigner(signer)
 }
@@ -126,7 +159,7 @@ func parsePublicBlocks(all []*pem.Block) (PublicKey, error) {
 	}
 	key, err := x509.ParsePKIXPublicKey(block.Bytes)
 	if err != nil {
-		return PublicKey{}, fmt.Errorf("the key is damaged or of another type (%s): %w", supported, err)
+		return PublicKey{}, errDamaged(err)
 	}
 	return newPublic(key)
 }

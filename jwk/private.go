@@ -22,24 +22,24 @@ import (
 // [PrivateKey.ExportPEM] and [PrivateKey.ExportJWK] return the secret.
 type PrivateKey struct {
 	public PublicKey
-	// A closure, because fmt and debug printers follow pointers in unexported
-	// fields without calling any method.
+
+	// The secret is behind a function, because fmt and debug printers follow
+	// pointers in unexported fields without calling any method.
 	signer func() crypto.Signer
 }
 
 // Generate makes a new key. Its ID is its thumbprint; see [PublicKey.Thumbprint].
 func Generate(alg Algorithm) (*PrivateKey, error) {
-	var (
-		key crypto.Signer
-		err error
-	)
-	switch s := alg.suite(); {
-	case s == nil:
-		err = fmt.Errorf("%w %q; use jwk.ES256, jwk.ES384 or jwk.Ed25519", ErrUnsupported, alg)
-	case s.curve == nil:
-		_, key, err = ed25519.GenerateKey(rand.Reader)
-	default:
+	s := alg.suite()
+	if s == nil {
+		return nil, fmt.Errorf("%w %q; use jwk.ES256, jwk.ES384 or jwk.Ed25519", ErrUnsupported, alg)
+	}
+	var key crypto.Signer
+	var err error
+	if s.isECDSA() {
 		key, err = ecdsa.GenerateKey(s.curve, rand.Reader)
+	} else {
+		_, key, err = ed25519.GenerateKey(rand.Reader)
 	}
 	if err != nil {
 		return nil, err
@@ -54,7 +54,7 @@ func Generate(alg Algorithm) (*PrivateKey, error) {
 // A [ContextSigner] is called through SignContext. Otherwise a
 // [crypto.MessageSigner] is given the whole message, and any other signer its hash.
 func FromSigner(signer crypto.Signer) (*PrivateKey, error) {
-	if v := reflect.ValueOf(signer); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
+	if isNil(signer) {
 		return nil, errors.New("the crypto.Signer is nil")
 	}
 	if key, ok := signer.(*ed25519.PrivateKey); ok { // as x/crypto/ssh returns it
@@ -70,10 +70,20 @@ func FromSigner(signer crypto.Signer) (*PrivateKey, error) {
 	return &PrivateKey{public: public, signer: func() crypto.Signer { return signer }}, nil
 }
 
+// isNil reports whether signer is nil, or is a nil pointer.
+func isNil(signer crypto.Signer) bool {
+	if signer == nil {
+		return true
+	}
+	v := reflect.ValueOf(signer)
+	return v.Kind() == reflect.Pointer && v.IsNil()
+}
+
 // WithID returns the same key under another ID, such as the "kid" under which it
 // is already published. The ID is sent in a header, so it must be printable ASCII.
 func (k *PrivateKey) WithID(id string) (*PrivateKey, error) {
-	if _, ok := sfv.Quote(id); !ok || id == "" {
+	_, printable := sfv.Quote(id)
+	if !printable || id == "" {
 		return nil, errors.New("a kid must be printable ASCII, and not empty")
 	}
 	renamed := *k
@@ -93,7 +103,7 @@ func (k *PrivateKey) Public() PublicKey {
 // "kid". It is the one that the key was given, or else its thumbprint.
 func (k *PrivateKey) ID() string { return k.Public().id }
 
-func (k *PrivateKey) exportable() error {
+func (k *PrivateKey) checkExportable() error {
 	if k.Public().suite == nil {
 		return errNoKey
 	}
@@ -107,7 +117,7 @@ func (k *PrivateKey) exportable() error {
 // an ID, so the key will load under its thumbprint. To keep another ID, use
 // [PrivateKey.ExportJWK]. Both fail for a key that an external signer holds.
 func (k *PrivateKey) ExportPEM() ([]byte, error) {
-	if err := k.exportable(); err != nil {
+	if err := k.checkExportable(); err != nil {
 		return nil, err
 	}
 	der, err := x509.MarshalPKCS8PrivateKey(k.signer())
@@ -119,7 +129,7 @@ func (k *PrivateKey) ExportPEM() ([]byte, error) {
 
 // ExportJWK returns the secret key as a private JWK, with its ID.
 func (k *PrivateKey) ExportJWK() ([]byte, error) {
-	if err := k.exportable(); err != nil {
+	if err := k.checkExportable(); err != nil {
 		return nil, err
 	}
 	wrapped, err := jwx.FromRaw(k.signer())

@@ -25,9 +25,10 @@ var (
 // A PublicKey verifies signatures. In JSON it is a JWK with "kid", "use" and "alg".
 // It is immutable. The zero value holds no key, and refuses every signature.
 type PublicKey struct {
-	id, thumbprint string
-	suite          *suite
-	key            crypto.PublicKey
+	id         string
+	thumbprint string
+	suite      *suite
+	key        crypto.PublicKey
 }
 
 // newPublic validates key before jwx sees it, since jwx does not.
@@ -35,8 +36,9 @@ func newPublic(key crypto.PublicKey) (PublicKey, error) {
 	var s *suite
 	switch k := key.(type) {
 	case *ecdsa.PublicKey:
-		if s = findSuite(func(s *suite) bool { return s.curve != nil && s.curve == k.Curve }); s == nil {
-			return PublicKey{}, fmt.Errorf("%w: an EC key on another curve; %s", ErrUnsupported, supported)
+		s = findSuite(func(s *suite) bool { return s.isECDSA() && s.curve == k.Curve })
+		if s == nil {
+			return PublicKey{}, fmt.Errorf("%w: an EC key on another curve; %s", ErrUnsupported, useSupported)
 		}
 		if _, err := k.Bytes(); err != nil {
 			return PublicKey{}, errOffCurve
@@ -45,11 +47,12 @@ func newPublic(key crypto.PublicKey) (PublicKey, error) {
 		if err := checkEd25519(k); err != nil {
 			return PublicKey{}, err
 		}
-		s, key = Ed25519.suite(), slices.Clone(k)
+		s = Ed25519.suite()
+		key = slices.Clone(k) // the caller may change its slice
 	case *rsa.PublicKey:
 		return PublicKey{}, errRSA
 	default:
-		return PublicKey{}, fmt.Errorf("%w %T; %s", ErrUnsupported, key, supported)
+		return PublicKey{}, fmt.Errorf("%w %T; %s", ErrUnsupported, key, useSupported)
 	}
 	wrapped, err := jwx.FromRaw(key)
 	if err != nil {
@@ -91,7 +94,7 @@ func (k PublicKey) Verify(message, sig []byte) error {
 	}
 	width := k.suite.width
 	if len(sig) != 2*width {
-		if _, isDER := rawSignature(sig, 48); isDER {
+		if _, isDER := rawSignature(sig, maxWidth); isDER {
 			return errors.New("the signature is ASN.1 DER, not raw r||s")
 		}
 		return fmt.Errorf("the signature has %d bytes where %s needs %d", len(sig), k.suite.alg, 2*width)
@@ -99,7 +102,9 @@ func (k PublicKey) Verify(message, sig []byte) error {
 	valid := false
 	switch key := k.key.(type) {
 	case *ecdsa.PublicKey:
-		valid = ecdsa.Verify(key, k.suite.digest(message), new(big.Int).SetBytes(sig[:width]), new(big.Int).SetBytes(sig[width:]))
+		r := new(big.Int).SetBytes(sig[:width])
+		s := new(big.Int).SetBytes(sig[width:])
+		valid = ecdsa.Verify(key, k.suite.digest(message), r, s)
 	case ed25519.PublicKey:
 		valid = ed25519.Verify(key, message, sig)
 	}
@@ -124,12 +129,14 @@ func (k PublicKey) MarshalJSON() ([]byte, error) {
 // UnmarshalJSON decodes one public JWK. It fails with [ErrPrivate] for a private one.
 func (k *PublicKey) UnmarshalJSON(data []byte) error {
 	key, err := parsePublicJWK(data)
-	if err == nil {
-		*k = key
+	if err != nil {
+		return err
 	}
-	return err
+	*k = key
+	return nil
 }
 
+// encode returns wrapped, which is this key or its private half, as a JWK with "kid", "use" and "alg".
 func (k PublicKey) encode(wrapped jwx.Key) ([]byte, error) {
 	err := errors.Join(
 		wrapped.Set(jwx.KeyIDKey, k.id),
@@ -153,7 +160,8 @@ func checkEd25519(key ed25519.PublicKey) error {
 	if err != nil || !bytes.Equal(point.Bytes(), key) { // RFC 8032 allows one spelling of a point
 		return errOffCurve
 	}
-	if point.MultByCofactor(point).Equal(edwards25519.NewIdentityPoint()) == 1 {
+	multiplied := new(edwards25519.Point).MultByCofactor(point)
+	if multiplied.Equal(edwards25519.NewIdentityPoint()) == 1 {
 		return errors.New("the key is a point of small order, for which anyone can sign")
 	}
 	return nil

@@ -28,7 +28,8 @@ type Entry struct {
 func ParseSet(array []byte, maxKeys int) (Set, error) {
 	errArray := errors.New("the keys are not a JSON array")
 	dec := json.NewDecoder(bytes.NewReader(array))
-	if open, err := dec.Token(); err != nil || open != json.Delim('[') {
+	first, err := dec.Token()
+	if err != nil || first != json.Delim('[') {
 		return Set{}, errArray
 	}
 	var set Set
@@ -37,12 +38,12 @@ func ParseSet(array []byte, maxKeys int) (Set, error) {
 			return Set{}, fmt.Errorf("there are more than %d keys", maxKeys)
 		}
 		var element json.RawMessage
-		if dec.Decode(&element) != nil {
+		if err := dec.Decode(&element); err != nil {
 			return Set{}, errArray
 		}
 		set.entries = append(set.entries, parseEntry(element))
 	}
-	if !json.Valid(array) {
+	if !json.Valid(array) { // the loop has not seen the closing bracket, nor what follows it
 		return Set{}, errArray
 	}
 	return set, nil
@@ -53,8 +54,11 @@ func parseEntry(element []byte) Entry {
 	if err != nil {
 		return Entry{Err: fmt.Errorf("the JWK is %w", err)}
 	}
-	key, err := publicFrom(object)
-	return Entry{ID: cmp.Or(key.id, object.Text("kid")), Key: key, Err: err}
+	key, err := decodePublic(object)
+	if err != nil {
+		return Entry{ID: object.Text("kid"), Err: err}
+	}
+	return Entry{ID: key.id, Key: key}
 }
 
 // Entries returns every element in order, usable or not.

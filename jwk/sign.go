@@ -29,78 +29,102 @@ type ContextSigner interface {
 // An external signer's answer is also verified, so that a KMS alias that has
 // moved to another key fails here and not at every recipient.
 func (k *PrivateKey) Sign(ctx context.Context, message []byte) ([]byte, error) {
-	s := k.Public().suite
-	if s == nil {
+	if k.Public().suite == nil {
 		return nil, errNoKey
 	}
-	var (
-		signer   = k.signer()
-		external = !inMemory(signer)
-		sig      []byte
-		err      error
-	)
-	if external {
-		sig, err = s.signExternally(ctx, signer, slices.Clone(message)) // the signer may outlive this call
-	} else {
-		sig, err = signer.Sign(rand.Reader, s.digest(message), s.hash)
+	if inMemory(k.signer()) {
+		return k.signInMemory(message)
 	}
+	return k.signExternally(ctx, message)
+}
+
+func (k *PrivateKey) signInMemory(message []byte) ([]byte, error) {
+	s := k.public.suite
+	answer, err := k.signer().Sign(rand.Reader, s.digest(message), s.hash)
 	if err != nil {
 		return nil, fmt.Errorf("signing with key %q: %w", k.ID(), err)
 	}
-	if s.curve != nil {
-		var ok bool
-		if sig, ok = rawSignature(sig, s.width); !ok {
-			return nil, fmt.Errorf("the crypto.Signer of key %q did not return an ASN.1 DER signature on %s", k.ID(), s.crv)
-		}
+	return k.wireForm(answer)
+}
+
+func (k *PrivateKey) signExternally(ctx context.Context, message []byte) ([]byte, error) {
+	// The signer gets a copy, because it may still be reading after Sign has returned.
+	answer, err := k.awaitSigner(ctx, slices.Clone(message))
+	if err != nil {
+		return nil, fmt.Errorf("signing with key %q: %w", k.ID(), err)
 	}
-	if external && k.public.Verify(message, sig) != nil {
-		return nil, fmt.Errorf("the crypto.Signer of key %q returned a signature that its public key does not verify", k.ID())
+	sig, err := k.wireForm(answer)
+	if err != nil {
+		return nil, err
+	}
+	if err := k.public.Verify(message, sig); err != nil {
+		return nil, fmt.Errorf("the crypto.Signer of key %q returned a signature that its public key does not verify",
+			k.ID())
 	}
 	return sig, nil
 }
 
-// signExternally waits for signer until ctx ends. Most signers take no context,
-// so the call runs in a goroutine that is left to finish by itself.
-func (s *suite) signExternally(ctx context.Context, signer crypto.Signer, message []byte) ([]byte, error) {
+// awaitSigner waits for an external signer until ctx ends. Most signers take no
+// context, so the call runs in a goroutine that is left to finish by itself.
+func (k *PrivateKey) awaitSigner(ctx context.Context, message []byte) ([]byte, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	var (
-		sig  []byte
-		err  error
-		done = make(chan struct{})
-	)
+	var answer []byte
+	var err error
+	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		defer func() { // net/http's recovery does not reach this goroutine
-			if p := recover(); p != nil {
-				err = fmt.Errorf("the crypto.Signer panicked: %v", p)
-			}
-		}()
-		if remote, ok := signer.(ContextSigner); ok {
-			sig, err = remote.SignContext(ctx, rand.Reader, s.digest(message), s.hash)
-		} else {
-			sig, err = crypto.SignMessage(signer, rand.Reader, message, s.hash)
-		}
+		answer, err = k.callSigner(ctx, message)
 	}()
 	select {
 	case <-done:
-		return sig, err
+		return answer, err
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
 }
 
+// callSigner turns a panic into an error, because net/http's recovery does not reach its goroutine.
+func (k *PrivateKey) callSigner(ctx context.Context, message []byte) (answer []byte, err error) {
+	defer func() {
+		p := recover()
+		if p != nil {
+			err = fmt.Errorf("the crypto.Signer panicked: %v", p)
+		}
+	}()
+	s := k.public.suite
+	signer := k.signer()
+	if remote, ok := signer.(ContextSigner); ok {
+		return remote.SignContext(ctx, rand.Reader, s.digest(message), s.hash)
+	}
+	return crypto.SignMessage(signer, rand.Reader, message, s.hash)
+}
+
+// wireForm converts a crypto.Signer's answer to the form that is sent.
+func (k *PrivateKey) wireForm(answer []byte) ([]byte, error) {
+	s := k.public.suite
+	if !s.isECDSA() {
+		return answer, nil
+	}
+	sig, ok := rawSignature(answer, s.width)
+	if !ok {
+		return nil, fmt.Errorf("the crypto.Signer of key %q did not return an ASN.1 DER signature on %s", k.ID(), s.crv)
+	}
+	return sig, nil
+}
+
 // rawSignature converts ASN.1 DER to r||s, each left-padded to width bytes.
 func rawSignature(der []byte, width int) ([]byte, bool) {
-	var (
-		input = cryptobyte.String(der)
-		pair  cryptobyte.String
-		r, s  []byte
-	)
-	if !input.ReadASN1(&pair, asn1.SEQUENCE) || !input.Empty() ||
-		!pair.ReadASN1Integer(&r) || !pair.ReadASN1Integer(&s) || !pair.Empty() ||
-		len(r) > width || len(s) > width {
+	input := cryptobyte.String(der)
+	var pair cryptobyte.String
+	isOneSequence := input.ReadASN1(&pair, asn1.SEQUENCE) && input.Empty()
+	if !isOneSequence {
+		return nil, false
+	}
+	var r, s []byte
+	isTwoIntegers := pair.ReadASN1Integer(&r) && pair.ReadASN1Integer(&s) && pair.Empty()
+	if !isTwoIntegers || len(r) > width || len(s) > width {
 		return nil, false
 	}
 	return append(toWidth(r, width), toWidth(s, width)...), true
