@@ -8,7 +8,6 @@ package ucpsig
 // The main profile has passed profile.Validate, and each derived one must pass it too.
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -55,7 +54,8 @@ func olderName(name string) string {
 	return name
 }
 
-func isVendors(name string) bool { return !strings.HasPrefix(name, "dev.ucp.") }
+// isVendorName reports whether a name belongs to anyone but UCP itself.
+func isVendorName(name string) bool { return !strings.HasPrefix(name, "dev.ucp.") }
 
 // An entry is one element of the array that a profile lists under a name.
 type entry struct {
@@ -89,7 +89,7 @@ func derive(main *profile.Document, release string) ([]byte, error) {
 			release, main.Version())
 	}
 	d := derivation{main: main, release: release}
-	top, _ := jsonobj.Parse(main.Raw())
+	top, _ := jsonobj.Parse(main.Raw()) // Validate has checked both objects
 	ucp, _ := jsonobj.Parse(top.At("ucp"))
 	services := d.services(d.entries(ucp.At("services")))
 	capabilities := d.capabilities(d.entries(ucp.At("capabilities")))
@@ -121,9 +121,10 @@ func (d derivation) entries(byName json.RawMessage) []entry {
 		for _, element := range elements {
 			object, _ := jsonobj.Parse(element)
 			needs, _ := jsonobj.String(object.At("requires", "protocol", "min"))
-			if !isVendors(member.Name) || needs <= d.release {
-				all = append(all, entry{name: member.Name, Object: object})
+			if isVendorName(member.Name) && needs > d.release {
+				continue
 			}
+			all = append(all, entry{name: member.Name, Object: object})
 		}
 	}
 	return all
@@ -138,23 +139,29 @@ func (d derivation) redate(e *entry, spec string) {
 
 func (d derivation) link(path string) string { return "https://ucp.dev/" + d.release + "/" + path }
 
+// services returns the services that the release can list, as it lists them.
 func (d derivation) services(all []entry) []entry {
 	var kept []entry
 	for _, e := range all {
 		transport := e.Text("transport")
-		if d.release < april8 && transport != "embedded" && e.At("endpoint") == nil {
+		lacksEndpoint := transport != "embedded" && e.At("endpoint") == nil
+		if lacksEndpoint && d.release < april8 {
 			continue // January cannot list a transport that a platform only calls
 		}
-		if isVendors(e.name) {
+		if isVendorName(e.name) {
 			kept = append(kept, e)
 			continue
+		}
+		if e.name != "dev.ucp.shopping" {
+			continue // the older releases have no other service of UCP's own
 		}
 		repeated := slices.ContainsFunc(kept, func(k entry) bool {
 			return k.name == e.name && k.Text("transport") == transport
 		})
 		// Of several versions of one transport, take the one that the main profile's readers use.
-		inUse := cmp.Or(d.main.Endpoint(transport), e.Text("endpoint")) == e.Text("endpoint")
-		if e.name != "dev.ucp.shopping" || repeated || !inUse {
+		inUse := d.main.Endpoint(transport)
+		superseded := inUse != "" && inUse != e.Text("endpoint")
+		if repeated || superseded {
 			continue
 		}
 		d.redate(&e, "overview")
@@ -169,7 +176,11 @@ func (d derivation) services(all []entry) []entry {
 // serviceSchema returns the name of the file that describes a transport. A2A has none.
 func (d derivation) serviceSchema(transport string) string {
 	if d.release == january23 {
-		return map[string]string{"rest": "openapi.json", "mcp": "openrpc.json", "embedded": "embedded.json"}[transport]
+		return map[string]string{
+			"rest":     "openapi.json",
+			"mcp":      "openrpc.json",
+			"embedded": "embedded.json",
+		}[transport]
 	}
 	return map[string]string{
 		"rest":     "rest.openapi.json",
@@ -180,10 +191,14 @@ func (d derivation) serviceSchema(transport string) string {
 
 // hasCapability reports whether a capability, by its older name, can exist in the release.
 func (d derivation) hasCapability(name string) bool {
+	if isVendorName(name) {
+		return true
+	}
 	known, ok := olderCapabilities[name]
-	return isVendors(name) || ok && known.since <= d.release
+	return ok && known.since <= d.release
 }
 
+// capabilities returns the capabilities that the release can list, as it lists them.
 func (d derivation) capabilities(all []entry) []entry {
 	var kept []entry
 	for _, e := range all {
@@ -194,7 +209,7 @@ func (d derivation) capabilities(all []entry) []entry {
 			continue
 		}
 		e.Object = e.With("extends", parents)
-		if isVendors(e.name) {
+		if isVendorName(e.name) {
 			kept = append(kept, e)
 			continue
 		}
@@ -217,8 +232,8 @@ func (d derivation) parents(e entry) (extends json.RawMessage, orphaned bool) {
 		return nil, false
 	}
 	var names []string
-	if json.Unmarshal(e.At("extends"), &names) != nil {
-		names = []string{e.Text("extends")}
+	if err := json.Unmarshal(e.At("extends"), &names); err != nil {
+		names = []string{e.Text("extends")} // it is one name, and not an array
 	}
 	var kept []json.RawMessage
 	for _, name := range names {
@@ -236,7 +251,10 @@ func (d derivation) parents(e entry) (extends json.RawMessage, orphaned bool) {
 }
 
 func array(elements []json.RawMessage) json.RawMessage {
-	encoded, _ := json.Marshal(append([]json.RawMessage{}, elements...)) // each is valid JSON
+	if len(elements) == 0 {
+		return json.RawMessage("[]") // a nil slice would encode as null
+	}
+	encoded, _ := json.Marshal(elements) // each is valid JSON
 	return encoded
 }
 
@@ -255,14 +273,15 @@ func firstServices(entries []entry) json.RawMessage {
 	var services jsonobj.Object
 	for _, e := range entries {
 		e.setDefault("spec", e.At("schema"))
-		service, _ := jsonobj.Parse(services.At(e.name))
-		if service.At(e.Text("transport")) != nil {
-			continue
+		transport := e.Text("transport")
+		service, _ := jsonobj.Parse(services.At(e.name)) // empty for a name's first entry
+		if service.At(transport) != nil {
+			continue // that release has room for one entry for each transport
 		}
 		binding := e.With("version", nil).With("spec", nil).With("transport", nil)
 		service = service.With("version", e.At("version"))
 		service = service.With("spec", e.At("spec"))
-		service = service.With(e.Text("transport"), binding.Bytes())
+		service = service.With(transport, binding.Bytes())
 		services = services.With(e.name, service.Bytes())
 	}
 	return services.Bytes()
