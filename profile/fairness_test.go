@@ -14,6 +14,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"golang.org/x/net/dns/dnsmessage"
@@ -74,7 +75,8 @@ func newFarm(t testing.TB, hang bool) *farm {
 		}
 		server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if strings.HasPrefix(r.URL.Path, "/flood") {
-				if f.flooded.Add(1); hang {
+				f.flooded.Add(1)
+				if hang {
 					select {
 					case <-over.Done():
 					case <-r.Context().Done():
@@ -195,20 +197,28 @@ func TestBurstOfHealthyNeighboursGetsIn(t *testing.T) {
 	}
 }
 
+// The bubble's clock stands still while a fetch is on the wire, so the hosts that hang do so in memory.
 func TestApprovedLookupsAreNeverBusy(t *testing.T) {
-	f, r := newFarm(t, true), localResolver(profile.ResolverConfig{MaxConcurrentFetches: 1})
-	gone, cancel := context.WithCancel(t.Context())
-	cancel()
-	_, _ = r.Profile(gone, f.url("127.0.0.1:P", "/flood", 0), "")
-	Eventually(t, "the only slot is taken", func() bool { return f.flooded.Load() == 1 })
-	shop := func(i int) string { return f.url("127.0.0.*:P", "/shop", i) }
-	for i := range 10 {
-		_, _ = r.Profile(gone, shop(i), "") // the approved lookups join these fetches, which are given up
-	}
-	for i := range 128 {
-		_, _ = r.Approved().Profile(gone, f.url("127.0.0.1:Q", "/flood", i), "")
-	}
-	Equal(t, "refused", atOnce(t, r.Approved(), 1000, shop), 0)
+	f := newFarm(t, false)
+	synctest.Test(t, func(t *testing.T) {
+		r := localResolver(profile.ResolverConfig{MaxConcurrentFetches: 1})
+		profile.HangApprovedFetches(r, "/flood")
+		Equal(t, "the only slot is taken", profile.TakeSlot(r), true)
+		gone, cancel := context.WithCancel(t.Context())
+		cancel()
+		shop := func(i int) string { return f.url("127.0.0.*:P", "/shop", i) }
+		for i := range 10 {
+			_, _ = r.Profile(gone, shop(i), "") // the approved lookups join these fetches, which are given up
+		}
+		for i := range 128 {
+			_, _ = r.Approved().Profile(gone, f.url("127.0.0.1:Q", "/flood", i), "")
+		}
+		synctest.Wait()
+		began := time.Now()
+		Equal(t, "refused", atOnce(t, r.Approved(), 1000, shop), 0)
+		Equal(t, "time spent behind the hanging hosts", time.Since(began), time.Second)
+		time.Sleep(5 * time.Second) // the hanging fetches run out of time
+	})
 }
 
 func TestMissingHostIsAnInvalidURL(t *testing.T) {

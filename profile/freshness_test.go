@@ -80,7 +80,8 @@ func TestFreshnessFollowsRFC9111(t *testing.T) {
 			got := fmt.Sprintf("%d s", seconds*5/4)
 			time.Sleep((seconds/4 - 1) * time.Second)
 			Equal(t, headers+": usable in its last second", usable(), true)
-			if time.Sleep(time.Second); usable() {
+			time.Sleep(time.Second)
+			if usable() {
 				got += ", then stale"
 			}
 			Equal(t, headers, got, want)

@@ -84,7 +84,8 @@ func newResolver(server *httptest.Server, cfg profile.ResolverConfig) *profile.R
 // find returns the error of looking a key up, after any refresh has finished.
 func find(r *profile.Resolver, url, kid string) error {
 	doc, err := r.Profile(context.Background(), url, kid)
-	if synctest.Wait(); err == nil {
+	synctest.Wait()
+	if err == nil {
 		_, err = doc.Keys().Find(kid)
 	}
 	return err
@@ -201,7 +202,8 @@ func TestStaleProfileOutlivesOnlyAnOutage(t *testing.T) {
 			if find(r, h.URL, "a") == nil {
 				t.Errorf("after %d the key outlived 15 minutes", status)
 			}
-			if h.status.Store(500); h.fetches.Load() > 20 {
+			h.status.Store(500)
+			if h.fetches.Load() > 20 {
 				t.Errorf("%d fetches in 10 minutes of failure", h.fetches.Load())
 			}
 			time.Sleep(time.Minute)
