@@ -25,7 +25,8 @@ type ContextSigner interface {
 // (RFC 9421) send.
 //
 // A key in memory signs at once and ignores ctx. With an external signer, Sign
-// returns ctx's error as soon as ctx ends, even if the signer is still working.
+// returns ctx's error as soon as ctx ends, even if the signer is still working. That
+// call goes on in the background, so give the signer a timeout of its own.
 // An external signer's answer is also verified, so that a KMS alias that has
 // moved to another key fails here and not at every recipient.
 func (k *PrivateKey) Sign(ctx context.Context, message []byte) ([]byte, error) {

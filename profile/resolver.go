@@ -32,6 +32,12 @@ const (
 // background, with its ETag, so a busy signer never waits. After a failed fetch, the
 // error is repeated without a new fetch for a second at first, and for up to a minute.
 //
+// A fetch counts against its host name, its registrable domain, and its address or IPv6 /64.
+// Of the default 32 fetches at once, one host name and port can have 17. One domain or
+// address can have 22 on one port, and 26 on all ports but 443 together. When they flood,
+// these must leave up to a half, a third and a sixth of FetchBurst. The shares shrink as
+// others use theirs, but a burst of about 170 new shops on one domain or address still gets in.
+//
 // It is safe for concurrent use. It needs no closing, because it fetches only in
 // answer to a lookup.
 type Resolver struct {
@@ -74,6 +80,9 @@ func (r *Resolver) Profile(ctx context.Context, url, keyID string) (*Document, e
 // business that it calls. It shares r's cache, and treats every URL as [Approved]
 // unless the Trust function refuses it, so it never returns [ErrBusy]. Do not give
 // it a URL from a request, unless your own records vouch for that URL.
+//
+// Approved fetches start 128 at a time. One that takes over a fifth of the Timeout
+// lets the next begin.
 func (r *Resolver) Approved() Source { return approvedView{resolver: r} }
 
 type approvedView struct{ resolver *Resolver }
