@@ -17,6 +17,7 @@ import (
 	"github.com/ucpsig/ucpsig"
 	"github.com/ucpsig/ucpsig/idempotency"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/internal/once"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
@@ -278,6 +279,24 @@ func TestASessionServesOnlyItsOpener(t *testing.T) {
 		Equal(t, "an unknown session", use(a, false, "ann", "s2"), refused)
 		Equal(t, "the opener", use(a, false, "ann", "s1"), "200 served")
 	}
+}
+
+func TestTheFirstReleasesRecordOfASessionStillCounts(t *testing.T) {
+	a := newAgent(t, nil)
+	s := newShop(t, nil)
+	inSession := call{path: "/mcp", body: tool("get_checkout", ""), header: []string{"Mcp-Session-Id", "s1"}}
+	Equal(t, "without the record", a.ask(s, inSession), "404 session_not_found")
+	record := idempotency.Claim{
+		Key:         once.Hash("session", a.profileURL(), s.url, "", "", "s1"),
+		Fingerprint: "session",
+		Token:       "a token",
+		Owner:       a.profileURL(),
+		Lease:       30 * time.Second,
+		Retention:   48 * time.Hour,
+	}
+	Must(s.cfg.Store.Claim(t.Context(), record))
+	NoError(t, s.cfg.Store.Complete(t.Context(), record, nil))
+	Equal(t, "with it", a.ask(s, inSession), "200 run 1")
 }
 
 func TestSetKeysRotatesTheProfileAndEverySigner(t *testing.T) {

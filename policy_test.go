@@ -142,10 +142,12 @@ func TestTheOtherRulesOfAPolicy(t *testing.T) {
 	large := call{unsigned: true, method: "GET", path: "/ucp/carts/1", body: strings.Repeat("x", 301)}
 	Equal(t, "the limit holds beside a report-only operation", a.ask(s, large), "413 body_too_large")
 	phrase := onMCP(tool("complete_phrase", ""))
-	Equal(t, "a read was replayed", a.ask(s, phrase) == a.ask(s, phrase), false)
+	first := a.ask(s, phrase)
+	Equal(t, "a read was replayed", a.ask(s, phrase) == first, false)
 
 	s.Handle("/ucp/checkout-sessions/", Must(s.WithPolicy(ucpsig.Policy{ReadOnly: true})).REST(s.api()))
-	Equal(t, "a completion on a read-only route was replayed", a.ask(s, call{key: "pay"}) == a.ask(s, call{key: "pay"}), true)
+	first = a.ask(s, call{key: "pay"})
+	Equal(t, "the retry of a completion on a read-only route", a.ask(s, call{key: "pay"}), first)
 }
 
 func TestBadPoliciesSayHowToMendThem(t *testing.T) {

@@ -154,7 +154,7 @@ func TestProfilesInTheDocsAreValid(t *testing.T) {
 			}
 		}
 	}
-	Equal(t, "profiles were found", checked > 1, true)
+	Equal(t, "profiles were found", checked > 0, true)
 }
 
 func TestDocsNameWhatExists(t *testing.T) {

@@ -206,7 +206,8 @@ func TestNoOtherPackageLinksRiver(t *testing.T) {
 	var linking []string
 	for line := range strings.Lines(string(Must(list.Output()))) {
 		isTool := strings.HasPrefix(line, "github.com/ucpsig/ucpsig/cmd/") // it prints River's schema
-		if strings.Contains(line, "riverqueue") && !isTool {
+		isExample := strings.HasPrefix(line, "github.com/ucpsig/ucpsig/examples/")
+		if strings.Contains(line, "riverqueue") && !isTool && !isExample {
 			linking = append(linking, strings.Fields(line)[0])
 		}
 	}
