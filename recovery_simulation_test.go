@@ -13,6 +13,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -26,12 +27,16 @@ import (
 	"github.com/ucpsig/ucpsig/signature"
 )
 
-var simSeeds = flag.Uint64("purchases", 1500, "how many purchases TestSimulatedPurchases makes")
+var (
+	simSeeds     = flag.Uint64("purchases", 1500, "how many purchases TestSimulatedPurchases makes")
+	simFirstSeed = flag.Uint64("first-purchase", 0, "the seed of the first one, to repeat a failure")
+)
 
 func TestSimulatedPurchases(t *testing.T) {
 	parties := newSimParties()
 	tally := map[string]int{}
-	for seed := range *simSeeds {
+	for i := range *simSeeds {
+		seed := *simFirstSeed + i
 		synctest.Test(t, func(t *testing.T) { newSimPurchase(t, seed).run(parties, tally) })
 		if t.Failed() {
 			return
@@ -216,6 +221,13 @@ func (p *simPurchase) isUnknowable() bool {
 	if s.crashes == "after charging" {
 		return true
 	}
+	// A key stands for one URL. If a redirect came only once, the retry asks for another.
+	ranAtAnotherURL := s.kind == simOurs && slices.ContainsFunc(p.faults, func(f simFault) bool {
+		return f.status == http.StatusTemporaryRedirect || f.status == http.StatusPermanentRedirect
+	})
+	if s.cannotBeAsked && ranAtAnotherURL && strings.Contains(p.story[len(p.story)-1], "idempotency_conflict") {
+		return true
+	}
 	showsReplays := s.kind == simOurs || s.kind == simKeepsKeys && s.marksReplays
 	return s.cannotBeAsked && (s.kind == simRefusesSecond || s.crashes != "" || s.declines && !showsReplays)
 }
@@ -242,7 +254,11 @@ func (p *simPurchase) buy() (verdict string) {
 		}
 		if verdict == simUnknown {
 			p.require(unknown().Key == key, "Track names another key")
-			time.Sleep(simPick(p.random, 0, time.Second, time.Minute))
+			pause := simPick(p.random, 0, time.Second, time.Minute)
+			if calmCalls == 4 { // the shop must have had time to finish before the buyer gives up
+				pause = time.Minute
+			}
+			time.Sleep(pause)
 			continue
 		}
 		p.compareWithLedger(verdict)
@@ -298,7 +314,8 @@ func (p *simPurchase) call(ctx context.Context, patience time.Duration, unknown 
 	}
 	verdict := p.judge(result, unknown())
 	took := time.Since(began)
-	p.story = append(p.story, fmt.Sprintf("%s of %v: %s after %v: %+v", how, patience, verdict, took, result))
+	p.story = append(p.story, fmt.Sprintf("%s of %v: %s after %v: %d %q %v",
+		how, patience, verdict, took, result.status, result.body, result.err))
 	p.require(took <= 45*time.Second || p.shop.streams && result.status == http.StatusOK, "the call outlasted Retry.For")
 	return verdict
 }

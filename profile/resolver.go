@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/netguard"
 )
 
@@ -202,7 +203,7 @@ func (r *Resolver) planLookup(url, keyID string, approved bool) plan {
 // planKeyFetch is for a fresh profile that lacks the key. Any sender can make up a key ID,
 // so each origin gets only one such fetch in unknownKeyPause.
 func (r *Resolver) planKeyFetch(e *entry, now time.Time) plan {
-	origin := originOf(e.url)
+	origin := httpx.OriginOf(e.url)
 	if r.keyFetches.active(origin, now) {
 		if e.err != nil {
 			return plan{answer: result{err: e.err}}

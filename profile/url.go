@@ -55,16 +55,6 @@ func normalizeHTTPS(url string) (string, error) {
 	return normal, nil
 }
 
-// originOf returns the scheme, host and port of a normalized URL.
-func originOf(normal string) string {
-	hostStart := strings.Index(normal, "//") + len("//")
-	hostLen := strings.IndexAny(normal[hostStart:], "/?")
-	if hostLen < 0 {
-		return normal
-	}
-	return normal[:hostStart+hostLen]
-}
-
 // IsBusinessURL reports whether url is a valid profile URL with [WellKnownPath].
 func IsBusinessURL(url string) bool {
 	u, err := httpx.ParseURL(url)
