@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
-	"github.com/ucpsig/ucpsig/internal/memo"
 	"github.com/ucpsig/ucpsig/internal/sfv"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
@@ -99,8 +98,6 @@ type Verifier struct {
 	locator locator
 	policy  Policy
 	extra   []rfc9421.Component
-
-	parseAgent func(value string) (profileURL string, err error)
 }
 
 // NewVerifier returns a Verifier, or an error that says what to mend in cfg. Make one
@@ -119,14 +116,7 @@ func NewVerifier(cfg VerifierConfig) (*Verifier, error) {
 	}
 	checker.budget = (*httpx.Budget)(cfg.Budget).OrDefault()
 	cfg.Reject = httpx.Rejecter(cfg.Reject, nil)
-	return &Verifier{cfg: cfg, checker: checker, locator: locator, parseAgent: memo.Func(parseAgent)}, nil
-}
-
-func parseAgent(value string) (string, error) {
-	if value == "" {
-		return profile.ParseAgent(nil)
-	}
-	return profile.ParseAgent(http.Header{headerAgent: {value}})
+	return &Verifier{cfg: cfg, checker: checker, locator: locator}, nil
 }
 
 // A Policy adapts a [Verifier] to one kind of endpoint.
@@ -241,7 +231,7 @@ func (v *Verifier) claimedProfile(r *http.Request) (string, *Error) {
 	if limit := v.checker.limits.MaxHeaderBytes; sfv.Size(r.Header[headerAgent]) > limit {
 		return "", refuse(CodeInvalidProfileURL, "UCP-Agent is longer than %d bytes", limit)
 	}
-	url, err := v.parseAgent(strings.Join(r.Header[headerAgent], ", "))
+	url, err := parseAgent(strings.Join(r.Header[headerAgent], ", "))
 	if err != nil {
 		return "", ProfileError(err)
 	}
@@ -249,6 +239,15 @@ func (v *Verifier) claimedProfile(r *http.Request) (string, *Error) {
 		return "", refuse(CodeInvalidProfileURL, "a business's profile URL must have the path %s", profile.WellKnownPath)
 	}
 	return url, nil
+}
+
+// parseAgent reads UCP-Agent with its lines joined as they are in a signature base.
+// An empty value is reported as an absent header.
+func parseAgent(value string) (profileURL string, err error) {
+	if value == "" {
+		return profile.ParseAgent(nil)
+	}
+	return profile.ParseAgent(http.Header{headerAgent: {value}})
 }
 
 func (v *Verifier) withContinueURL(err *Error) *Error {

@@ -42,47 +42,69 @@ func Member[T string | []byte](d *httpsfv.Dictionary, name string) (T, bool) {
 // Quote serializes s as a string, and reports false unless it is printable ASCII.
 // Within that range Go and RFC 8941 escape the same two characters.
 func Quote(s string) (string, bool) {
-	return strconv.Quote(s), !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' })
+	isPrintable := !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' })
+	return strconv.Quote(s), isPrintable
 }
 
+// parse calls unmarshal, and if that fails, calls it again with any base64 padded.
 func parse[T httpsfv.StructuredFieldValue](lines []string, unmarshal func([]string) (T, error)) (T, error) {
 	value, err := unmarshal(lines)
 	if err == nil {
 		return value, nil
 	}
 	field := strings.Join(lines, ", ")
-	if padded := pad(strings.Trim(field, " \t")); padded != field {
-		return unmarshal([]string{padded})
+	padded := pad(strings.Trim(field, " \t"))
+	if padded == field {
+		return value, err
 	}
-	return value, err
+	return unmarshal([]string{padded})
 }
 
-// pad completes the base64 of each byte sequence. A colon opens one only where
-// an item can start; elsewhere it belongs to a token or a string.
+// pad completes the base64 of each byte sequence in a field.
 func pad(field string) string {
 	var out strings.Builder
-	copied, quoted, escapes := 0, false, false
+	copied := 0 // how much of field is in out
 	for i := 0; i < len(field); i++ {
-		switch c := field[i]; {
-		case quoted && escapes && c == '\\':
-			i++
-		case c == '"':
-			quoted = !quoted
-			escapes = i == 0 || field[i-1] != '%' // display strings have no backslash escapes
-		case !quoted && c == ':' && (i == 0 || strings.IndexByte("=( ,\t", field[i-1]) >= 0):
-			n := strings.IndexByte(field[i+1:], ':')
-			if n < 0 {
+		switch {
+		case field[i] == '"':
+			i = endOfString(field, i)
+		case opensByteSequence(field, i):
+			length := strings.IndexByte(field[i+1:], ':')
+			if length < 0 {
 				return field
 			}
-			i += n + 1
-			if n%4 > 1 {
+			i += length + 1 // the closing colon
+			if remainder := length % 4; remainder >= 2 {
 				out.WriteString(field[copied:i])
-				out.WriteString("=="[:4-n%4])
+				out.WriteString(strings.Repeat("=", 4-remainder))
 				copied = i
 			}
 		}
 	}
 	return out.String() + field[copied:]
+}
+
+// endOfString returns the index of the quote that closes the one at start, or len(field).
+func endOfString(field string, start int) int {
+	hasEscapes := start == 0 || field[start-1] != '%' // display strings have no backslash escapes
+	for i := start + 1; i < len(field); i++ {
+		if field[i] == '"' {
+			return i
+		}
+		if hasEscapes && field[i] == '\\' {
+			i++
+		}
+	}
+	return len(field)
+}
+
+// opensByteSequence reports whether field has a colon at i, where an item can start.
+// Elsewhere a colon belongs to a token.
+func opensByteSequence(field string, i int) bool {
+	if field[i] != ':' {
+		return false
+	}
+	return i == 0 || strings.IndexByte("=( ,\t", field[i-1]) >= 0
 }
 
 // WithMember returns a dictionary field in which name has the serialized value,
@@ -96,7 +118,8 @@ func WithMember(lines []string, name, value string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if d.Del(name); len(d.Names()) == 0 {
+	d.Del(name)
+	if len(d.Names()) == 0 {
 		return member, nil
 	}
 	others, err := httpsfv.Marshal(d)
@@ -106,9 +129,10 @@ func WithMember(lines []string, name, value string) (string, error) {
 // IsKey reports whether s can name a dictionary member.
 func IsKey(s string) bool {
 	for i, c := range []byte(s) {
-		first := c >= 'a' && c <= 'z' || c == '*'
-		later := c >= '0' && c <= '9' || c == '_' || c == '-' || c == '.'
-		if !first && (i == 0 || !later) {
+		canStart := ('a' <= c && c <= 'z') || c == '*'
+		canFollow := ('0' <= c && c <= '9') || c == '_' || c == '-' || c == '.'
+		isAllowed := canStart || (i > 0 && canFollow)
+		if !isAllowed {
 			return false
 		}
 	}

@@ -16,37 +16,60 @@ func (m *Message) Base(in Input) ([]byte, error) {
 	if in.text == "" {
 		return nil, errNoInput
 	}
-	var cache parsed
-	base := make([]byte, 0, 2*len(in.text)+200)
+	var cache parseCache
+	base := make([]byte, 0, 2*len(in.text)+200) // enough for most messages
 	for _, c := range in.components {
-		value, err := m.value(c, &cache)
+		value, err := m.componentValue(c, &cache)
 		if err != nil {
 			return nil, fmt.Errorf("component %s %w", c, err)
 		}
-		for i := range len(value) {
-			// A line feed could forge another line, and the base must be ASCII.
-			if b := value[i]; b > '~' || b < ' ' && b != '\t' {
-				return nil, fmt.Errorf("component %s has a control or non-ASCII character, which RFC 9421 cannot sign", c)
-			}
+		if !isSignable(value) {
+			return nil, fmt.Errorf("component %s has a control or non-ASCII character, which RFC 9421 cannot sign", c)
 		}
-		base = append(append(append(c.appendTo(base), ": "...), value...), '\n')
+		base = c.appendTo(base)
+		base = append(base, ": "...)
+		base = append(base, value...)
+		base = append(base, '\n')
 	}
-	return append(append(base, `"@signature-params": `...), in.text...), nil
+	base = append(base, `"@signature-params": `...)
+	return append(base, in.text...), nil
+}
+
+// isSignable reports whether value can stand in a signature base. The base must be ASCII,
+// and a line feed could forge another of its lines.
+func isSignable(value string) bool {
+	for _, b := range []byte(value) {
+		isControl := b < ' ' && b != '\t'
+		if isControl || b > '~' {
+			return false
+		}
+	}
+	return true
 }
 
 var errAbsent = errors.New("is covered but absent from the message")
 
-func (m *Message) value(c Component, cache *parsed) (string, error) {
+// componentValue returns what c stands for in m. Its errors, and those of the functions
+// that it calls, complete a sentence that starts with the component's name.
+func (m *Message) componentValue(c Component, cache *parseCache) (string, error) {
+	source := m
 	if c.FromRequest() {
 		if m.Status == 0 || m.Request == nil {
 			return "", errors.New("needs a response, and the request that it answers")
 		}
-		m = m.Request
+		source = m.Request
 	}
-	switch {
-	case c.name[0] != '@':
-		return m.field(c, cache)
-	case (c.name == "@status") != (m.Status != 0):
+	if strings.HasPrefix(c.name, "@") {
+		return source.derivedValue(c, cache)
+	}
+	return source.fieldValue(c, cache)
+}
+
+// derivedValue follows section 2.2.
+func (m *Message) derivedValue(c Component, cache *parseCache) (string, error) {
+	isResponse := m.Status != 0
+	needsResponse := c.name == "@status"
+	if isResponse != needsResponse {
 		return "", errors.New("does not apply to this kind of message")
 	}
 	path, query := m.PathAndQuery()
@@ -67,31 +90,27 @@ func (m *Message) value(c Component, cache *parsed) (string, error) {
 	case "@query-param":
 		return cache.queryParam(query, c.arg)
 	}
+
+	// Only @authority and @target-uri are left.
 	host := httpx.Authority(scheme, m.Authority)
 	switch {
 	case host == "":
 		return "", errAbsent
 	case c.name == "@authority":
 		return host, nil
-	case m.pathless():
+	case m.hasNoPath():
 		return scheme + "://" + host, nil
 	}
 	return scheme + "://" + host + path + query, nil
 }
 
 // queryParam follows section 2.2.8.
-func (p *parsed) queryParam(query, name string) (string, error) {
+func (p *parseCache) queryParam(query, name string) (string, error) {
 	if p.query == nil {
 		if len(query) > maxParsed {
 			return "", errTooLong
 		}
-		p.query = map[string][]string{}
-		for pair := range strings.SplitSeq(strings.TrimPrefix(query, "?"), "&") {
-			if key, value, _ := strings.Cut(pair, "="); pair != "" {
-				key = reencode(key)
-				p.query[key] = append(p.query[key], value)
-			}
-		}
+		p.query = splitQuery(query)
 	}
 	switch values := p.query[name]; len(values) {
 	case 0:
@@ -103,10 +122,25 @@ func (p *parsed) queryParam(query, name string) (string, error) {
 	}
 }
 
+// splitQuery returns a query's values as they were sent, by their re-encoded names.
+func splitQuery(query string) map[string][]string {
+	values := map[string][]string{}
+	for pair := range strings.SplitSeq(strings.TrimPrefix(query, "?"), "&") {
+		if pair == "" {
+			continue
+		}
+		name, value, _ := strings.Cut(pair, "=")
+		name = reencode(name)
+		values[name] = append(values[name], value)
+	}
+	return values
+}
+
 // formEscapes turns net/url's escaping into the WHATWG form set, with %20.
 var formEscapes = strings.NewReplacer("+", "%20", "~", "%7E", "%2A", "*")
 
-// reencode decodes as WHATWG does, where a stray "%" stands for itself.
+// reencode gives a query's name or value the one spelling that section 2.2.8 signs.
+// It decodes as WHATWG does, where a stray "%" stands for itself.
 func reencode(s string) string {
 	decoded := make([]byte, 0, len(s))
 	for i := 0; i < len(s); i++ {
@@ -115,7 +149,8 @@ func reencode(s string) string {
 			b = ' '
 		} else if b == '%' && i+2 < len(s) {
 			if n, err := strconv.ParseUint(s[i+1:i+3], 16, 8); err == nil {
-				b, i = byte(n), i+2
+				b = byte(n)
+				i += 2
 			}
 		}
 		decoded = append(decoded, b)

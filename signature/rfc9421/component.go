@@ -17,9 +17,10 @@ type Component struct {
 	name  string
 	flags flags
 	arg   string // the value of ;key or ;name, which exclude each other
-	text  string // set when there are parameters, whose order is signed
+	text  string // the serialized identifier if it has parameters, because their order is signed
 }
 
+// flags is the set of parameters that a component has.
 type flags uint8
 
 const (
@@ -32,7 +33,12 @@ const (
 )
 
 var flagNames = map[string]flags{
-	"sf": flagSF, "key": flagKey, "bs": flagBS, "req": flagReq, "tr": flagTrailer, "name": flagName,
+	"sf":   flagSF,
+	"key":  flagKey,
+	"bs":   flagBS,
+	"req":  flagReq,
+	"tr":   flagTrailer,
+	"name": flagName,
 }
 
 // ParseComponent reads an identifier as Signature-Input has it, such as
@@ -72,10 +78,11 @@ func componentFrom(item httpsfv.Item) (Component, error) {
 		c.flags |= flag
 	}
 	if c.flags != 0 {
-		var err error
-		if c.text, err = httpsfv.Marshal(item); err != nil {
+		text, err := httpsfv.Marshal(item)
+		if err != nil {
 			return Component{}, fmt.Errorf("component %q: %w", name, err)
 		}
+		c.text = text
 	}
 	return c, c.validate()
 }
@@ -85,14 +92,16 @@ func (c Component) validate() error {
 	switch c.name {
 	case "@method", "@target-uri", "@authority", "@scheme", "@request-target", "@path", "@query", "@status":
 	case "@query-param":
-		if allowed |= flagName; c.flags&flagName == 0 {
+		if !c.has(flagName) {
 			return errors.New(`component "@query-param" needs ;name`)
 		}
+		allowed |= flagName
 	default:
 		if !httpguts.ValidHeaderFieldName(c.name) || c.name != strings.ToLower(c.name) {
 			return fmt.Errorf("component %q is neither a derived component nor a lower-case field name", c.name)
 		}
-		if allowed |= flagTrailer | flagBS; c.flags&flagBS == 0 {
+		allowed |= flagTrailer | flagBS
+		if !c.has(flagBS) {
 			allowed |= flagSF | flagKey
 		}
 	}
@@ -102,13 +111,15 @@ func (c Component) validate() error {
 	return nil
 }
 
+func (c Component) has(flag flags) bool { return c.flags&flag != 0 }
+
 // Name returns the lower-case field name, or the derived name with its "@".
 func (c Component) Name() string { return c.name }
 
 // Key returns the name of the dictionary member that c's ;key parameter selects. It
 // reports false if c has no such parameter.
 func (c Component) Key() (string, bool) {
-	if c.flags&flagKey == 0 {
+	if !c.has(flagKey) {
 		return "", false
 	}
 	return c.arg, true
@@ -116,11 +127,11 @@ func (c Component) Key() (string, bool) {
 
 // FromRequest reports whether c has the ;req parameter, which makes a response's
 // signature take the value from the request that it answers.
-func (c Component) FromRequest() bool { return c.flags&flagReq != 0 }
+func (c Component) FromRequest() bool { return c.has(flagReq) }
 
 // FromTrailer reports whether c has the ;tr parameter, which takes the value from the
 // trailers.
-func (c Component) FromTrailer() bool { return c.flags&flagTrailer != 0 }
+func (c Component) FromTrailer() bool { return c.has(flagTrailer) }
 
 // String returns the serialized identifier.
 func (c Component) String() string { return string(c.appendTo(nil)) }
@@ -129,5 +140,7 @@ func (c Component) appendTo(b []byte) []byte {
 	if c.text != "" {
 		return append(b, c.text...)
 	}
-	return append(append(append(b, '"'), c.name...), '"') // a valid name needs no escaping
+	b = append(b, '"')
+	b = append(b, c.name...) // a valid name needs no escaping
+	return append(b, '"')
 }

@@ -18,89 +18,121 @@ const maxParsed = 16 << 10
 
 var errTooLong = fmt.Errorf("needs more than %d bytes to be parsed", maxParsed)
 
-// parsed lets many components of one field or query share one parse.
-type parsed struct {
-	bytes        int
+// A parseCache lets the components of one base share one parse of a field or of the query,
+// and holds them to maxParsed.
+type parseCache struct {
+	bytes        int // how much of the fields has been parsed
 	dictionaries map[Component]*httpsfv.Dictionary
 	query        map[string][]string
 }
 
 var knownTypes = map[string]FieldType{
-	"accept-signature": Dictionary, "signature": Dictionary, "signature-input": Dictionary,
-	"content-digest": Dictionary, "repr-digest": Dictionary,
-	"want-content-digest": Dictionary, "want-repr-digest": Dictionary,
-	"content-type": Item,
+	"accept-signature":    Dictionary,
+	"signature":           Dictionary,
+	"signature-input":     Dictionary,
+	"content-digest":      Dictionary,
+	"repr-digest":         Dictionary,
+	"want-content-digest": Dictionary,
+	"want-repr-digest":    Dictionary,
+	"content-type":        Item,
 }
 
-// field follows section 2.1.
-func (m *Message) field(c Component, cache *parsed) (string, error) {
-	raw := m.lines(c.name)
+// fieldValue follows section 2.1.
+func (m *Message) fieldValue(c Component, cache *parseCache) (string, error) {
+	raw := m.headerLines(c.name)
 	if c.FromTrailer() {
 		raw = m.Trailer.Values(c.name)
 	}
 	if len(raw) == 0 {
 		return "", errAbsent
 	}
-	if len(raw) == 1 && c.flags&(flagBS|flagSF|flagKey) == 0 {
-		return strings.Trim(raw[0], " \t"), nil
-	}
 	lines := make([]string, len(raw))
 	for i, line := range raw {
-		lines[i] = strings.Trim(line, " \t")
-		if c.flags&flagBS != 0 {
-			lines[i] = ":" + base64.StdEncoding.EncodeToString([]byte(lines[i])) + ":"
+		line = strings.Trim(line, " \t")
+		if c.has(flagBS) {
+			line = byteSequence([]byte(line))
 		}
+		lines[i] = line
 	}
 	value := strings.Join(lines, ", ")
-	if c.flags&(flagSF|flagKey) == 0 {
+	if !c.has(flagSF) && !c.has(flagKey) {
 		return value, nil
 	}
-	structured, err := cache.structured(c, value, cmp.Or(m.FieldTypes[c.name], knownTypes[c.name]))
+	fieldType := cmp.Or(m.FieldTypes[c.name], knownTypes[c.name])
+	structured, err := cache.structured(c, value, fieldType)
 	if err != nil {
 		return "", err
 	}
 	return httpsfv.Marshal(structured)
 }
 
-func (p *parsed) structured(c Component, value string, kind FieldType) (httpsfv.StructuredFieldValue, error) {
-	key, selects := c.Key()
+// byteSequence serializes data as RFC 8941 does.
+func byteSequence(data []byte) string {
+	return ":" + base64.StdEncoding.EncodeToString(data) + ":"
+}
+
+// structured parses a field's value, and returns the member that c selects or else all of it.
+func (p *parseCache) structured(c Component, value string, fieldType FieldType) (httpsfv.StructuredFieldValue, error) {
+	// The same name can stand for a header or a trailer, of the request or the response.
 	field := Component{name: c.name, flags: c.flags & (flagReq | flagTrailer)}
-	dictionary := p.dictionaries[field]
-	if dictionary == nil {
-		if p.bytes += len(value); p.bytes > maxParsed {
+	if p.dictionaries[field] == nil {
+		p.bytes += len(value)
+		if p.bytes > maxParsed {
 			return nil, errTooLong
 		}
 	}
-	var (
-		result httpsfv.StructuredFieldValue = dictionary
-		err    error
-	)
-	switch {
-	case selects && kind != 0 && kind != Dictionary:
-		return nil, errors.New("selects a member of a field that is no dictionary")
-	case dictionary != nil:
-	case selects || kind == Dictionary:
-		dictionary, err = sfv.Dictionary([]string{value})
-		result = dictionary
-		if p.dictionaries == nil {
-			p.dictionaries = map[Component]*httpsfv.Dictionary{}
+	if key, ok := c.Key(); ok {
+		if fieldType != 0 && fieldType != Dictionary {
+			return nil, errors.New("selects a member of a field that is no dictionary")
 		}
-		p.dictionaries[field] = dictionary
-	case kind == List:
-		result, err = sfv.List([]string{value})
-	case kind == Item:
-		result, err = sfv.Item([]string{value})
+		return p.member(field, value, key)
 	}
-	switch {
-	case err != nil:
-		return nil, fmt.Errorf("is not a valid structured field (%w)", err)
-	case selects:
-		if member, ok := dictionary.Get(key); ok {
-			return member, nil
-		}
-		return nil, errAbsent
-	case kind < Item || kind > Dictionary:
+
+	var parsed httpsfv.StructuredFieldValue
+	var err error
+	switch fieldType {
+	case Dictionary:
+		parsed, err = p.dictionary(field, value)
+	case List:
+		parsed, err = sfv.List([]string{value})
+	case Item:
+		parsed, err = sfv.Item([]string{value})
+	default:
 		return nil, errors.New("is a field whose structured type is not known")
 	}
-	return result, nil
+	if err != nil {
+		return nil, notStructured(err)
+	}
+	return parsed, nil
+}
+
+func (p *parseCache) member(field Component, value, key string) (httpsfv.StructuredFieldValue, error) {
+	dictionary, err := p.dictionary(field, value)
+	if err != nil {
+		return nil, notStructured(err)
+	}
+	member, ok := dictionary.Get(key)
+	if !ok {
+		return nil, errAbsent
+	}
+	return member, nil
+}
+
+func (p *parseCache) dictionary(field Component, value string) (*httpsfv.Dictionary, error) {
+	if dictionary := p.dictionaries[field]; dictionary != nil {
+		return dictionary, nil
+	}
+	dictionary, err := sfv.Dictionary([]string{value})
+	if err != nil {
+		return nil, err
+	}
+	if p.dictionaries == nil {
+		p.dictionaries = map[Component]*httpsfv.Dictionary{}
+	}
+	p.dictionaries[field] = dictionary
+	return dictionary, nil
+}
+
+func notStructured(err error) error {
+	return fmt.Errorf("is not a valid structured field (%w)", err)
 }

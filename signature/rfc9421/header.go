@@ -2,7 +2,6 @@ package rfc9421
 
 import (
 	"cmp"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"net/http"
@@ -41,47 +40,51 @@ type Limits struct {
 // if that field is absent. It fails only if a field as a whole is unreadable or
 // past a limit.
 func Parse(h http.Header, limits Limits) ([]Signature, error) {
-	maxBytes, maxSignatures, maxComponents := cmp.Or(limits.MaxHeaderBytes, 8<<10), cmp.Or(limits.MaxSignatures, 8), cmp.Or(limits.MaxComponents, 64)
-	for _, name := range [...]string{signatureField, inputField} {
+	maxBytes := cmp.Or(limits.MaxHeaderBytes, 8<<10)
+	maxSignatures := cmp.Or(limits.MaxSignatures, 8)
+	maxComponents := cmp.Or(limits.MaxComponents, 64)
+	for _, name := range []string{signatureField, inputField} {
 		if sfv.Size(h[name]) > maxBytes {
 			return nil, fmt.Errorf("%s is longer than %d bytes", name, maxBytes)
 		}
 	}
-	if s, ok := parsePlain(h, maxComponents); ok && maxSignatures > 0 {
-		return []Signature{s}, nil
+	values, err := parseByLabel(h, signatureField, maxSignatures)
+	if err != nil {
+		return nil, err
 	}
-	return parseAny(h, maxSignatures, maxComponents)
-}
-
-func parseAny(h http.Header, maxSignatures, maxComponents int) ([]Signature, error) {
-	var fields [2]*httpsfv.Dictionary
-	for i, name := range [...]string{signatureField, inputField} {
-		var err error
-		if fields[i], err = sfv.Dictionary(h[name]); err != nil {
-			return nil, syntaxError(name, h[name], err)
-		}
-		if len(fields[i].Names()) > maxSignatures {
-			return nil, fmt.Errorf("%s has more than %d signatures", name, maxSignatures)
-		}
+	inputs, err := parseByLabel(h, inputField, maxSignatures)
+	if err != nil {
+		return nil, err
 	}
-	values, inputs := fields[0], fields[1]
 	signatures := make([]Signature, len(inputs.Names()))
 	for i, label := range inputs.Names() {
-		s := &signatures[i]
 		member, _ := inputs.Get(label)
-		s.Label = label
-		s.Input, s.Err = inputFrom(member, maxComponents)
-		var ok bool
-		if s.Value, ok = sfv.Member[[]byte](values, label); !ok && s.Err == nil {
-			s.Err = fmt.Errorf("the Signature field has no member %s=:<base64>:, with that label and the colons", label)
+		input, err := inputFrom(member, maxComponents)
+		value, hasValue := sfv.Member[[]byte](values, label)
+		if err == nil && !hasValue {
+			err = fmt.Errorf("the Signature field has no member %s=:<base64>:, with that label and the colons", label)
 		}
+		signatures[i] = Signature{Label: label, Input: input, Value: value, Err: err}
 	}
 	return signatures, nil
 }
 
+// parseByLabel parses one of the two fields, which have a member for each signature.
+func parseByLabel(h http.Header, name string, maxSignatures int) (*httpsfv.Dictionary, error) {
+	members, err := sfv.Dictionary(h[name])
+	if err != nil {
+		return nil, syntaxError(name, h[name], err)
+	}
+	if len(members.Names()) > maxSignatures {
+		return nil, fmt.Errorf("%s has more than %d signatures", name, maxSignatures)
+	}
+	return members, nil
+}
+
 func syntaxError(name string, lines []string, err error) error {
 	if name == signatureField && errors.Is(err, httpsfv.ErrInvalidBinaryFormat) {
-		if _, value, _ := strings.Cut(strings.Join(lines, ""), ":"); strings.ContainsAny(value, "-_") {
+		_, encoded, _ := strings.Cut(strings.Join(lines, ""), ":")
+		if strings.ContainsAny(encoded, "-_") {
 			return fmt.Errorf("%s must be in standard base64, not base64url (%w)", name, err)
 		}
 	}
@@ -101,12 +104,11 @@ func Attach(h http.Header, label string, in Input, value []byte) error {
 	if err != nil {
 		return syntaxError(inputField, h[inputField], err)
 	}
-	encoded := base64.StdEncoding.AppendEncode(append(make([]byte, 0, 160), ':'), value)
-	values, err := sfv.WithMember(h[signatureField], label, string(append(encoded, ':')))
+	values, err := sfv.WithMember(h[signatureField], label, byteSequence(value))
 	if err != nil {
 		return syntaxError(signatureField, h[signatureField], err)
 	}
-	lines := []string{inputs, values}
-	h[inputField], h[signatureField] = lines[:1:1], lines[1:]
+	h[inputField] = []string{inputs}
+	h[signatureField] = []string{values}
 	return nil
 }

@@ -28,8 +28,8 @@ type Params struct {
 type Input struct {
 	components []Component
 	params     Params
-	names      []string // of the parameters present
-	text       string
+	names      []string // the parameters that are present
+	text       string   // the serialization, which is empty if the Input is invalid
 }
 
 // NewInput describes a signature to be made. Parameters are written in the
@@ -38,39 +38,58 @@ func NewInput(components []Component, p Params) (Input, error) {
 	if err := checkDistinct(components); err != nil {
 		return Input{}, err
 	}
-	in := Input{components: slices.Clone(components), params: p, names: make([]string, 0, 6)}
-	text := appendComponents(make([]byte, 0, 512), components)
-	for _, param := range [...]struct {
-		name, text string
-		time       time.Time
-	}{
-		{name: "created", time: p.Created}, {name: "keyid", text: p.KeyID}, {name: "alg", text: p.Algorithm},
-		{name: "expires", time: p.Expires}, {name: "nonce", text: p.Nonce}, {name: "tag", text: p.Tag},
-	} {
+	all := []param{
+		{name: "created", time: p.Created},
+		{name: "keyid", text: p.KeyID},
+		{name: "alg", text: p.Algorithm},
+		{name: "expires", time: p.Expires},
+		{name: "nonce", text: p.Nonce},
+		{name: "tag", text: p.Tag},
+	}
+	names := make([]string, 0, len(all))
+	text := appendComponents(make([]byte, 0, usualInputBytes), components)
+	for _, param := range all {
 		if param.text == "" && param.time.IsZero() {
 			continue
 		}
-		in.names = append(in.names, param.name)
-		text = append(append(append(text, ';'), param.name...), '=')
-		if param.text == "" {
-			if seconds := param.time.Unix(); seconds < 0 || seconds >= 1e15 {
-				return Input{}, fmt.Errorf("the %s parameter is out of range", param.name)
-			}
-			text = strconv.AppendInt(text, param.time.Unix(), 10)
-			continue
+		value, err := param.serialize()
+		if err != nil {
+			return Input{}, err
 		}
-		quoted, ok := sfv.Quote(param.text)
-		if !ok {
-			return Input{}, fmt.Errorf("the %s parameter must be printable ASCII", param.name)
-		}
-		text = append(text, quoted...)
+		names = append(names, param.name)
+		text = append(text, ";"+param.name+"="...)
+		text = append(text, value...)
 	}
-	in.text = string(text)
-	return in, nil
+	return Input{components: slices.Clone(components), params: p, names: names, text: string(text)}, nil
 }
 
-// inputFrom keeps the parameters that it could read even on an error, so that
-// a verifier can skip another application's signature by its tag.
+// usualInputBytes is room enough to serialize most Inputs without growing a buffer.
+const usualInputBytes = 512
+
+// A param is a signature parameter to be written. It has either a text or a time.
+type param struct {
+	name string
+	text string
+	time time.Time
+}
+
+func (p param) serialize() (string, error) {
+	if p.text != "" {
+		quoted, ok := sfv.Quote(p.text)
+		if !ok {
+			return "", fmt.Errorf("the %s parameter must be printable ASCII", p.name)
+		}
+		return quoted, nil
+	}
+	seconds := p.time.Unix()
+	if seconds < 0 || seconds >= 1e15 { // RFC 8941 allows 15 digits
+		return "", fmt.Errorf("the %s parameter is out of range", p.name)
+	}
+	return strconv.FormatInt(seconds, 10), nil
+}
+
+// inputFrom reads a member of Signature-Input. Even on an error it returns the parameters
+// that it could read, so that a verifier can skip another application's signature by its tag.
 func inputFrom(member httpsfv.Member, maxComponents int) (Input, error) {
 	list, ok := member.(httpsfv.InnerList)
 	if !ok {
@@ -85,39 +104,37 @@ func inputFrom(member httpsfv.Member, maxComponents int) (Input, error) {
 	}
 	components := make([]Component, len(list.Items))
 	for i, item := range list.Items {
-		var err error
-		if components[i], err = componentFrom(item); err != nil {
+		c, err := componentFrom(item)
+		if err != nil {
 			return in, err
 		}
+		components[i] = c
 	}
-	err := in.complete(components, list.Params)
-	return in, err
-}
-
-// complete makes a parsed Input usable.
-func (in *Input) complete(components []Component, params *httpsfv.Params) error {
 	if err := checkDistinct(components); err != nil {
-		return err
+		return in, err
 	}
-	text, err := httpsfv.Marshal(params)
+	params, err := httpsfv.Marshal(list.Params)
 	if err != nil {
-		return fmt.Errorf("its parameters cannot be serialized: %w", err)
+		return in, fmt.Errorf("its parameters cannot be serialized: %w", err)
 	}
-	in.components, in.text = components, string(append(appendComponents(make([]byte, 0, 512), components), text...))
-	return nil
+	text := appendComponents(make([]byte, 0, usualInputBytes), components)
+	text = append(text, params...)
+	in.components = components
+	in.text = string(text)
+	return in, nil
 }
 
+// read fills p from params. It goes on after one of the wrong type, because the tag may follow.
 func (p *Params) read(params *httpsfv.Params) error {
 	var err error
 	for _, name := range params.Names() {
 		value, _ := params.Get(name)
-		seconds, isInteger := value.(int64)
-		isTime, ok := isInteger && seconds >= 0, true
+		ok := true
 		switch name {
 		case "created":
-			p.Created, ok = time.Unix(seconds, 0), isTime
+			p.Created, ok = unixTime(value)
 		case "expires":
-			p.Expires, ok = time.Unix(seconds, 0), isTime
+			p.Expires, ok = unixTime(value)
 		case "keyid":
 			p.KeyID, ok = value.(string)
 		case "alg":
@@ -128,13 +145,20 @@ func (p *Params) read(params *httpsfv.Params) error {
 			p.Tag, ok = value.(string)
 		}
 		if !ok {
-			err = fmt.Errorf("its %s parameter has the wrong type: times are whole Unix seconds, the rest quoted strings", name)
+			err = fmt.Errorf("its %s parameter has the wrong type: "+
+				"times are whole Unix seconds, the rest quoted strings", name)
 		}
 	}
 	return err
 }
 
-// checkDistinct ignores the order of parameters, as section 2 requires.
+func unixTime(value any) (time.Time, bool) {
+	seconds, isInteger := value.(int64)
+	return time.Unix(seconds, 0), isInteger && seconds >= 0
+}
+
+// checkDistinct refuses a component that is listed twice. It ignores the order of their
+// parameters, as section 2 requires.
 func checkDistinct(components []Component) error {
 	for i, c := range components {
 		if c.name == "" {

@@ -1,12 +1,3 @@
-// Package rfc9421 implements the message formats of RFC 9421, HTTP Message
-// Signatures. It builds the signature base, which is the text that gets signed, and
-// reads and writes the Signature-Input and Signature headers. It does no cryptography
-// and knows nothing of UCP, for which you should use package signature.
-//
-// To sign, describe the signature with [NewInput], sign what [Message.Base]
-// returns, and [Attach] the result. To verify, [Parse] the headers and check each
-// signature's value against its base. The caller decides which components, keys and
-// times are acceptable. Section numbers in this package are those of the RFC.
 package rfc9421
 
 import (
@@ -18,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
-	"github.com/ucpsig/ucpsig/internal/memo"
 )
 
 // A Message is the part of a request or response that can be signed. Get one
@@ -34,7 +24,8 @@ type Message struct {
 	Status  int
 	Request *Message // the request that it answers, for ;req
 
-	Header, Trailer http.Header
+	Header  http.Header
+	Trailer http.Header
 
 	// FieldTypes gives the structured type of fields, by lower-case name, which
 	// ;sf needs. Those of RFC 9421 and RFC 9530, and Content-Type, are known.
@@ -61,21 +52,30 @@ const (
 // another server, a verifier must set Scheme and Authority to its own.
 func FromRequest(r *http.Request) Message {
 	m := Message{
-		Method: cmp.Or(r.Method, http.MethodGet), Scheme: "http", Authority: r.Host, Target: r.RequestURI,
-		Header: r.Header, Trailer: r.Trailer, contentLength: r.ContentLength, transferEncoding: r.TransferEncoding,
+		Method:           cmp.Or(r.Method, http.MethodGet),
+		Scheme:           "http",
+		Authority:        r.Host,
+		Target:           r.RequestURI,
+		Header:           r.Header,
+		Trailer:          r.Trailer,
+		contentLength:    r.ContentLength,
+		transferEncoding: r.TransferEncoding,
 	}
 	if r.TLS != nil {
 		m.Scheme = "https"
 	}
-	if r.URL != nil {
-		m.Scheme = cmp.Or(r.URL.Scheme, m.Scheme)
-		if r.RequestURI == "" {
-			m.Authority = httpx.WireHost(cmp.Or(r.Host, r.URL.Host))
-			m.Target = r.URL.RequestURI() // EscapedPath alone is not what is sent
-			if r.Method == http.MethodConnect && r.URL.Path == "" {
-				m.Target = cmp.Or(r.URL.Opaque, m.Authority)
-			}
-		}
+	if r.URL == nil {
+		return m
+	}
+	m.Scheme = cmp.Or(r.URL.Scheme, m.Scheme)
+	if r.RequestURI != "" {
+		return m
+	}
+	// Only a server sets RequestURI, so this request is about to be sent.
+	m.Authority = httpx.WireHost(cmp.Or(r.Host, r.URL.Host))
+	m.Target = r.URL.RequestURI() // EscapedPath alone is not what is sent
+	if r.Method == http.MethodConnect && r.URL.Path == "" {
+		m.Target = cmp.Or(r.URL.Opaque, m.Authority)
 	}
 	return m
 }
@@ -84,8 +84,11 @@ func FromRequest(r *http.Request) Message {
 // of trailers are known only once the body has been read.
 func FromResponse(resp *http.Response) Message {
 	m := Message{
-		Status: resp.StatusCode, Header: resp.Header, Trailer: resp.Trailer,
-		contentLength: resp.ContentLength, transferEncoding: resp.TransferEncoding,
+		Status:           resp.StatusCode,
+		Header:           resp.Header,
+		Trailer:          resp.Trailer,
+		contentLength:    resp.ContentLength,
+		transferEncoding: resp.TransferEncoding,
 	}
 	if resp.Request != nil {
 		request := FromRequest(resp.Request)
@@ -105,31 +108,29 @@ func (m *Message) PathAndQuery() (path, query string) {
 		return path, query
 	}
 	// Split as net/url does, so that the path signed is the path routed.
-	switch _, rest, _ := strings.Cut(path, ":"); {
-	case strings.HasPrefix(rest, "//"):
-		_, rest, _ = strings.Cut(rest[2:], "/")
-		path = "/" + rest
-	case strings.HasPrefix(rest, "/"):
-		path = rest
-	case m.pathless():
+	_, afterScheme, _ := strings.Cut(path, ":")
+	switch {
+	case strings.HasPrefix(afterScheme, "//"):
+		_, afterHost, _ := strings.Cut(afterScheme[2:], "/")
+		path = "/" + afterHost
+	case strings.HasPrefix(afterScheme, "/"):
+		path = afterScheme
+	case m.hasNoPath():
 		path = "/"
 	}
 	return path, query
 }
 
-// pathless reports the target forms that have no path (RFC 9112 section 3.3).
-func (m *Message) pathless() bool {
-	return m.Target == "" || m.Target == "*" && m.Method == http.MethodOptions ||
-		m.Method == http.MethodConnect && !strings.Contains(m.Target, "/")
+// hasNoPath reports whether Target is in a form that has no path (RFC 9112 section 3.3).
+func (m *Message) hasNoPath() bool {
+	isAsteriskForm := m.Method == http.MethodOptions && m.Target == "*"
+	isAuthorityForm := m.Method == http.MethodConnect && !strings.Contains(m.Target, "/")
+	return m.Target == "" || isAsteriskForm || isAuthorityForm
 }
 
-// headerKey remembers its results because the same few fields are covered in every message.
-var headerKey = memo.Func(func(name string) (string, error) { return http.CanonicalHeaderKey(name), nil })
-
-// lines returns a header field, also when net/http has moved it out of the map.
-func (m *Message) lines(name string) []string {
-	key, _ := headerKey(name)
-	if lines := m.Header[key]; len(lines) > 0 {
+// headerLines returns a header field, even one that net/http has moved out of the map.
+func (m *Message) headerLines(name string) []string {
+	if lines := m.Header.Values(name); len(lines) > 0 {
 		return lines
 	}
 	switch {

@@ -11,9 +11,9 @@ import (
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
 
-// FuzzShortcut holds Parse's shortcut against its general path, which a leading
-// space forces, and our serialization against that of httpsfv.
-func FuzzShortcut(f *testing.F) {
+// FuzzSerialization holds our serialization of a parsed Input equal to that of httpsfv,
+// and checks that a leading space changes nothing.
+func FuzzSerialization(f *testing.F) {
 	for _, input := range []string{
 		`a=("@method" "x-y");created=1;keyid="k\"\\"`, `a=("x");n=-07;b;d=1.50;t=a/b`, `a=("x"); k="1";k="2" `, `a=("x" "x")`,
 		`a=("x";sf "y")`, `a=("x"  "y")`, `a=("")`, `a=("X")`, `a=("x")y`, `a=("x"), a=("y")`, `a=("x");k=")"`, `a=("x\")")`,
