@@ -1,7 +1,15 @@
 package signature
 
+// This file holds the checks that requests and responses share. A message may have several
+// signatures. Each goes through the steps that [Step] lists, and the first to pass them all
+// gives the identity. If none does, the one that got furthest gives the error.
+//
+// The order of the steps must stay cheapest first. No profile is fetched for a signature
+// that cannot pass, and no body is read for one that is false, unless it covers a trailer.
+// A body counts against its sender's share of the budget only once the signature has proved
+// who that is.
+
 import (
-	"cmp"
 	"context"
 	"encoding/asn1"
 	"errors"
@@ -23,8 +31,8 @@ import (
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
 
-// skew is how far the signer's clock may be from ours.
-const skew = time.Minute
+// clockSkew is how far the signer's clock may be from ours.
+const clockSkew = time.Minute
 
 // Limits bound the work and memory that one message can cost before its sender is known.
 // A field that is left zero has its default.
@@ -44,77 +52,100 @@ type checker struct {
 	budget   *httpx.Budget // nil for responses
 }
 
-func newChecker(profiles profile.Source, now func() time.Time, maxAge time.Duration, limits Limits, logger *slog.Logger) (checker, error) {
+// setDefaults fills in the settings that were left zero, and refuses negative ones.
+// logger is for the default source of profiles.
+func (c *checker) setDefaults(logger *slog.Logger) error {
 	err := errors.Join(
-		config.Default("MaxAge", &maxAge, 0),
-		config.Default("Limits.MaxHeaderBytes", &limits.MaxHeaderBytes, 8<<10),
-		config.Default("Limits.MaxSignatures", &limits.MaxSignatures, 8),
-		config.Default("Limits.MaxComponents", &limits.MaxComponents, 64),
-		config.Default("Limits.MaxBodyBytes", &limits.MaxBodyBytes, httpx.BodyLimit),
+		config.Default("MaxAge", &c.maxAge, 0),
+		config.Default("Limits.MaxHeaderBytes", &c.limits.MaxHeaderBytes, 8<<10),
+		config.Default("Limits.MaxSignatures", &c.limits.MaxSignatures, 8),
+		config.Default("Limits.MaxComponents", &c.limits.MaxComponents, 64),
+		config.Default("Limits.MaxBodyBytes", &c.limits.MaxBodyBytes, httpx.BodyLimit),
 	)
-	if err == nil && profiles == nil {
-		profiles, err = profile.NewResolver(profile.ResolverConfig{Logger: logger})
+	if err != nil {
+		return err
 	}
-	if now == nil {
-		now = time.Now
+	if c.now == nil {
+		c.now = time.Now
 	}
-	return checker{profiles, now, maxAge, limits, nil}, err
+	if c.profiles == nil {
+		c.profiles, err = profile.NewResolver(profile.ResolverConfig{Logger: logger})
+	}
+	return err
 }
 
-// An exam is one message under verification. Its Trace ends up describing the
-// signature that got furthest, whose failure is the one worth reporting.
-type exam struct {
+// A verification is the state of one message while it is being checked.
+type verification struct {
 	Trace
-	body     *io.ReadCloser
-	declared int64
-	readErr  *Error
-	read     bool
-	account  *httpx.Account // holds the body
+
+	body           *io.ReadCloser // the message's own field, which is replaced once the body is read
+	declaredLength int64
+	isBodyRead     bool
+	bodyErr        *Error
+	account        *httpx.Account // what the body is charged to
 }
 
-// signatures returns those that are meant for us.
-func (c *checker) signatures(x *exam) ([]rfc9421.Signature, *Error) {
+// findSignatures returns the message's signatures that are meant for UCP.
+func (c *checker) findSignatures(x *verification) ([]rfc9421.Signature, *Error) {
 	x.Message.FieldTypes = fieldTypes
-	h := x.Message.Header
-	switch inputs, values := len(h[headerInput]) > 0, len(h[headerSignature]) > 0; {
-	case !inputs && !values:
+	signatures, err := c.parseSignatures(x.Message.Header)
+	if err != nil {
+		return nil, err
+	}
+	signatures = slices.DeleteFunc(signatures, hasOtherTag)
+	if len(signatures) == 0 {
+		const message = "every signature has another application's tag; a UCP signature has none, or web-bot-auth"
+		return nil, NewError(CodeSignatureMissing, message, httpx.ErrUnsigned)
+	}
+	isRequest := x.Message.Status == 0
+	if isRequest {
+		first := signatures[0]
+		signatures = slices.DeleteFunc(signatures, isForCDN)
+		if len(signatures) == 0 {
+			x.Step = StepCoverage
+			x.Signature = new(first)
+			return nil, skippedForCDN(x.Signature)
+		}
+	}
+	x.Step = StepParties
+	x.Signature = &signatures[0]
+	return signatures, nil
+}
+
+// parseSignatures returns all the signatures in h, of which there is at least one.
+func (c *checker) parseSignatures(h http.Header) ([]rfc9421.Signature, *Error) {
+	hasInput := len(h[headerInput]) > 0
+	hasSignature := len(h[headerSignature]) > 0
+	switch {
+	case !hasInput && !hasSignature:
 		return nil, NewError(CodeSignatureMissing, whyUnsigned(h), httpx.ErrUnsigned)
-	case !inputs:
+	case !hasInput:
 		return nil, refuse(CodeSignatureMissing, "the message has a Signature header but no Signature-Input")
-	case !values:
+	case !hasSignature:
 		return nil, refuse(CodeSignatureMissing, "the message has a Signature-Input header but no Signature")
 	}
-	for _, name := range [...]string{headerInput, headerSignature, headerDigest, headerSignatureAgent} {
+	for _, name := range []string{headerInput, headerSignature, headerDigest, headerSignatureAgent} {
 		if sfv.Size(h[name]) > c.limits.MaxHeaderBytes {
 			return nil, refuse(CodeSignatureInvalid, "%s is longer than %d bytes", name, c.limits.MaxHeaderBytes)
 		}
 	}
-	all, err := rfc9421.Parse(h, rfc9421.Limits{
-		MaxHeaderBytes: c.limits.MaxHeaderBytes, MaxSignatures: c.limits.MaxSignatures, MaxComponents: c.limits.MaxComponents,
+	signatures, err := rfc9421.Parse(h, rfc9421.Limits{
+		MaxHeaderBytes: c.limits.MaxHeaderBytes,
+		MaxSignatures:  c.limits.MaxSignatures,
+		MaxComponents:  c.limits.MaxComponents,
 	})
 	if err != nil {
 		return nil, NewError(CodeSignatureInvalid, err.Error(), nil)
 	}
-	if len(all) == 0 {
+	if len(signatures) == 0 {
 		return nil, refuse(CodeSignatureMissing, "the Signature-Input header is empty")
 	}
-	ours := slices.DeleteFunc(all, func(s rfc9421.Signature) bool {
-		return s.Input.Has("tag") && s.Input.Params().Tag != webBotAuthTag
-	})
-	if len(ours) == 0 {
-		return nil, NewError(CodeSignatureMissing, "every signature has another application's tag; a UCP signature has none, or web-bot-auth", httpx.ErrUnsigned)
-	}
-	if isRequest := x.Message.Status == 0; isRequest {
-		if !slices.ContainsFunc(ours, func(s rfc9421.Signature) bool { return !isForCDN(s) }) {
-			x.Step = StepCoverage
-			x.Signature = &ours[0]
-			return nil, skippedForCDN(x.Signature)
-		}
-		ours = slices.DeleteFunc(ours, isForCDN)
-	}
-	x.Step = StepParties
-	x.Signature = &ours[0]
-	return ours, nil
+	return signatures, nil
+}
+
+// hasOtherTag reports whether s says that it was made for another application.
+func hasOtherTag(s rfc9421.Signature) bool {
+	return s.Input.Has("tag") && s.Input.Params().Tag != webBotAuthTag
 }
 
 // whyUnsigned describes a message that has neither of RFC 9421's headers.
@@ -127,101 +158,136 @@ func whyUnsigned(h http.Header) string {
 }
 
 // verify returns the identity behind the first signature that passes every step.
-func (c *checker) verify(ctx context.Context, x *exam, signatures []rfc9421.Signature, required []rfc9421.Component) (Identity, *Error) {
-	if x.declared > c.limits.MaxBodyBytes {
+func (c *checker) verify(
+	ctx context.Context, x *verification, signatures []rfc9421.Signature, required []rfc9421.Component,
+) (Identity, *Error) {
+	if x.declaredLength > c.limits.MaxBodyBytes {
 		return Identity{}, bodyError(httpx.ErrTooLarge, c.limits.MaxBodyBytes)
 	}
-	var (
-		now      = c.now()
-		failure  *Error
-		furthest Trace
-	)
+	start := c.now()
+	var failure *Error
+	var furthest Trace
 	for i := range signatures {
-		s := &signatures[i]
-		x.Signature, x.Document, x.Key = s, nil, jwk.PublicKey{}
-		err := c.try(ctx, x, required, now)
+		x.Signature = &signatures[i]
+		x.Document = nil
+		x.Key = jwk.PublicKey{}
+		err := c.runSteps(ctx, x, required, start)
 		if err == nil {
-			x.Step = StepDone
-			return Identity{
-				Profile: x.Profile, KeyID: x.Key.ID(), Created: s.Input.Params().Created, Document: x.Document, signature: s,
-				Verified: c.now(), // not now: a body sent slowly could keep a replay young until its key is forgotten
-			}, nil
+			return c.identityOf(x), nil
 		}
 		if failure == nil || x.Step > furthest.Step {
-			failure, furthest = err, x.Trace
+			failure = err
+			furthest = x.Trace
 		}
 	}
 	x.Trace = furthest
 	return Identity{}, failure
 }
 
-// try checks one signature, cheapest step first: nothing is fetched for one that
-// cannot pass, and no body is read for one that is false.
-func (c *checker) try(ctx context.Context, x *exam, required []rfc9421.Component, now time.Time) *Error {
+func (c *checker) identityOf(x *verification) Identity {
+	return Identity{
+		Profile: x.Profile,
+		KeyID:   x.Key.ID(),
+		Created: x.Signature.Input.Params().Created,
+		// The clock is read again. Otherwise a body that is sent slowly could keep a
+		// replayed request young until its idempotency key is forgotten.
+		Verified:  c.now(),
+		Document:  x.Document,
+		signature: x.Signature,
+	}
+}
+
+// runSteps checks x.Signature, and leaves x.Step at the step that failed or at StepDone.
+func (c *checker) runSteps(ctx context.Context, x *verification, required []rfc9421.Component, now time.Time) *Error {
 	s := x.Signature
+	params := s.Input.Params()
+
 	x.Step = StepSyntax
 	if err := checkParams(s); err != nil {
 		return invalid(s, "%v", err)
 	}
+
 	x.Step = StepCoverage
-	if err := checkCoverage(s, required, x.declared > 0); err != nil {
+	if err := checkCoverage(s, required, x.declaredLength > 0); err != nil {
 		return err
 	}
+
 	x.Step = StepTime
-	expires := s.Input.Params().Expires
-	if x.Expired = !expires.IsZero() && now.Sub(expires) > skew; x.Expired {
-		return invalid(s, "it expired at %d, and the time is %d", expires.Unix(), now.Unix())
+	x.Expired = !params.Expires.IsZero() && now.Sub(params.Expires) > clockSkew
+	if x.Expired {
+		return invalid(s, "it expired at %d, and the time is %d", params.Expires.Unix(), now.Unix())
 	}
-	if err := c.checkAge(s.Input.Params(), now); err != nil {
+	if err := c.checkAge(params.Created, now); err != nil {
 		return invalid(s, "%v", err)
 	}
+
 	x.Step = StepBase
-	digested := false
-	for covered := range s.Input.Components() {
-		digested = digested || covered.Name() == "content-digest" && !covered.FromRequest() && !covered.FromTrailer()
-		if covered.FromTrailer() && c.readBody(x) != nil { // trailers follow the body
-			return x.readErr
+	if coversTrailer(s) { // trailers follow the body
+		if err := c.readBody(x); err != nil {
+			return err
 		}
 	}
 	base, err := x.Message.Base(s.Input)
 	if err != nil {
 		return invalid(s, "%v", err)
 	}
+
 	x.Step = StepEncoding
 	if isDER(s.Value) {
 		return invalid(s, "it is ASN.1 DER; RFC 9421 needs raw r||s, each left-padded to the curve's size")
 	}
+
 	if err := c.findKey(ctx, x); err != nil {
 		return err
 	}
+
 	x.Step = StepSignature
-	if want := x.Key.Algorithm().HTTPName(); s.Input.Has("alg") && s.Input.Params().Algorithm != want {
-		if alg := s.Input.Params().Algorithm; alg != jwk.ES256.HTTPName() && alg != jwk.ES384.HTTPName() && alg != jwk.Ed25519.HTTPName() {
-			return refuse(CodeAlgorithmUnsupported, "signature %.40s: its alg parameter, %.40q, is not supported; leave it out, for the key is for %s", s.Label, alg, want)
-		}
-		return invalid(s, "its alg parameter contradicts the key, which is for %s", want)
+	if err := checkAlgorithm(s, x.Key); err != nil {
+		return err
 	}
 	if err := x.Key.Verify(base, s.Value); err != nil {
 		return invalid(s, "%v%s", err, describeTarget(&x.Message))
 	}
+
 	x.Step = StepDigest
-	if c.readBody(x) != nil {
-		return x.readErr
-	}
-	if err := checkCoverage(s, nil, len(x.Body) > 0); err != nil { // the length may not have been declared
-		x.Step = StepCoverage
+	if err := c.checkBody(x); err != nil {
 		return err
 	}
-	if digested {
-		if err := digest.Check(strings.Join(x.Message.Header[headerDigest], ", "), x.Body); err != nil {
-			return refuse(CodeDigestMismatch, "%v (%d bytes were received)", err, len(x.Body))
-		}
+
+	x.Step = StepDone
+	return nil
+}
+
+func checkParams(s *rfc9421.Signature) error {
+	p := s.Input.Params()
+	hasBothTimes := !p.Created.IsZero() && !p.Expires.IsZero()
+	switch {
+	case s.Err != nil:
+		return s.Err
+	case p.KeyID == "":
+		return errors.New("it has no keyid")
+	case p.Tag == webBotAuthTag && !hasBothTimes:
+		return errors.New("the web-bot-auth tag needs both created and expires")
 	}
 	return nil
 }
 
-// isDER reports whether sig is DER and cannot be a raw signature, which might
-// look like DER by chance.
+func (c *checker) checkAge(created, now time.Time) error {
+	switch {
+	case c.maxAge == 0:
+		return nil
+	case created.IsZero():
+		return errors.New("it has no created time, which this verifier requires")
+	case now.Sub(created) > c.maxAge:
+		return fmt.Errorf("it was created at %d, more than %v before %d", created.Unix(), c.maxAge, now.Unix())
+	case created.Sub(now) > clockSkew:
+		return fmt.Errorf("it was created at %d, but the time is only %d", created.Unix(), now.Unix())
+	}
+	return nil
+}
+
+// isDER reports whether sig is an ECDSA signature in ASN.1 DER. One with the length of a
+// raw signature never counts, because a raw signature can look like DER by chance.
 func isDER(sig []byte) bool {
 	if len(sig) == 64 || len(sig) == 96 {
 		return false
@@ -230,8 +296,107 @@ func isDER(sig []byte) bool {
 	return err == nil && len(rest) == 0
 }
 
+// findKey sets x.Document and x.Key to the profile and the key that the signature names.
+func (c *checker) findKey(ctx context.Context, x *verification) *Error {
+	p := x.Signature.Input.Params()
+
+	x.Step = StepProfile
+	document, failure := c.resolve(ctx, x.Profile, p.KeyID)
+	if failure != nil {
+		return failure
+	}
+	x.Document = document
+
+	x.Step = StepKey
+	var err error
+	x.Key, err = document.Keys().Find(p.KeyID)
+	switch {
+	case errors.Is(err, jwk.ErrNotFound):
+		return refuse(CodeKeyNotFound, `the profile's top-level "keys" have none with kid %.100q`, p.KeyID)
+	case errors.Is(err, jwk.ErrUnsupported):
+		return refuse(CodeAlgorithmUnsupported, "key %.100q cannot be used: %v", p.KeyID, err)
+	case err != nil:
+		return refuse(CodeKeyNotFound, "key %.100q is in the profile but was skipped: %v", p.KeyID, err)
+	}
+
+	x.Step = StepThumbprint
+	if p.Tag == webBotAuthTag && p.KeyID != x.Key.Thumbprint() {
+		return invalid(x.Signature, "with the web-bot-auth tag, keyid must be the key's RFC 7638 thumbprint")
+	}
+	return nil
+}
+
+func (c *checker) resolve(ctx context.Context, url, keyID string) (*profile.Document, *Error) {
+	document, err := c.profiles.Profile(ctx, url, keyID)
+	if err != nil {
+		return nil, ProfileError(err)
+	}
+	if document == nil { // a user's own Source may return neither
+		return nil, ProfileError(profile.ErrUnreachable)
+	}
+	return document, nil
+}
+
+// checkAlgorithm refuses an alg parameter that does not fit the key. The key alone decides
+// how a signature is verified.
+func checkAlgorithm(s *rfc9421.Signature, key jwk.PublicKey) *Error {
+	if !s.Input.Has("alg") {
+		return nil
+	}
+	want := key.Algorithm().HTTPName()
+	switch alg := s.Input.Params().Algorithm; alg {
+	case want:
+		return nil
+	case jwk.ES256.HTTPName(), jwk.ES384.HTTPName(), jwk.Ed25519.HTTPName():
+		return invalid(s, "its alg parameter contradicts the key, which is for %s", want)
+	default:
+		return refuse(CodeAlgorithmUnsupported,
+			"signature %.40s: its alg parameter, %.40q, is not supported; leave it out, for the key is for %s",
+			s.Label, alg, want)
+	}
+}
+
+// checkBody reads the body and compares it with the digest that the signature covers.
+func (c *checker) checkBody(x *verification) *Error {
+	if err := c.readBody(x); err != nil {
+		return err
+	}
+	// A body whose length was not declared comes to light only now.
+	if err := checkCoverage(x.Signature, nil, len(x.Body) > 0); err != nil {
+		x.Step = StepCoverage
+		return err
+	}
+	if !coversAnyDigest(x.Signature) {
+		return nil
+	}
+	if err := digest.Check(strings.Join(x.Message.Header[headerDigest], ", "), x.Body); err != nil {
+		return refuse(CodeDigestMismatch, "%v (%d bytes were received)", err, len(x.Body))
+	}
+	return nil
+}
+
+// readBody reads the body into x.Body. Later calls return the result of the first.
+func (c *checker) readBody(x *verification) *Error {
+	if x.isBodyRead {
+		return x.bodyErr
+	}
+	x.isBodyRead = true
+	sender := "" // an unproven claim must not use up another's share
+	if x.Step == StepDigest {
+		sender = x.Profile
+	}
+	x.account = c.budget.Open(sender)
+	var err error
+	x.Body, err = x.account.ReadBody(x.body, x.declaredLength, c.limits.MaxBodyBytes)
+	if err != nil {
+		x.bodyErr = bodyError(err, c.limits.MaxBodyBytes)
+	}
+	return x.bodyErr
+}
+
+// invalid returns a signature_invalid error that names s.
 func invalid(s *rfc9421.Signature, format string, args ...any) *Error {
-	return NewError(CodeSignatureInvalid, fmt.Sprintf("signature %.40s: ", s.Label)+fmt.Sprintf(format, args...), nil)
+	return refuse(CodeSignatureInvalid, "signature %.40s: %s", s.Label, fmt.Sprintf(format, args...))
 }
 
 // describeTarget shows what a proxy or a relay most often changes.
@@ -241,78 +406,4 @@ func describeTarget(m *rfc9421.Message) string {
 	}
 	path, _ := m.PathAndQuery()
 	return fmt.Sprintf(" (checked as %.16s %s://%s%.200s)", m.Method, m.Scheme, m.Authority, path)
-}
-
-func checkParams(s *rfc9421.Signature) error {
-	switch p := s.Input.Params(); {
-	case s.Err != nil:
-		return s.Err
-	case p.KeyID == "":
-		return errors.New("it has no keyid")
-	case p.Tag == webBotAuthTag && (p.Created.IsZero() || p.Expires.IsZero()):
-		return errors.New("the web-bot-auth tag needs both created and expires")
-	}
-	return nil
-}
-
-func (c *checker) checkAge(p rfc9421.Params, now time.Time) error {
-	switch {
-	case c.maxAge == 0:
-		return nil
-	case p.Created.IsZero():
-		return errors.New("it has no created time, which this verifier requires")
-	case now.Sub(p.Created) > c.maxAge:
-		return fmt.Errorf("it was created at %d, more than %v before %d", p.Created.Unix(), c.maxAge, now.Unix())
-	case p.Created.Sub(now) > skew:
-		return fmt.Errorf("it was created at %d, but the time is only %d", p.Created.Unix(), now.Unix())
-	}
-	return nil
-}
-
-func (c *checker) findKey(ctx context.Context, x *exam) *Error {
-	p := x.Signature.Input.Params()
-	x.Step = StepProfile
-	var failure *Error
-	if x.Document, failure = c.resolve(ctx, x.Profile, p.KeyID); failure != nil {
-		return failure
-	}
-	x.Step = StepKey
-	var err error
-	switch x.Key, err = x.Document.Keys().Find(p.KeyID); {
-	case errors.Is(err, jwk.ErrNotFound):
-		return refuse(CodeKeyNotFound, `the profile's top-level "keys" have none with kid %.100q`, p.KeyID)
-	case errors.Is(err, jwk.ErrUnsupported):
-		return refuse(CodeAlgorithmUnsupported, "key %.100q cannot be used: %v", p.KeyID, err)
-	case err != nil:
-		return refuse(CodeKeyNotFound, "key %.100q is in the profile but was skipped: %v", p.KeyID, err)
-	}
-	x.Step = StepThumbprint
-	if p.Tag == webBotAuthTag && p.KeyID != x.Key.Thumbprint() {
-		return invalid(x.Signature, "with the web-bot-auth tag, keyid must be the key's RFC 7638 thumbprint")
-	}
-	return nil
-}
-
-func (c *checker) resolve(ctx context.Context, url, keyID string) (*profile.Document, *Error) {
-	doc, err := c.profiles.Profile(ctx, url, keyID)
-	if err != nil || doc == nil {
-		return nil, ProfileError(cmp.Or(err, profile.ErrUnreachable))
-	}
-	return doc, nil
-}
-
-func (c *checker) readBody(x *exam) *Error {
-	if !x.read {
-		x.read = true
-		sender := "" // an unproven claim must not use up another's share
-		if x.Step == StepDigest {
-			sender = x.Profile
-		}
-		x.account = c.budget.Open(sender)
-		var err error
-		if x.Body, err = x.account.ReadBody(x.body, x.declared, c.limits.MaxBodyBytes); err != nil {
-			x.readErr = bodyError(err, c.limits.MaxBodyBytes)
-		}
-	}
-	return x.readErr
 }

@@ -1,6 +1,9 @@
 package signature
 
 import (
+	"fmt"
+	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
@@ -21,52 +24,93 @@ const (
 
 const webBotAuthTag = "web-bot-auth"
 
-func component(identifier string) rfc9421.Component {
+// mustComponent is for constants, and for identifiers whose parts have been checked.
+func mustComponent(identifier string) rfc9421.Component {
 	c, err := rfc9421.ParseComponent(identifier)
 	if err != nil {
-		panic(err) // only ever given constants and checked labels
+		panic(err)
 	}
 	return c
 }
 
-// Signer and verifier take what must be covered from the functions below.
+// The components of UCP's signatures. The parameter ;req makes a response's signature cover
+// a part of the request that it answers.
 var (
-	target       = []rfc9421.Component{component("@method"), component("@authority"), component("@path")}
-	targetOfReq  = []rfc9421.Component{component("@method;req"), component("@authority;req"), component("@path;req")}
-	query        = component("@query")
-	queryOfReq   = component("@query;req")
-	status       = component("@status")
-	signerAgent  = component("signature-agent")
-	agent        = component("ucp-agent")
-	key          = component("idempotency-key")
-	keyOfReq     = component("idempotency-key;req")
-	content      = []rfc9421.Component{component("content-digest"), component("content-type")}
-	eventHeaders = []field{{"Webhook-Id", component("webhook-id")}, {"Webhook-Timestamp", component("webhook-timestamp")}}
+	componentQuery          = mustComponent("@query")
+	componentStatus         = mustComponent("@status")
+	componentAgent          = mustComponent("ucp-agent")
+	componentSignatureAgent = mustComponent("signature-agent")
+	componentRequestQuery   = mustComponent("@query;req")
+	componentRequestKey     = mustComponent("idempotency-key;req")
 
-	fieldTypes = map[string]rfc9421.FieldType{"ucp-agent": rfc9421.Dictionary, "signature-agent": rfc9421.Dictionary}
+	bodyComponents = []rfc9421.Component{mustComponent("content-digest"), mustComponent("content-type")}
+
+	targetComponents = []rfc9421.Component{
+		mustComponent("@method"), mustComponent("@authority"), mustComponent("@path"),
+	}
+	requestTargetComponents = []rfc9421.Component{
+		mustComponent("@method;req"), mustComponent("@authority;req"), mustComponent("@path;req"),
+	}
 )
 
-// A field is a header's name in the map and its component.
+// A field is a header that a signature can cover.
 type field struct {
-	header    string
+	header    string // its key in an http.Header
 	component rfc9421.Component
 }
 
+// ucpHeaders must be covered if a request has them.
+var ucpHeaders = []field{
+	{header: headerSignatureAgent, component: componentSignatureAgent},
+	{header: headerAgent, component: componentAgent},
+	{header: headerKey, component: mustComponent("idempotency-key")},
+}
+
+// eventHeaders are a webhook's own. A Signer covers them if a request has them.
+var eventHeaders = []field{
+	{header: "Webhook-Id", component: mustComponent("webhook-id")},
+	{header: "Webhook-Timestamp", component: mustComponent("webhook-timestamp")},
+}
+
+var fieldTypes = map[string]rfc9421.FieldType{
+	"ucp-agent":       rfc9421.Dictionary,
+	"signature-agent": rfc9421.Dictionary,
+}
+
+// parseFields reads a list of header names from the config field that is called option.
+func parseFields(option string, names []string) ([]field, error) {
+	fields := make([]field, len(names))
+	for i, name := range names {
+		c, err := rfc9421.ParseComponent(strings.ToLower(name))
+		isBareName := err == nil && strings.EqualFold(c.Name(), name)
+		if !isBareName || strings.HasPrefix(name, "@") {
+			return nil, fmt.Errorf("%s: %q is not a header name", option, name)
+		}
+		fields[i] = field{header: http.CanonicalHeaderKey(name), component: c}
+	}
+	return fields, nil
+}
+
+func hasHeader(fields []field, header string) bool {
+	return slices.ContainsFunc(fields, func(f field) bool { return f.header == header })
+}
+
 func hasQuery(m *rfc9421.Message) bool {
-	_, q := m.PathAndQuery()
-	return len(q) > len("?")
+	_, query := m.PathAndQuery()
+	return len(query) > len("?")
 }
 
 // usualComponents is room enough to keep most lists off the heap.
 const usualComponents = 12
 
-// appendRequired appends what a request must cover, apart from its body.
+// appendRequired appends what a request must cover, apart from its body. The signer and the
+// verifier both take their list from here.
 func appendRequired(list []rfc9421.Component, m *rfc9421.Message) []rfc9421.Component {
-	list = append(list, target...)
+	list = append(list, targetComponents...)
 	if hasQuery(m) {
-		list = append(list, query)
+		list = append(list, componentQuery)
 	}
-	for _, f := range [...]field{{headerSignatureAgent, signerAgent}, {headerAgent, agent}, {headerKey, key}} {
+	for _, f := range ucpHeaders {
 		if len(m.Header[f.header]) > 0 {
 			list = append(list, f.component)
 		}
@@ -77,55 +121,83 @@ func appendRequired(list []rfc9421.Component, m *rfc9421.Message) []rfc9421.Comp
 // responseComponents lists what a response must cover, apart from its body.
 // request is nil unless the response is to be bound to it.
 func responseComponents(request *rfc9421.Message) []rfc9421.Component {
-	list := []rfc9421.Component{status}
+	list := []rfc9421.Component{componentStatus}
 	if request == nil {
 		return list
 	}
-	list = append(list, targetOfReq...)
+	list = append(list, requestTargetComponents...)
 	if hasQuery(request) {
-		list = append(list, queryOfReq)
+		list = append(list, componentRequestQuery)
 	}
 	if len(request.Header[headerKey]) > 0 {
-		list = append(list, keyOfReq)
+		list = append(list, componentRequestKey)
 	}
 	return list
 }
 
-// covers reports whether s covers name whole. One member of a dictionary leaves
-// the others open to change, so that counts only for the signature's own member
-// of Signature-Agent.
-func covers(s *rfc9421.Signature, name string, ofRequest bool) bool {
+// covers reports whether s covers the whole of the named component. Covering one member of a
+// dictionary leaves the others open to change, so that counts only for the signature's own
+// member of Signature-Agent.
+func covers(s *rfc9421.Signature, name string, fromRequest bool) bool {
 	for c := range s.Input.Components() {
-		if c.Name() != name || c.FromRequest() != ofRequest || c.FromTrailer() {
+		if !isComponent(c, name, fromRequest) {
 			continue
 		}
-		if member, partial := c.Key(); !partial || name == signerAgent.Name() && member == s.Label {
+		member, isPartial := c.Key()
+		isOwnAgent := name == componentSignatureAgent.Name() && member == s.Label
+		if !isPartial || isOwnAgent {
 			return true
 		}
 	}
 	return false
 }
 
-// uncovered appends the names of the required components that s leaves out.
-func uncovered(missing []string, s *rfc9421.Signature, required []rfc9421.Component) []string {
-	for _, c := range required {
-		switch {
-		case covers(s, c.Name(), c.FromRequest()):
-		case c.FromRequest():
-			missing = append(missing, c.Name()+";req")
-		default:
-			missing = append(missing, c.Name())
+// coversAnyDigest reports whether s covers the message's Content-Digest, or a member of it.
+func coversAnyDigest(s *rfc9421.Signature) bool {
+	for c := range s.Input.Components() {
+		if isComponent(c, "content-digest", false) {
+			return true
 		}
+	}
+	return false
+}
+
+func coversTrailer(s *rfc9421.Signature) bool {
+	for c := range s.Input.Components() {
+		if c.FromTrailer() {
+			return true
+		}
+	}
+	return false
+}
+
+// isComponent reports whether c is the named header or derived component, and not a trailer.
+func isComponent(c rfc9421.Component, name string, fromRequest bool) bool {
+	return c.Name() == name && c.FromRequest() == fromRequest && !c.FromTrailer()
+}
+
+// uncovered returns the names of the required components that s leaves out.
+func uncovered(s *rfc9421.Signature, required []rfc9421.Component) []string {
+	var missing []string
+	for _, c := range required {
+		if covers(s, c.Name(), c.FromRequest()) {
+			continue
+		}
+		name := c.Name()
+		if c.FromRequest() {
+			name += ";req"
+		}
+		missing = append(missing, name)
 	}
 	return missing
 }
 
 func checkCoverage(s *rfc9421.Signature, required []rfc9421.Component, hasBody bool) *Error {
-	missing := uncovered(nil, s, required)
+	missing := uncovered(s, required)
 	if hasBody {
-		missing = uncovered(missing, s, content)
+		missing = append(missing, uncovered(s, bodyComponents)...)
 	}
-	if missing == nil {
+	if len(missing) == 0 {
 		return nil
 	}
 	err := invalid(s, "it must also cover %s", strings.Join(missing, ", "))

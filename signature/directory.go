@@ -24,13 +24,13 @@ import (
 const DirectoryPath = "/.well-known/http-message-signatures-directory"
 
 const (
-	directoryMaxAge   = 5 * time.Minute
-	directoryLifetime = 24 * time.Hour
-	directoryRenewal  = time.Hour
-	directoryRetry    = 10 * time.Second // after signing failed, and the time allowed for it
+	directoryMaxAge   = 5 * time.Minute  // how long caches may keep the response
+	directoryLifetime = 24 * time.Hour   // how long its signatures are valid
+	directoryRenewal  = time.Hour        // how often it is signed again
+	directoryRetry    = 10 * time.Second // the time allowed for signing, and the wait after a failure
 )
 
-var directoryComponents = []rfc9421.Component{component("@authority;req"), component("content-digest")}
+var directoryComponents = []rfc9421.Component{mustComponent("@authority;req"), mustComponent("content-digest")}
 
 // DirectoryConfig configures a [Directory]. Origin and Keys are required.
 type DirectoryConfig struct {
@@ -51,18 +51,21 @@ type DirectoryConfig struct {
 // Mount it at [DirectoryPath], outside any compression. It is safe for concurrent use.
 //
 // It signs its response once an hour, so requests cannot run up calls to a KMS.
-// The signatures last a day, and are served on while a KMS is down.
+// The signatures last a day, so they can still be served while a KMS is down.
 type Directory struct {
-	cfg       DirectoryConfig
-	authority rfc9421.Message
+	request rfc9421.Message // stands for every request, so that the signatures name our origin
+	logger  *slog.Logger
+	now     func() time.Time
 
-	mu             sync.Mutex
-	body           []byte
-	header         http.Header // with the signatures
-	renew, expires time.Time
+	mu      sync.Mutex
+	keys    []*jwk.PrivateKey
+	body    []byte
+	header  http.Header // with the signatures
+	renewAt time.Time
+	expires time.Time
 }
 
-// NewDirectory returns a Directory.
+// NewDirectory returns a Directory, or an error that says what to mend in cfg.
 func NewDirectory(cfg DirectoryConfig) (*Directory, error) {
 	u, err := httpx.ParseURL(cfg.Origin)
 	if err != nil {
@@ -71,7 +74,11 @@ func NewDirectory(cfg DirectoryConfig) (*Directory, error) {
 	if cfg.Now == nil {
 		cfg.Now = time.Now
 	}
-	d := &Directory{cfg: cfg, authority: rfc9421.Message{Method: http.MethodGet, Scheme: u.Scheme, Authority: u.Host}}
+	d := &Directory{
+		request: rfc9421.Message{Method: http.MethodGet, Scheme: u.Scheme, Authority: u.Host},
+		logger:  cfg.Logger,
+		now:     cfg.Now,
+	}
 	if err := d.SetKeys(cfg.Keys...); err != nil {
 		return nil, err
 	}
@@ -84,25 +91,41 @@ func (d *Directory) SetKeys(keys ...*jwk.PrivateKey) error {
 	if len(keys) == 0 {
 		return errors.New("a Directory needs at least one key")
 	}
-	published := make([]json.RawMessage, len(keys))
-	for i, key := range keys {
-		thumbprint := key.Public().Thumbprint()
-		if slices.ContainsFunc(keys[:i], func(k *jwk.PrivateKey) bool { return k.Public().Thumbprint() == thumbprint }) {
-			return errors.New("a Directory cannot list the same key twice")
-		}
-		data, err := key.Public().MarshalJSON()
-		if err != nil {
-			return err
-		}
-		// A directory's "alg" would have to be an RFC 9421 name, which JOSE libraries refuse.
-		members, _ := jsonobj.Parse(data)
-		published[i] = members.With("alg", nil).With("kid", json.RawMessage(`"`+thumbprint+`"`)).Bytes()
+	body, err := directoryBody(keys)
+	if err != nil {
+		return err
 	}
-	body, _ := json.Marshal(map[string][]json.RawMessage{"keys": published}) // each is valid JSON
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.cfg.Keys, d.body, d.renew, d.expires = slices.Clone(keys), body, time.Time{}, time.Time{}
+	d.keys = slices.Clone(keys)
+	d.body = body
+	// The old signatures do not fit the new body.
+	d.renewAt = time.Time{}
+	d.expires = time.Time{}
 	return nil
+}
+
+// directoryBody returns the JSON that publishes each key under its thumbprint.
+func directoryBody(keys []*jwk.PrivateKey) ([]byte, error) {
+	var published []json.RawMessage
+	listed := map[string]bool{}
+	for _, key := range keys {
+		thumbprint := key.Public().Thumbprint()
+		if listed[thumbprint] {
+			return nil, errors.New("a Directory cannot list the same key twice")
+		}
+		listed[thumbprint] = true
+		data, err := key.Public().MarshalJSON()
+		if err != nil {
+			return nil, err
+		}
+		members, _ := jsonobj.Parse(data) // a key is a JSON object
+		// A directory's "alg" would have to be an RFC 9421 name, which JOSE libraries refuse.
+		members = members.With("alg", nil)
+		members = members.With("kid", json.RawMessage(`"`+thumbprint+`"`))
+		published = append(published, members.Bytes())
+	}
+	return json.Marshal(map[string][]json.RawMessage{"keys": published})
 }
 
 // ServeHTTP answers GET and HEAD. It answers 503 if it has no valid signatures.
@@ -121,15 +144,17 @@ func (d *Directory) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(body) // fails only if the client has gone
 }
 
+// current returns the response, after signing it again if that is due. The header is nil if
+// there are no signatures that will outlast a cached copy.
 func (d *Directory) current(ctx context.Context) (http.Header, []byte) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	now := d.cfg.Now()
-	if !now.Before(d.renew) {
+	now := d.now()
+	if !now.Before(d.renewAt) {
 		if err := d.sign(ctx, now); err != nil {
-			d.renew = d.cfg.Now().Add(directoryRetry)
-			if d.cfg.Logger != nil {
-				d.cfg.Logger.ErrorContext(ctx, "ucpsig: key directory not signed", "error", err)
+			d.renewAt = d.now().Add(directoryRetry)
+			if d.logger != nil {
+				d.logger.ErrorContext(ctx, "ucpsig: key directory not signed", "error", err)
 			}
 		}
 	}
@@ -143,19 +168,26 @@ func (d *Directory) sign(ctx context.Context, now time.Time) error {
 	// The result serves every caller, so this one's leaving must not cancel it.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), directoryRetry)
 	defer cancel()
-	m := rfc9421.Message{Status: http.StatusOK, Request: &d.authority, Header: http.Header{
+	m := rfc9421.Message{Status: http.StatusOK, Request: &d.request, Header: http.Header{
 		headerType:      {"application/http-message-signatures-directory+json"},
 		headerDigest:    {digest.Make(d.body)},
 		"Cache-Control": {fmt.Sprintf("public, max-age=%d, no-transform", directoryMaxAge/time.Second)},
 	}}
 	// Verifiers refuse a created time that is ahead of their own clock.
-	params := rfc9421.Params{Created: now.Add(-skew), Expires: now.Add(directoryLifetime - skew), Tag: "http-message-signatures-directory"}
-	for i, key := range d.cfg.Keys {
+	created := now.Add(-clockSkew)
+	params := rfc9421.Params{
+		Created: created,
+		Expires: created.Add(directoryLifetime),
+		Tag:     "http-message-signatures-directory",
+	}
+	for i, key := range d.keys {
 		params.KeyID = key.Public().Thumbprint()
 		if err := attach(ctx, key, "key"+strconv.Itoa(i+1), &m, directoryComponents, params); err != nil {
 			return err
 		}
 	}
-	d.header, d.renew, d.expires = m.Header, now.Add(directoryRenewal), params.Expires
+	d.header = m.Header
+	d.renewAt = now.Add(directoryRenewal)
+	d.expires = params.Expires
 	return nil
 }

@@ -47,7 +47,8 @@ const (
 	codeInsufficientScope Code = "insufficient_scope" // 403
 )
 
-// status also knows the codes that the packages above this one declare.
+// status returns the usual HTTP status of c. It also knows the codes that the packages
+// above this one declare.
 func (c Code) status() int {
 	switch c {
 	case CodeDigestMismatch, CodeAlgorithmUnsupported, CodeInvalidProfileURL, CodeInvalidRequest,
@@ -86,8 +87,8 @@ type Error struct {
 	// with the codes "identity_required" (401) and "insufficient_scope" (403).
 	Challenge string `json:"-"`
 
-	Status     int           `json:"-"`
-	RetryAfter time.Duration `json:"-"`
+	Status     int           `json:"-"` // the HTTP status; zero means the usual one of Code
+	RetryAfter time.Duration `json:"-"` // sent as the Retry-After header
 	Uncovered  []string      `json:"-"` // the required components that a signature left out
 	Err        error         `json:"-"` // the operator's detail, such as a dial error
 }
@@ -147,7 +148,8 @@ func (e *Error) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 		*Error
 		Messages []message `json:"messages,omitempty"`
 	}{Error: e}
-	if e.Code == codeIdentityRequired || e.Code == codeInsufficientScope { // UCP has these in a list
+	// UCP puts the codes of identity linking in a list of messages.
+	if e.Code == codeIdentityRequired || e.Code == codeInsufficientScope {
 		body.Messages = []message{{Type: "error", Code: e.Code, Content: e.Message, Severity: "requires_buyer_review"}}
 	}
 	if e.Challenge != "" {
@@ -163,20 +165,22 @@ func ProfileError(err error) *Error {
 	if version, ok := errors.AsType[*profile.VersionError](err); ok {
 		return NewError(CodeVersionUnsupported, version.Error(), err)
 	}
-	code, message := CodeProfileUnreachable, "the profile could not be fetched"
+	var e *Error
 	switch {
 	case errors.Is(err, profile.ErrNotTrusted):
-		code, message = CodeProfileNotTrusted, "this profile is not accepted here"
+		e = NewError(CodeProfileNotTrusted, "this profile is not accepted here", err)
 	case errors.Is(err, profile.ErrInvalidURL):
-		code, message = CodeInvalidProfileURL, "the profile URL is not valid"
+		e = NewError(CodeInvalidProfileURL, "the profile URL is not valid", err)
 	case errors.Is(err, profile.ErrMalformed):
-		code, message = CodeProfileMalformed, "the profile is malformed"
+		e = NewError(CodeProfileMalformed, "the profile is malformed", err)
 	case errors.Is(err, profile.ErrBusy):
-		code, message = CodeUnavailable, "the profile cannot be looked up now"
+		e = NewError(CodeUnavailable, "the profile cannot be looked up now", err)
+	default:
+		e = NewError(CodeProfileUnreachable, "the profile could not be fetched", err)
 	}
-	e := NewError(code, message, err)
 	if known, ok := errors.AsType[*profile.Error](err); ok {
-		e.Message, e.RetryAfter = known.Message, max(e.RetryAfter, known.RetryAfter)
+		e.Message = known.Message
+		e.RetryAfter = max(e.RetryAfter, known.RetryAfter)
 	}
 	return e
 }

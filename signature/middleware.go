@@ -49,7 +49,9 @@ func (v *Verifier) Middleware(next http.Handler) http.Handler {
 		}
 		defer x.account.Close()
 		outcome := v.admit(w, r, id, x)
-		if v.cfg.InsecureReportOnly && (outcome.Err == nil || !errors.Is(outcome.Err, httpx.ErrOverBudget)) { // that drops the body
+		// A body that did not fit the budget is lost, so its request cannot be let through.
+		isBodyLost := outcome.Err != nil && errors.Is(outcome.Err, httpx.ErrOverBudget)
+		if v.cfg.InsecureReportOnly && !isBodyLost {
 			outcome.Allowed = true
 		}
 		v.observe(r, outcome, x)
@@ -61,108 +63,159 @@ func (v *Verifier) Middleware(next http.Handler) http.Handler {
 	})
 }
 
-func (v *Verifier) admit(w http.ResponseWriter, r *http.Request, id Identity, x *exam) Outcome {
-	signed, limit := x.Err == nil, v.checker.limits.MaxBodyBytes
-	if !signed && !errors.Is(x.Err, httpx.ErrUnsigned) {
+// admit decides on a request whose signature has been checked, by its other credentials and
+// by AllowAnonymous. Nothing makes up for a signature that failed.
+func (v *Verifier) admit(w http.ResponseWriter, r *http.Request, id Identity, x *verification) Outcome {
+	isSigned := x.Err == nil
+	if !isSigned && !errors.Is(x.Err, httpx.ErrUnsigned) {
 		return Outcome{Err: x.Err}
 	}
+
+	limit := v.checker.limits.MaxBodyBytes
 	takeBack := x.account.Lend(r, limit)
-	credentials, err := v.credentials(r, signed)
+	credentials, err := v.credentials(r, isSigned)
 	if readErr := takeBack(); readErr != nil {
-		err = bodyError(readErr, limit)
-	}
-	if err == nil && credentials.Profile != "" {
-		id, err = v.vouch(r, id, credentials.Profile)
+		return Outcome{Err: bodyError(readErr, limit)}
 	}
 	if err != nil {
 		return Outcome{Err: err}
 	}
+	if credentials.Profile != "" {
+		id, err = v.checkEntitlement(r, id, credentials.Profile)
+		if err != nil {
+			return Outcome{Err: err}
+		}
+	}
 	id.Subject = credentials.Subject
+
 	outcome := Outcome{Identity: id, Allowed: true}
 	if id.Profile == "" {
 		outcome.Err = x.Err
 		outcome.Allowed = v.cfg.AllowAnonymous
 	}
-	// No digest made us read this body, but the limit holds all the same.
-	if !signed && outcome.Allowed && !v.cfg.InsecureReportOnly && r.Body != nil && r.Body != http.NoBody {
-		if r.ContentLength > limit {
-			return Outcome{Err: bodyError(httpx.ErrTooLarge, limit)}
+	// An unsigned body has not been read, but the limit holds for it all the same.
+	needsLimit := outcome.Allowed && !isSigned && !v.cfg.InsecureReportOnly
+	if needsLimit {
+		if err := limitBody(w, r, limit); err != nil {
+			return Outcome{Err: err}
 		}
-		r.Body = http.MaxBytesReader(w, r.Body, limit)
 	}
 	return outcome
 }
 
-// credentials asks whichever of the two hooks is set.
-func (v *Verifier) credentials(r *http.Request, signed bool) (c Credentials, _ *Error) {
-	var err error
-	if v.cfg.Credentials != nil {
-		c, err = v.cfg.Credentials(r)
-	} else if v.cfg.Authenticate != nil && !signed {
-		c.Profile, err = v.cfg.Authenticate(r)
+// limitBody refuses a body that is declared to be past limit, and stops any other there.
+func limitBody(w http.ResponseWriter, r *http.Request, limit int64) *Error {
+	if r.Body == nil || r.Body == http.NoBody {
+		return nil
 	}
-	switch own, _ := errors.AsType[*Error](err); {
-	case err == nil:
-		return c, nil
-	case own != nil:
-		return c, own
-	case signed:
-		return c, NewError(CodeUnauthorized, "the signature is valid, but the request's other credentials were not accepted", err)
+	if r.ContentLength > limit {
+		return bodyError(httpx.ErrTooLarge, limit)
 	}
-	return c, NewError(CodeSignatureMissing, "the request is not signed, and its other credentials were not accepted", err)
+	r.Body = http.MaxBytesReader(w, r.Body, limit)
+	return nil
 }
 
-// vouch checks that credentials for the profile entitled may speak for the request.
-// signer is the zero Identity if the request is unsigned.
-func (v *Verifier) vouch(r *http.Request, signer Identity, entitled string) (Identity, *Error) {
-	entitled, urlErr := profile.NormalizeURL(entitled)
-	claimed, err := v.claimedProfile(r)
-	if v.policy.AllowAbsentAgent && len(r.Header[headerAgent]) == 0 {
-		claimed, err = entitled, nil
-	}
+// credentials asks whichever of the two hooks is set.
+func (v *Verifier) credentials(r *http.Request, isSigned bool) (Credentials, *Error) {
+	var c Credentials
+	var err error
 	switch {
-	case err != nil:
-		return Identity{}, v.withContinueURL(err)
-	case urlErr != nil || entitled != claimed:
-		return Identity{}, NewError(CodeProfileNotTrusted, "these credentials are not entitled to the profile in UCP-Agent", urlErr)
-	case signer.Profile != "":
+	case v.cfg.Credentials != nil:
+		c, err = v.cfg.Credentials(r)
+	case v.cfg.Authenticate != nil && !isSigned:
+		c.Profile, err = v.cfg.Authenticate(r)
+	}
+	if err != nil {
+		return Credentials{}, credentialsError(err, isSigned)
+	}
+	return c, nil
+}
+
+// credentialsError returns the refusal for an error from the user's hook.
+func credentialsError(err error, isSigned bool) *Error {
+	if refusal, _ := errors.AsType[*Error](err); refusal != nil {
+		return refusal
+	}
+	if isSigned {
+		const message = "the signature is valid, but the request's other credentials were not accepted"
+		return NewError(CodeUnauthorized, message, err)
+	}
+	return NewError(CodeSignatureMissing, "the request is not signed, and its other credentials were not accepted", err)
+}
+
+// checkEntitlement checks that the request names the profile that its credentials were issued
+// to, and returns its identity. signer is the zero Identity if the request is unsigned.
+func (v *Verifier) checkEntitlement(r *http.Request, signer Identity, issuedTo string) (Identity, *Error) {
+	issuedTo, urlErr := profile.NormalizeURL(issuedTo)
+	claimed := issuedTo
+	omitsAgent := v.policy.AllowAbsentAgent && len(r.Header[headerAgent]) == 0
+	if !omitsAgent {
+		var err *Error
+		claimed, err = v.claimedProfile(r)
+		if err != nil {
+			return Identity{}, v.withContinueURL(err)
+		}
+	}
+	if urlErr != nil || claimed != issuedTo {
+		const message = "these credentials are not entitled to the profile in UCP-Agent"
+		return Identity{}, NewError(CodeProfileNotTrusted, message, urlErr)
+	}
+	if signer.Profile != "" {
 		return signer, nil
 	}
+	return v.unsignedIdentity(r, claimed)
+}
+
+// unsignedIdentity returns the identity of a request that its credentials alone authenticate.
+func (v *Verifier) unsignedIdentity(r *http.Request, profileURL string) (Identity, *Error) {
 	message := rfc9421.FromRequest(r)
 	origin, err := v.locator.locate(r, &message)
 	if err != nil {
 		return Identity{}, err
 	}
-	doc, err := v.checker.resolve(r.Context(), claimed, "")
+	document, err := v.checker.resolve(r.Context(), profileURL, "")
 	if err != nil {
 		return Identity{}, v.withContinueURL(err)
 	}
-	return Identity{Profile: claimed, Origin: origin, Verified: v.checker.now(), Document: doc}, nil
+	return Identity{Profile: profileURL, Origin: origin, Verified: v.checker.now(), Document: document}, nil
 }
 
-func (v *Verifier) observe(r *http.Request, outcome Outcome, x *exam) {
+// observe tells the Observe hook and the Logger of an outcome.
+func (v *Verifier) observe(r *http.Request, outcome Outcome, x *verification) {
 	if v.cfg.Observe != nil {
 		claimed := x.Profile
 		if claimed == "" {
-			claimed, _ = v.claimedProfile(r)
+			claimed, _ = v.claimedProfile(r) // it stays empty if it cannot be read
 		}
-		if outcome.ClaimedProfile = httpx.WithoutQuery(claimed); x.Signature != nil {
+		outcome.ClaimedProfile = httpx.WithoutQuery(claimed)
+		if x.Signature != nil {
 			outcome.ClaimedKeyID = fmt.Sprintf("%.200s", x.Signature.Input.Params().KeyID)
 		}
-		defer httpx.Preserve(r)()
+		restoreBody := httpx.Preserve(r)
+		defer restoreBody()
 		v.cfg.Observe(r, outcome)
 	}
-	if v.cfg.Logger == nil {
-		return
+	if v.cfg.Logger != nil {
+		v.log(r, outcome)
 	}
+}
+
+func (v *Verifier) log(r *http.Request, outcome Outcome) {
 	level := slog.LevelDebug
-	if outcome.Err != nil && (!outcome.Allowed || v.cfg.InsecureReportOnly) {
+	mayBeRefusal := !outcome.Allowed || v.cfg.InsecureReportOnly
+	if outcome.Err != nil && mayBeRefusal {
 		level = slog.LevelWarn
 	}
-	if v.cfg.Logger.Enabled(r.Context(), level) {
-		message := rfc9421.FromRequest(r)
-		path, _ := message.PathAndQuery()
-		v.cfg.Logger.Log(r.Context(), level, "ucpsig: request checked", "method", r.Method, "path", path,
-			"allowed", outcome.Allowed, "profile", httpx.WithoutQuery(outcome.Identity.Profile), "error", outcome.Err)
+	if !v.cfg.Logger.Enabled(r.Context(), level) {
+		return
 	}
+	message := rfc9421.FromRequest(r)
+	path, _ := message.PathAndQuery()
+	v.cfg.Logger.Log(r.Context(), level, "ucpsig: request checked",
+		"method", r.Method,
+		"path", path,
+		"allowed", outcome.Allowed,
+		"profile", httpx.WithoutQuery(outcome.Identity.Profile),
+		"error", outcome.Err,
+	)
 }

@@ -10,101 +10,136 @@ import (
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
 
-type origin struct{ scheme, authority, text string }
+// An origin is a scheme and a host at which callers reach this server.
+type origin struct {
+	scheme    string
+	authority string
+	text      string // the two as a URL
+}
 
 func parseOrigin(raw string) (origin, error) {
 	u, err := httpx.ParseURL(raw)
 	if err != nil {
 		return origin{}, fmt.Errorf("%w, as in https://shop.example", err)
 	}
-	if u.Path != "" && u.Path != "/" || u.RawQuery != "" || strings.Contains(u.Host, "*") {
-		return origin{}, errors.New("must be only a scheme and one host; for a path that a proxy strips, set StrippedPrefix")
+	hasPath := u.Path != "" && u.Path != "/"
+	hasWildcard := strings.Contains(u.Host, "*")
+	if hasPath || hasWildcard || u.RawQuery != "" {
+		return origin{}, errors.New("must be only a scheme and one host; " +
+			"for a path that a proxy strips, set StrippedPrefix")
 	}
-	return origin{u.Scheme, u.Host, u.Scheme + "://" + u.Host}, nil
+	return origin{scheme: u.Scheme, authority: u.Host, text: u.Scheme + "://" + u.Host}, nil
 }
 
-// A locator knows where requests were really sent. Host is the sender's to
-// choose, so believing it would accept a request relayed from another shop.
+// A locator works out the origin and the path that a request was sent to. The sender chooses
+// Host, so trusting that header would accept a request that was relayed from another shop.
+// Host only ever selects among the origins that the user has named.
 type locator struct {
-	origins   map[string]origin // by authority
-	only      *origin
-	originFor func(*http.Request) (string, error)
-	forwarded bool
-	prefix    string
+	origins            map[string]origin // by authority
+	only               *origin           // set if there is exactly one
+	originFor          func(*http.Request) (string, error)
+	allowForwardedHost bool
+	strippedPrefix     string
 }
 
 func newLocator(cfg VerifierConfig) (locator, error) {
-	l := locator{
-		origins: map[string]origin{}, originFor: cfg.OriginFor, forwarded: cfg.AllowForwardedHost,
-		prefix: strings.TrimSuffix(cfg.StrippedPrefix, "/"),
-	}
 	if (len(cfg.Origins) == 0) == (cfg.OriginFor == nil) {
-		return l, errors.New(`set either VerifierConfig.Origins, such as []string{"https://shop.example"}, or OriginFor`)
+		return locator{}, errors.New(
+			`set either VerifierConfig.Origins, such as []string{"https://shop.example"}, or OriginFor`)
 	}
-	if l.prefix != "" && l.prefix[0] != '/' ||
-		strings.ContainsFunc(l.prefix, func(r rune) bool { return r <= ' ' || r > '~' || r == '?' || r == '#' }) {
-		return l, errors.New(`VerifierConfig.StrippedPrefix must be a path as it is on the wire, such as "/ucp/v1"`)
+	l := locator{
+		origins:            map[string]origin{},
+		originFor:          cfg.OriginFor,
+		allowForwardedHost: cfg.AllowForwardedHost,
+		strippedPrefix:     strings.TrimSuffix(cfg.StrippedPrefix, "/"),
+	}
+	if l.strippedPrefix != "" && !isWirePath(l.strippedPrefix) {
+		return locator{}, errors.New(
+			`VerifierConfig.StrippedPrefix must be a path as it is on the wire, such as "/ucp/v1"`)
 	}
 	for i, raw := range cfg.Origins {
 		o, err := parseOrigin(raw)
 		if err != nil {
-			return l, fmt.Errorf("VerifierConfig.Origins[%d] %w", i, err)
+			return locator{}, fmt.Errorf("VerifierConfig.Origins[%d] %w", i, err)
 		}
 		if other, taken := l.origins[o.authority]; taken && other != o {
-			return l, fmt.Errorf("VerifierConfig.Origins has %s with two schemes, which Host cannot tell apart", o.authority)
+			return locator{}, fmt.Errorf(
+				"VerifierConfig.Origins has %s with two schemes, which Host cannot tell apart", o.authority)
 		}
-		l.origins[o.authority], l.only = o, &o
+		l.origins[o.authority] = o
 	}
-	if len(l.origins) != 1 {
-		l.only = nil
+	if len(l.origins) == 1 {
+		for _, o := range l.origins {
+			l.only = &o
+		}
 	}
 	return l, nil
 }
 
-// locate makes m the request as its sender saw it, and returns our origin.
+// isWirePath reports whether s is an absolute path that needs no more percent-encoding.
+func isWirePath(s string) bool {
+	needsEncoding := func(r rune) bool { return r <= ' ' || r > '~' || r == '?' || r == '#' }
+	return strings.HasPrefix(s, "/") && !strings.ContainsFunc(s, needsEncoding)
+}
+
+// locate changes m into the request as its sender saw it, and returns our origin.
 func (l *locator) locate(r *http.Request, m *rfc9421.Message) (string, *Error) {
-	o, err := l.origin(r, m.Authority)
+	o, err := l.selectOrigin(r, m.Authority)
 	if err != nil {
 		return "", err
 	}
 	m.Scheme = o.scheme
-	if httpx.Authority(o.scheme, m.Authority) != o.authority { // else keep its spelling, for a covered Host
+	// A Host that names our origin keeps its spelling, because the signature may cover it.
+	if httpx.Authority(o.scheme, m.Authority) != o.authority {
 		m.Authority = o.authority
 	}
-	if l.prefix != "" {
+	if l.strippedPrefix != "" {
 		path, query := m.PathAndQuery()
-		m.Target = l.prefix + path + query
+		m.Target = l.strippedPrefix + path + query
 	}
 	return o.text, nil
 }
 
-func (l *locator) origin(r *http.Request, host string) (origin, *Error) {
+func (l *locator) selectOrigin(r *http.Request, host string) (origin, *Error) {
 	if l.only != nil {
 		return *l.only, nil
 	}
 	if l.originFor != nil {
-		raw, err := l.originFor(r)
-		if err == nil && raw == "" {
-			return origin{}, notOurs(host)
-		}
-		var o origin
-		if err == nil {
-			o, err = parseOrigin(raw)
-		}
-		if err != nil {
-			return origin{}, NewError(CodeUnavailable, "this server could not tell which of its origins was called", fmt.Errorf("OriginFor: %w", err))
-		}
-		return o, nil
+		return l.askOriginFor(r, host)
 	}
-	if first, _, _ := strings.Cut(r.Header.Get("X-Forwarded-Host"), ","); l.forwarded && first != "" {
-		host = strings.TrimSpace(first)
+	if l.allowForwardedHost {
+		first, _, _ := strings.Cut(r.Header.Get("X-Forwarded-Host"), ",")
+		if first != "" {
+			host = strings.TrimSpace(first)
+		}
 	}
-	for _, scheme := range [...]string{"https", "http"} {
+	// Which port is the default depends on the scheme, which a proxy may have hidden.
+	for _, scheme := range []string{"https", "http"} {
 		if o := l.origins[httpx.Authority(scheme, host)]; o.scheme == scheme {
 			return o, nil
 		}
 	}
 	return origin{}, notOurs(host)
+}
+
+func (l *locator) askOriginFor(r *http.Request, host string) (origin, *Error) {
+	raw, err := l.originFor(r)
+	if err != nil {
+		return origin{}, originForFailed(err)
+	}
+	if raw == "" {
+		return origin{}, notOurs(host)
+	}
+	o, err := parseOrigin(raw)
+	if err != nil {
+		return origin{}, originForFailed(err)
+	}
+	return o, nil
+}
+
+func originForFailed(err error) *Error {
+	const message = "this server could not tell which of its origins was called"
+	return NewError(CodeUnavailable, message, fmt.Errorf("OriginFor: %w", err))
 }
 
 func notOurs(host string) *Error {

@@ -40,8 +40,8 @@ type ResponseSignerConfig struct {
 	// ResponseSigner has 256 MiB of its own.
 	Budget *Budget
 
-	// MaxBodyBytes is the size of the largest response that can be signed. The default is 4
-	// MiB.
+	// MaxBodyBytes is the size of the largest response that can be signed. The default
+	// is 4 MiB.
 	MaxBodyBytes int64
 
 	// Reject writes the answer when a response cannot be signed. The default is UCP's REST
@@ -71,7 +71,7 @@ func NewResponseSigner(cfg ResponseSignerConfig) (*ResponseSigner, error) {
 	}
 	cfg.Budget = (*Budget)((*httpx.Budget)(cfg.Budget).OrDefault())
 	cfg.Reject = httpx.Rejecter(cfg.Reject, nil)
-	return &ResponseSigner{cfg}, nil
+	return &ResponseSigner{cfg: cfg}, nil
 }
 
 // SignResponse adds a signature to header, for a response to r that is about to
@@ -79,20 +79,24 @@ func NewResponseSigner(cfg ResponseSignerConfig) (*ResponseSigner, error) {
 // after any compression. On an error header is unchanged.
 func (rs *ResponseSigner) SignResponse(r *http.Request, status int, header http.Header, body []byte) error {
 	signer, err := rs.cfg.SignerFor(r)
-	if signer == nil || err != nil {
+	if err != nil {
 		return err
+	}
+	if signer == nil {
+		return nil
 	}
 	return rs.sign(signer, r, status, header, body)
 }
 
 func (rs *ResponseSigner) sign(signer *Signer, r *http.Request, status int, header http.Header, data []byte) error {
-	if status < 100 || status > 999 || header == nil {
+	isValidStatus := 100 <= status && status <= 999
+	if !isValidStatus || header == nil {
 		return errors.New("signing the response: it needs a valid status and a header")
 	}
 	h := header.Clone()
 	canonicalize(h, nil)
-	if control := strings.Join(h["Cache-Control"], ", "); rs.cfg.NoTransform && !strings.Contains(control, "no-transform") {
-		h.Set("Cache-Control", strings.TrimPrefix(control+", no-transform", ", "))
+	if rs.cfg.NoTransform {
+		addNoTransform(h)
 	}
 	message := rfc9421.Message{Status: status, Header: h}
 	if rs.cfg.BindRequest {
@@ -103,8 +107,9 @@ func (rs *ResponseSigner) sign(signer *Signer, r *http.Request, status int, head
 		message.Request = &request
 	}
 	components := responseComponents(message.Request)
-	if len(data) > 0 && r.Method != http.MethodHead && httpx.BodyAllowed(status) {
-		components = append(components, content...)
+	sendsBody := len(data) > 0 && r.Method != http.MethodHead && httpx.BodyAllowed(status)
+	if sendsBody {
+		components = append(components, bodyComponents...)
 		h[headerDigest] = []string{digest.Make(data)}
 		if h.Get(headerType) == "" { // net/http would guess it only after we had signed
 			h.Set(headerType, guessType(h, data))
@@ -116,6 +121,13 @@ func (rs *ResponseSigner) sign(signer *Signer, r *http.Request, status int, head
 	clear(header)
 	maps.Copy(header, h)
 	return nil
+}
+
+func addNoTransform(h http.Header) {
+	control := strings.Join(h["Cache-Control"], ", ")
+	if !strings.Contains(control, "no-transform") {
+		h.Set("Cache-Control", strings.TrimPrefix(control+", no-transform", ", "))
+	}
 }
 
 func guessType(h http.Header, data []byte) string {
@@ -139,10 +151,12 @@ func guessType(h http.Header, data []byte) string {
 // text/event-stream, or if it is flushed, is not JSON and has no Content-Length.
 func (rs *ResponseSigner) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		restore := httpx.Preserve(r)
+		restoreBody := httpx.Preserve(r)
 		signer, err := rs.cfg.SignerFor(r)
-		if restore(); err != nil {
-			rs.fail(w, r, NewError(CodeUnavailable, "the response could not be signed, so the request was not run", err))
+		restoreBody()
+		if err != nil {
+			const message = "the response could not be signed, so the request was not run"
+			rs.fail(w, r, NewError(CodeUnavailable, message, err))
 			return
 		}
 		if signer == nil {
@@ -152,13 +166,14 @@ func (rs *ResponseSigner) Middleware(next http.Handler) http.Handler {
 		id, _ := IdentityFrom(r.Context())
 		account := (*httpx.Budget)(rs.cfg.Budget).Open(id.Profile)
 		defer account.Close()
-		if !account.Fits(0) {
+		if !account.Fits(0) { // the sender has used up its share
 			rs.fail(w, r, bodyError(httpx.ErrOverBudget, 0))
 			return
 		}
 		held := httpx.NewRecorder(w, rs.cfg.MaxBodyBytes, httpx.Hold, account)
 		next.ServeHTTP(held, r)
-		if failure := rs.signHeld(signer, r, held); failure != nil {
+		failure := rs.signHeld(signer, r, held)
+		if failure != nil {
 			w.Header().Set(httpx.HeaderRan, "true")
 			rs.fail(w, r, failure)
 			return
@@ -167,27 +182,34 @@ func (rs *ResponseSigner) Middleware(next http.Handler) http.Handler {
 	})
 }
 
+// signHeld signs the response of a handler that has returned, unless it was a stream.
 func (rs *ResponseSigner) signHeld(signer *Signer, r *http.Request, held *httpx.Recorder) *Error {
-	if stopped := held.Stopped(r.Context()); stopped != nil {
-		return NewError(codeResponseNotKept, "this request was stopped midway, and may have had its effect; read the resource to learn the result", stopped)
+	const readResource = "read the resource to learn the result"
+	if err := held.Stopped(r.Context()); err != nil {
+		const message = "this request was stopped midway, and may have had its effect; " + readResource
+		return NewError(codeResponseNotKept, message, err)
 	}
-	if held.WriteHeader(http.StatusOK); held.Passed {
+	held.WriteHeader(http.StatusOK) // in case the handler wrote nothing
+	if held.Passed {
 		return nil
 	}
 	if held.Overflow {
-		return NewError(codeResponseNotKept, "this request has run, but its response is too large to sign; read the resource to learn the result",
-			fmt.Errorf("it is larger than MaxBodyBytes (%d)", rs.cfg.MaxBodyBytes))
+		const message = "this request has run, but its response is too large to sign; " + readResource
+		detail := fmt.Errorf("it is larger than MaxBodyBytes (%d)", rs.cfg.MaxBodyBytes)
+		return NewError(codeResponseNotKept, message, detail)
 	}
 	if err := rs.sign(signer, r, held.Status, held.Sent, held.Body); err != nil {
-		return NewError(CodeUnavailable, "the request ran, but its response could not be signed; retry with the same Idempotency-Key, "+
-			"and if the response was not kept, read the resource to learn the result", err)
+		const message = "the request ran, but its response could not be signed; retry with the same Idempotency-Key, " +
+			"and if the response was not kept, " + readResource
+		return NewError(CodeUnavailable, message, err)
 	}
 	return nil
 }
 
 func (rs *ResponseSigner) fail(w http.ResponseWriter, r *http.Request, err *Error) {
 	if rs.cfg.Logger != nil {
-		rs.cfg.Logger.ErrorContext(r.Context(), "ucpsig: response not signed", "method", r.Method, "path", r.URL.Path, "error", err)
+		rs.cfg.Logger.ErrorContext(r.Context(), "ucpsig: response not signed",
+			"method", r.Method, "path", r.URL.Path, "error", err)
 	}
 	rs.cfg.Reject(w, r, err)
 }

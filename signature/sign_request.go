@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/ucpsig/ucpsig/digest"
 	"github.com/ucpsig/ucpsig/internal/httpx"
@@ -33,12 +32,14 @@ func (s *Signer) SignRequest(r *http.Request) error {
 		return fmt.Errorf("signing the request: reading its body: %w", err)
 	}
 	if r.ContentLength > 0 && r.ContentLength != int64(len(data)) {
-		return fmt.Errorf("signing the request: ContentLength is %d but the body has %d bytes; was it read already?", r.ContentLength, len(data))
+		return fmt.Errorf("signing the request: ContentLength is %d but the body has %d bytes; was it read already?",
+			r.ContentLength, len(data))
 	}
 	httpx.SetBody(r, data)
 	if query := escapeQuery(r.URL.RawQuery); query != r.URL.RawQuery {
-		u := *r.URL
-		u.RawQuery, r.URL = query, &u
+		u := *r.URL // the URL may be shared with another request
+		u.RawQuery = query
+		r.URL = &u
 	}
 	if r.Header == nil {
 		r.Header = http.Header{}
@@ -67,23 +68,21 @@ func (s *Signer) addSignatures(r *http.Request, hasBody bool) error {
 	if s.cfg.Lifetime > 0 {
 		params.Expires = params.Created.Add(s.cfg.Lifetime)
 	}
-	if s.bot != nil && !s.bot.separate {
-		components[slices.Index(components, signerAgent)] = s.bot.covered
+	if s.bot.sharesSignature() {
+		components[slices.Index(components, componentSignatureAgent)] = s.bot.covered
 		params = s.bot.params(params.Created)
 	}
-	if err := s.sign(r.Context(), &message, components, params); err != nil || s.bot == nil || !s.bot.separate {
+	if err := s.sign(r.Context(), &message, components, params); err != nil {
 		return err
 	}
-	key := s.bot.key.Load()
-	params = s.bot.params(params.Created)
-	params.KeyID = key.Public().Thumbprint()
-	return attach(r.Context(), key, s.bot.label, &message, append(slices.Clip(target), s.bot.covered), params)
+	if s.bot.hasOwnSignature() {
+		return s.bot.sign(r.Context(), &message, params.Created)
+	}
+	return nil
 }
 
+// escapeQuery percent-encodes the spaces and non-ASCII bytes of a query.
 func escapeQuery(query string) string {
-	if !strings.ContainsFunc(query, func(r rune) bool { return r == ' ' || r > '~' }) {
-		return query
-	}
 	var out []byte
 	for _, b := range []byte(query) {
 		if b == ' ' || b > '~' {
@@ -98,7 +97,8 @@ func escapeQuery(query string) string {
 func (s *Signer) setHeaders(r *http.Request, data []byte) {
 	h := r.Header
 	canonicalize(h, s.optional)
-	if len(h[headerAgent]) == 0 || !namesProfile(h, s.cfg.Profile) { // the caller's own may have other members
+	// A UCP-Agent that already names us is kept, because it may have other members.
+	if !namesProfile(h, s.cfg.Profile) {
 		h[headerAgent] = []string{s.agent}
 	}
 	ensureIdempotencyKey(r)
@@ -106,8 +106,8 @@ func (s *Signer) setHeaders(r *http.Request, data []byte) {
 		delete(h, headerDigest)
 		return
 	}
-	// A correct digest may have other members, which another signature covers.
-	if lines := h[headerDigest]; len(lines) != 1 || digest.Check(lines[0], data) != nil {
+	// A correct digest is kept too, because another signature may cover its other members.
+	if !hasDigestOf(h, data) {
 		h[headerDigest] = []string{digest.Make(data)}
 	}
 	if h.Get(headerType) == "" {
@@ -116,29 +116,43 @@ func (s *Signer) setHeaders(r *http.Request, data []byte) {
 }
 
 func namesProfile(h http.Header, url string) bool {
+	if len(h[headerAgent]) == 0 {
+		return false
+	}
 	named, err := profile.ParseAgent(h)
 	return err == nil && named == url
 }
 
-var managedHeaders = []string{headerAgent, headerKey, headerDigest, headerType, headerInput, headerSignature, headerSignatureAgent}
+func hasDigestOf(h http.Header, data []byte) bool {
+	lines := h[headerDigest]
+	return len(lines) == 1 && digest.Check(lines[0], data) == nil
+}
 
-// canonicalize moves the fields that we sign from keys such as "UCP-Agent", which
-// are sent but which Header.Get overlooks.
+// managedHeaders are those that a Signer may set.
+var managedHeaders = []string{
+	headerAgent, headerKey, headerDigest, headerType, headerInput, headerSignature, headerSignatureAgent,
+}
+
+// canonicalize moves the managed headers and those in extra to their canonical keys. A header
+// under a key such as "UCP-Agent" is sent, but Header.Get and so the signature would miss it.
 func canonicalize(h http.Header, extra []field) {
 	for name, lines := range h {
 		proper := http.CanonicalHeaderKey(name)
-		if proper != name && (slices.Contains(managedHeaders, proper) ||
-			slices.ContainsFunc(extra, func(f field) bool { return f.header == proper })) {
+		if proper == name {
+			continue
+		}
+		if slices.Contains(managedHeaders, proper) || hasHeader(extra, proper) {
 			h[proper] = slices.Concat(h[proper], lines)
 			delete(h, name)
 		}
 	}
 }
 
+// appendComponents appends all that the UCP signature of a request covers.
 func (s *Signer) appendComponents(list []rfc9421.Component, m *rfc9421.Message, hasBody bool) []rfc9421.Component {
 	list = appendRequired(list, m)
 	if hasBody {
-		list = append(list, content...)
+		list = append(list, bodyComponents...)
 	}
 	for _, f := range s.optional {
 		if len(m.Header[f.header]) > 0 && !slices.Contains(list, f.component) {

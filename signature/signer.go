@@ -61,50 +61,56 @@ type Signer struct {
 	key      atomic.Pointer[jwk.PrivateKey]
 	agent    string      // the value of UCP-Agent
 	bot      *webBotAuth // nil unless it was asked for
-	optional []field
+	optional []field     // headers to cover if a request has them
 }
 
 var errNoKey = errors.New("a Signer needs a Key, from jwk.ParsePrivate, jwk.Generate or jwk.FromSigner")
 
 // NewSigner returns a Signer, or an error that says what to mend in cfg.
 func NewSigner(cfg SignerConfig) (*Signer, error) {
-	var (
-		s   = new(Signer)
-		err error
-	)
-	if cfg.Profile, err = profile.NormalizeURL(cfg.Profile); err == nil {
-		s.agent, err = profile.FormatAgent(cfg.Profile)
-	}
+	profileURL, err := profile.NormalizeURL(cfg.Profile)
 	if err != nil {
 		return nil, fmt.Errorf("SignerConfig.Profile: %w", err)
 	}
-	if cfg.Label = cmp.Or(cfg.Label, "sig1"); !sfv.IsKey(cfg.Label) {
-		return nil, errors.New("SignerConfig.Label must start with a lower-case letter, and go on with those, digits or _-.*")
+	cfg.Profile = profileURL
+	agent, err := profile.FormatAgent(profileURL)
+	if err != nil {
+		return nil, fmt.Errorf("SignerConfig.Profile: %w", err)
+	}
+	cfg.Label = cmp.Or(cfg.Label, "sig1")
+	if !sfv.IsKey(cfg.Label) {
+		return nil, errors.New("SignerConfig.Label must start with a lower-case letter, " +
+			"and go on with those, digits or _-.*")
 	}
 	if cfg.Lifetime < 0 || cfg.Lifetime > 24*time.Hour {
 		return nil, errors.New("SignerConfig.Lifetime must be between 0 and 24 hours")
 	}
-	if s.bot, err = newWebBotAuth(cfg); err != nil {
+	bot, err := newWebBotAuth(cfg)
+	if err != nil {
 		return nil, err
 	}
 	extra, err := parseFields("SignerConfig.Headers", cfg.Headers)
 	if err != nil {
 		return nil, err
 	}
-	s.optional = slices.Concat(eventHeaders, extra)
-	if slices.ContainsFunc(extra, func(f field) bool { return f.header == headerInput || f.header == headerSignature }) {
+	if hasHeader(extra, headerInput) || hasHeader(extra, headerSignature) {
 		return nil, errors.New("SignerConfig.Headers cannot include the signature's own headers")
 	}
 	if cfg.Now == nil {
 		cfg.Now = time.Now
 	}
-	s.cfg = cfg
-	s.cfg.Key, s.cfg.WebBotAuthKey = nil, nil // or they would stay in memory after a rotation
-	if err = s.SetKey(cfg.Key); err == nil && cfg.WebBotAuthKey != nil {
-		err = s.SetWebBotAuthKey(cfg.WebBotAuthKey)
-	}
-	if err != nil {
+
+	s := &Signer{cfg: cfg, agent: agent, bot: bot, optional: slices.Concat(eventHeaders, extra)}
+	// Keys that were kept in the config would stay in memory after a rotation.
+	s.cfg.Key = nil
+	s.cfg.WebBotAuthKey = nil
+	if err := s.SetKey(cfg.Key); err != nil {
 		return nil, err
+	}
+	if cfg.WebBotAuthKey != nil {
+		if err := s.SetWebBotAuthKey(cfg.WebBotAuthKey); err != nil {
+			return nil, err
+		}
 	}
 	return s, nil
 }
@@ -115,7 +121,7 @@ func (s *Signer) SetKey(key *jwk.PrivateKey) error {
 	if key.ID() == "" {
 		return errNoKey
 	}
-	if s.bot != nil && !s.bot.separate {
+	if s.bot.sharesSignature() {
 		if err := s.bot.checkKey(key); err != nil {
 			return err
 		}
@@ -124,14 +130,20 @@ func (s *Signer) SetKey(key *jwk.PrivateKey) error {
 	return nil
 }
 
-func (s *Signer) sign(ctx context.Context, m *rfc9421.Message, components []rfc9421.Component, params rfc9421.Params) error {
+// sign adds the UCP signature to m.
+func (s *Signer) sign(
+	ctx context.Context, m *rfc9421.Message, components []rfc9421.Component, params rfc9421.Params,
+) error {
 	key := s.key.Load() // once, so that keyid and signature agree during a rotation
 	params.KeyID = key.ID()
 	return attach(ctx, key, s.cfg.Label, m, components, params)
 }
 
 // attach signs m and adds the signature to its header.
-func attach(ctx context.Context, key *jwk.PrivateKey, label string, m *rfc9421.Message, components []rfc9421.Component, params rfc9421.Params) error {
+func attach(
+	ctx context.Context, key *jwk.PrivateKey, label string,
+	m *rfc9421.Message, components []rfc9421.Component, params rfc9421.Params,
+) error {
 	input, err := rfc9421.NewInput(components, params)
 	if err != nil {
 		return err

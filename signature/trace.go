@@ -34,15 +34,15 @@ const (
 // describes the one that passed, or else the one that got furthest. Do not trust
 // anything in it unless Err is nil.
 type Trace struct {
-	Step      Step // the one that failed, or StepDone
-	Err       *Error
-	Message   rfc9421.Message
-	Profile   string
-	Signature *rfc9421.Signature
-	Document  *profile.Document
-	Key       jwk.PublicKey
-	Body      []byte
-	Expired   bool
+	Step      Step               // the one that failed, or StepDone
+	Err       *Error             // nil if the message passed
+	Message   rfc9421.Message    // the message as its sender is taken to have seen it
+	Profile   string             // the profile URL of the supposed signer
+	Signature *rfc9421.Signature // nil if the message has none that could be used
+	Document  *profile.Document  // nil until StepProfile has passed
+	Key       jwk.PublicKey      // the zero key until StepKey has passed
+	Body      []byte             // nil unless the body was read
+	Expired   bool               // whether the signature's expires time had passed
 }
 
 // Trace checks r as [Verifier.VerifyRequest] does, and returns how far it got.

@@ -2,7 +2,6 @@ package signature
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -45,6 +44,7 @@ type VerifierConfig struct {
 	// UCP.
 	MaxAge time.Duration
 
+	// Limits bound the size of a request's signatures and body.
 	Limits Limits
 
 	// Budget limits the memory that all request bodies take up together. By default the
@@ -56,11 +56,15 @@ type VerifierConfig struct {
 	// be the one in UCP-Agent, or "" if the request has none. An error refuses the request.
 	// An [*Error] is sent as it is, and any other gives 401. It may read the body, and the
 	// handler still gets all of it.
+	//
+	// Deprecated: Use Credentials, which also checks the tokens of signed requests.
 	Authenticate func(r *http.Request) (profileURL string, err error)
 
-	// Credentials replaces Authenticate, and is called for signed requests too, so that a
-	// valid signature does not excuse an expired token. An error refuses the request in the
-	// same way. The Subject that it returns is put in the [Identity].
+	// Credentials checks a request's other credentials, such as an OAuth token or a client
+	// certificate, and returns what they stand for. It is called for signed requests too, so
+	// that a valid signature does not excuse an expired token. An error refuses the request.
+	// An [*Error] is sent as it is, and any other gives 401. It may read the body, and the
+	// handler still gets all of it.
 	Credentials func(r *http.Request) (Credentials, error)
 
 	// AllowAnonymous lets unsigned requests through the middleware, with no
@@ -88,7 +92,7 @@ type VerifierConfig struct {
 	// default nothing is logged.
 	Logger *slog.Logger
 
-	Now func() time.Time // default time.Now
+	Now func() time.Time // the default is time.Now
 }
 
 // A Verifier authenticates requests. It is safe for concurrent use.
@@ -97,7 +101,7 @@ type Verifier struct {
 	checker checker
 	locator locator
 	policy  Policy
-	extra   []rfc9421.Component
+	extra   []rfc9421.Component // what the policy requires to be covered
 }
 
 // NewVerifier returns a Verifier, or an error that says what to mend in cfg. Make one
@@ -107,14 +111,19 @@ func NewVerifier(cfg VerifierConfig) (*Verifier, error) {
 	if err != nil {
 		return nil, err
 	}
-	checker, err := newChecker(cfg.Profiles, cfg.Now, cfg.MaxAge, cfg.Limits, cfg.Logger)
-	if err != nil {
+	checker := checker{
+		profiles: cfg.Profiles,
+		now:      cfg.Now,
+		maxAge:   cfg.MaxAge,
+		limits:   cfg.Limits,
+		budget:   (*httpx.Budget)(cfg.Budget).OrDefault(),
+	}
+	if err := checker.setDefaults(cfg.Logger); err != nil {
 		return nil, err
 	}
 	if cfg.Authenticate != nil && cfg.Credentials != nil {
 		return nil, errors.New("set only one of VerifierConfig.Authenticate and Credentials")
 	}
-	checker.budget = (*httpx.Budget)(cfg.Budget).OrDefault()
 	cfg.Reject = httpx.Rejecter(cfg.Reject, nil)
 	return &Verifier{cfg: cfg, checker: checker, locator: locator}, nil
 }
@@ -166,18 +175,6 @@ func (v *Verifier) WithPolicy(p Policy) (*Verifier, error) {
 	return &derived, nil
 }
 
-func parseFields(option string, names []string) ([]field, error) {
-	fields := make([]field, len(names))
-	for i, name := range names {
-		c, err := rfc9421.ParseComponent(strings.ToLower(name))
-		if err != nil || !strings.EqualFold(c.Name(), name) || name[0] == '@' {
-			return nil, fmt.Errorf("%s: %q is not a header name", option, name)
-		}
-		fields[i] = field{http.CanonicalHeaderKey(name), c}
-	}
-	return fields, nil
-}
-
 // VerifyRequest returns who signed r, or an [*Error]. It always needs a valid signature,
 // because Authenticate, Credentials, AllowAnonymous and InsecureReportOnly apply only to
 // the middleware.
@@ -194,17 +191,17 @@ func (v *Verifier) VerifyRequest(r *http.Request) (Identity, error) {
 	return id, nil
 }
 
-// verify leaves the exam's account for its caller to close.
-func (v *Verifier) verify(r *http.Request) (Identity, *exam) {
-	x := &exam{body: &r.Body, declared: r.ContentLength}
+// verify checks r's signature. The caller must close the verification's account.
+func (v *Verifier) verify(r *http.Request) (Identity, *verification) {
+	x := &verification{body: &r.Body, declaredLength: r.ContentLength}
 	x.Message = rfc9421.FromRequest(r)
-	id, err := v.examine(r, x)
+	id, err := v.identify(r, x)
 	x.Err = v.withContinueURL(err)
 	return id, x
 }
 
-func (v *Verifier) examine(r *http.Request, x *exam) (Identity, *Error) {
-	signatures, err := v.checker.signatures(x)
+func (v *Verifier) identify(r *http.Request, x *verification) (Identity, *Error) {
+	signatures, err := v.checker.findSignatures(x)
 	if err != nil {
 		return Identity{}, err
 	}
@@ -212,12 +209,14 @@ func (v *Verifier) examine(r *http.Request, x *exam) (Identity, *Error) {
 	if err != nil {
 		return Identity{}, err
 	}
-	if x.Profile, err = v.claimedProfile(r); err != nil {
+	x.Profile, err = v.claimedProfile(r)
+	if err != nil {
 		return Identity{}, err
 	}
-	required := append(appendRequired(make([]rfc9421.Component, 0, usualComponents), &x.Message), v.extra...)
+	required := appendRequired(make([]rfc9421.Component, 0, usualComponents), &x.Message)
+	required = append(required, v.extra...)
 	if v.policy.AllowUncoveredAgent {
-		required = slices.DeleteFunc(required, func(c rfc9421.Component) bool { return c == agent })
+		required = slices.DeleteFunc(required, func(c rfc9421.Component) bool { return c == componentAgent })
 	}
 	id, err := v.checker.verify(r.Context(), x, signatures, required)
 	if err != nil {
@@ -227,6 +226,7 @@ func (v *Verifier) examine(r *http.Request, x *exam) (Identity, *Error) {
 	return id, nil
 }
 
+// claimedProfile returns the normalized profile URL in UCP-Agent, which anyone may have sent.
 func (v *Verifier) claimedProfile(r *http.Request) (string, *Error) {
 	if limit := v.checker.limits.MaxHeaderBytes; sfv.Size(r.Header[headerAgent]) > limit {
 		return "", refuse(CodeInvalidProfileURL, "UCP-Agent is longer than %d bytes", limit)
@@ -236,7 +236,8 @@ func (v *Verifier) claimedProfile(r *http.Request) (string, *Error) {
 		return "", ProfileError(err)
 	}
 	if v.policy.RequireBusiness && !profile.IsBusinessURL(url) {
-		return "", refuse(CodeInvalidProfileURL, "a business's profile URL must have the path %s", profile.WellKnownPath)
+		return "", refuse(CodeInvalidProfileURL,
+			"a business's profile URL must have the path %s", profile.WellKnownPath)
 	}
 	return url, nil
 }
@@ -250,8 +251,13 @@ func parseAgent(value string) (profileURL string, err error) {
 	return profile.ParseAgent(http.Header{headerAgent: {value}})
 }
 
+// withContinueURL adds the page for the buyer to err, if it is about an unusable profile.
 func (v *Verifier) withContinueURL(err *Error) *Error {
-	if err != nil && (err.Code == CodeInvalidProfileURL || err.Code == CodeProfileUnreachable || err.Code == CodeProfileMalformed) {
+	if err == nil {
+		return nil
+	}
+	switch err.Code {
+	case CodeInvalidProfileURL, CodeProfileUnreachable, CodeProfileMalformed:
 		err.ContinueURL = v.cfg.ContinueURL
 	}
 	return err

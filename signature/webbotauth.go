@@ -2,6 +2,7 @@ package signature
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"encoding/base64"
 	"errors"
@@ -41,57 +42,78 @@ type webBotAuth struct {
 	covered  rfc9421.Component // how the signature covers that value
 	lifetime time.Duration
 
-	// With separate, key makes a second signature. Without it, the Signer's one
+	// If isSeparate is set, key makes a second signature. Otherwise the Signer's one
 	// signature serves both kinds of verifier.
-	separate bool
-	key      atomic.Pointer[jwk.PrivateKey]
+	isSeparate bool
+	key        atomic.Pointer[jwk.PrivateKey]
 }
 
-// newWebBotAuth returns nil if cfg asks for none. cfg.Profile is normalized.
+// newWebBotAuth returns nil if cfg does not ask for Web Bot Auth. cfg.Profile is normalized.
 func newWebBotAuth(cfg SignerConfig) (*webBotAuth, error) {
-	b := &webBotAuth{form: cfg.WebBotAuthForm, label: cfg.Label, separate: cfg.WebBotAuthKey != nil}
+	b := &webBotAuth{form: cfg.WebBotAuthForm, label: cfg.Label, isSeparate: cfg.WebBotAuthKey != nil}
 	switch {
-	case cfg.WebBotAuth && b.separate:
-		return nil, errors.New("set SignerConfig.WebBotAuth for one signature that serves both, or WebBotAuthKey for two, but not both fields")
-	case b.separate:
-		b.form, b.label = cmp.Or(b.form, FormCloudflare), cfg.Label+"-bot"
+	case cfg.WebBotAuth && b.isSeparate:
+		return nil, errors.New("set SignerConfig.WebBotAuth for one signature that serves both, " +
+			"or WebBotAuthKey for two, but not both fields")
+	case b.isSeparate:
+		b.form = cmp.Or(b.form, FormCloudflare)
+		b.label = cfg.Label + "-bot"
 	case cfg.WebBotAuth:
 		b.form = cmp.Or(b.form, FormUCP)
 	}
-	if cfg.WebBotAuthOrigin != "" && (b.form == "" || b.form == FormUCP) {
+	usesDirectory := b.form != "" && b.form != FormUCP
+	if cfg.WebBotAuthOrigin != "" && !usesDirectory {
 		return nil, errors.New("SignerConfig.WebBotAuthOrigin is used only with FormIETF and FormCloudflare")
 	}
 	if b.form == "" {
 		return nil, nil
 	}
+
 	u, err := httpx.ParseURL(cmp.Or(cfg.WebBotAuthOrigin, cfg.Profile))
 	if err != nil {
 		return nil, fmt.Errorf("SignerConfig.WebBotAuthOrigin %w", err)
 	}
-	b.agent, _ = sfv.Quote(u.Scheme + "://" + u.Host) // a valid host is ASCII
-	b.covered, b.lifetime = component(`signature-agent;key="`+b.label+`"`), cmp.Or(cfg.Lifetime, 5*time.Minute)
+	quotedOrigin, _ := sfv.Quote(u.Scheme + "://" + u.Host) // a valid host is ASCII
+	quotedProfile, _ := sfv.Quote(cfg.Profile)              // and so is a normalized URL
+	ownMember := mustComponent(`signature-agent;key="` + b.label + `"`)
 	switch b.form {
-	case FormIETF:
 	case FormUCP:
-		b.agent, _ = sfv.Quote(cfg.Profile) // it fits UCP-Agent, so it is ASCII
-		b.agent += ";type=jwks_uri"
+		b.agent = quotedProfile + ";type=jwks_uri"
+		b.covered = ownMember
+		b.lifetime = cmp.Or(cfg.Lifetime, 5*time.Minute)
+	case FormIETF:
+		b.agent = quotedOrigin
+		b.covered = ownMember
+		b.lifetime = cmp.Or(cfg.Lifetime, 5*time.Minute)
 	case FormCloudflare:
-		b.covered, b.lifetime = signerAgent, cmp.Or(cfg.Lifetime, time.Minute)
+		b.agent = quotedOrigin
+		b.covered = componentSignatureAgent
+		b.lifetime = cmp.Or(cfg.Lifetime, time.Minute)
 	default:
 		return nil, errors.New("SignerConfig.WebBotAuthForm must be FormUCP, FormIETF or FormCloudflare")
 	}
 	return b, nil
 }
 
+// sharesSignature reports whether the UCP signature serves for Web Bot Auth too. b may be nil.
+func (b *webBotAuth) sharesSignature() bool { return b != nil && !b.isSeparate }
+
+// hasOwnSignature reports whether Web Bot Auth gets a second signature. b may be nil.
+func (b *webBotAuth) hasOwnSignature() bool { return b != nil && b.isSeparate }
+
 func (b *webBotAuth) checkKey(key *jwk.PrivateKey) error {
-	switch public := key.Public(); {
+	public := key.Public()
+	// A Directory publishes a key under its thumbprint, but a profile under its ID.
+	isInProfile := !b.isSeparate || b.form == FormUCP
+	switch {
 	case public.ID() == "":
 		return errNoKey
 	case b.form == FormCloudflare && public.Algorithm() != jwk.Ed25519:
-		return errors.New("FormCloudflare needs an Ed25519 key; to sign for UCP with another, give the Ed25519 one as WebBotAuthKey")
-	// A Directory publishes a key under its thumbprint, but a profile under its ID.
-	case public.ID() != public.Thumbprint() && (!b.separate || b.form == FormUCP):
-		return errors.New("with WebBotAuth the key's ID must be its thumbprint; publish it under key.Public().Thumbprint()")
+		return errors.New("FormCloudflare needs an Ed25519 key; " +
+			"to sign for UCP with another, give the Ed25519 one as WebBotAuthKey")
+	case isInProfile && public.ID() != public.Thumbprint():
+		return errors.New("with WebBotAuth the key's ID must be its thumbprint; " +
+			"publish it under key.Public().Thumbprint()")
 	}
 	return nil
 }
@@ -99,7 +121,7 @@ func (b *webBotAuth) checkKey(key *jwk.PrivateKey) error {
 // SetWebBotAuthKey replaces SignerConfig.WebBotAuthKey while the Signer is in
 // use. Publish the new key first, and register it with the CDN.
 func (s *Signer) SetWebBotAuthKey(key *jwk.PrivateKey) error {
-	if s.bot == nil || !s.bot.separate {
+	if !s.bot.hasOwnSignature() {
 		return errors.New("this Signer was made without a WebBotAuthKey")
 	}
 	if err := s.bot.checkKey(key); err != nil {
@@ -109,8 +131,8 @@ func (s *Signer) SetWebBotAuthKey(key *jwk.PrivateKey) error {
 	return nil
 }
 
-// setAgent leaves a header that has our value as it is, since another signature
-// may cover it whole.
+// setAgent puts our value in Signature-Agent. A header that already has it is left as it is,
+// because another signature may cover the whole header.
 func (b *webBotAuth) setAgent(h http.Header) error {
 	lines := h[headerSignatureAgent]
 	present := strings.Join(lines, ", ")
@@ -125,7 +147,8 @@ func (b *webBotAuth) setAgent(h http.Header) error {
 	if err != nil {
 		return fmt.Errorf("its Signature-Agent is not a dictionary: %w", err)
 	}
-	if !slices.Contains(strings.Split(present, ", "), b.label+"="+b.agent) {
+	hasOurs := slices.Contains(strings.Split(present, ", "), b.label+"="+b.agent)
+	if !hasOurs {
 		h[headerSignatureAgent] = []string{agents}
 	}
 	return nil
@@ -142,9 +165,18 @@ func (b *webBotAuth) params(created time.Time) rfc9421.Params {
 	return rfc9421.Params{Created: created, Expires: created.Add(b.lifetime), Nonce: nonce, Tag: webBotAuthTag}
 }
 
+// sign adds the second signature, which is for Web Bot Auth alone.
+func (b *webBotAuth) sign(ctx context.Context, m *rfc9421.Message, created time.Time) error {
+	key := b.key.Load()
+	params := b.params(created)
+	params.KeyID = key.Public().Thumbprint()
+	components := append(slices.Clone(targetComponents), b.covered)
+	return attach(ctx, key, b.label, m, components, params)
+}
+
 // isForCDN reports whether s is a Web Bot Auth signature that says nothing of the UCP profile.
 func isForCDN(s rfc9421.Signature) bool {
-	return s.Input.Params().Tag == webBotAuthTag && !covers(&s, agent.Name(), false)
+	return s.Input.Params().Tag == webBotAuthTag && !covers(&s, componentAgent.Name(), false)
 }
 
 // skippedForCDN is the error of a request whose only signatures are for a CDN. Such a request

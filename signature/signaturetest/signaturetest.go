@@ -39,12 +39,11 @@ type Party struct {
 // The profile is valid for either role, and lists no service or capability.
 func NewParty(t testing.TB, profileURL string) *Party {
 	t.Helper()
-	p := &Party{Profile: profileURL, t: t}
-	var err error
-	p.Key, err = jwk.Generate(jwk.ES256)
-	p.check(err)
-	p.Signer, err = signature.NewSigner(signature.SignerConfig{Key: p.Key, Profile: profileURL})
-	p.check(err)
+	key, err := jwk.Generate(jwk.ES256)
+	failOnError(t, err)
+	signer, err := signature.NewSigner(signature.SignerConfig{Key: key, Profile: profileURL})
+	failOnError(t, err)
+	p := &Party{Profile: profileURL, Key: key, Signer: signer, t: t}
 	p.SetDocument(`{"ucp":{"version":"2026-08-25","services":{},"payment_handlers":{}}}`)
 	return p
 }
@@ -55,8 +54,11 @@ func NewParty(t testing.TB, profileURL string) *Party {
 // capabilities, AP2 included.
 func (p *Party) SetDocument(profileJSON string) {
 	p.t.Helper()
-	published, err := profile.NewHandler(profile.HandlerConfig{Document: []byte(profileJSON), Keys: []jwk.PublicKey{p.Key.Public()}})
-	p.check(err)
+	published, err := profile.NewHandler(profile.HandlerConfig{
+		Document: []byte(profileJSON),
+		Keys:     []jwk.PublicKey{p.Key.Public()},
+	})
+	failOnError(p.t, err)
 	p.Document = published.Document().Raw()
 }
 
@@ -73,7 +75,7 @@ func Profiles(parties ...*Party) profile.Source {
 func (p *Party) Verifier(origin string) *signature.Verifier {
 	p.t.Helper()
 	v, err := signature.NewVerifier(signature.VerifierConfig{Origins: []string{origin}, Profiles: Profiles(p)})
-	p.check(err)
+	failOnError(p.t, err)
 	return v
 }
 
@@ -82,17 +84,23 @@ func (p *Party) Verifier(origin string) *signature.Verifier {
 func (p *Party) NewRequest(method, url, body string, headers ...string) *http.Request {
 	p.t.Helper()
 	r, err := http.NewRequest(method, url, strings.NewReader(body))
-	p.check(err)
+	failOnError(p.t, err)
 	if r.URL.Host == "" || len(headers)%2 != 0 {
 		p.t.Fatal("signaturetest: a request needs an absolute URL, and a value for each header name")
 	}
 	for i := 0; i < len(headers); i += 2 {
 		r.Header.Add(headers[i], headers[i+1])
 	}
-	p.check(p.Signer.SignRequest(r))
-	received := httptest.NewRequest(r.Method, r.URL.Scheme+"://"+r.URL.Host+r.URL.RequestURI(), strings.NewReader(body))
-	received.Header, received.RequestURI = r.Header, r.URL.RequestURI()
-	received.URL.Scheme, received.URL.Host = "", ""
+	err = p.Signer.SignRequest(r)
+	failOnError(p.t, err)
+
+	// A server's request has only the path and the query in its URL.
+	target := r.URL.RequestURI()
+	received := httptest.NewRequest(r.Method, r.URL.Scheme+"://"+r.URL.Host+target, strings.NewReader(body))
+	received.Header = r.Header
+	received.RequestURI = target
+	received.URL.Scheme = ""
+	received.URL.Host = ""
 	return received
 }
 
@@ -104,9 +112,9 @@ func (p *Party) Do(h http.Handler, method, url, body string, headers ...string) 
 	return recorder
 }
 
-func (p *Party) check(err error) {
-	p.t.Helper()
+func failOnError(t testing.TB, err error) {
+	t.Helper()
 	if err != nil {
-		p.t.Fatalf("signaturetest: %v", err)
+		t.Fatalf("signaturetest: %v", err)
 	}
 }
