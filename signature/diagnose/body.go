@@ -24,125 +24,192 @@ import (
 	"github.com/ucpsig/ucpsig/internal/httpx"
 )
 
-var lf, crlf = []byte("\n"), []byte("\r\n")
+var (
+	lf   = []byte("\n")
+	crlf = []byte("\r\n")
+)
 
+// digestCause looks for the change to a body that keeps it from matching its digest.
 func digestCause(h http.Header, body []byte) Cause {
 	field := strings.Join(h["Content-Digest"], ", ")
-	sum := sha256.Sum256(body)
-	digits := hex.EncodeToString(sum[:])
-	if strings.Contains(strings.ToLower(field), digits) || strings.Contains(field, base64.RawStdEncoding.EncodeToString([]byte(digits))) {
+	fits := func(candidate []byte) bool { return digest.Check(field, candidate) == nil }
+	fitsInSomeLayout := func(text []byte) bool { return slices.ContainsFunc(layouts(text), fits) }
+	isJSON := json.Valid(body)
+	switch {
+	case hasHexDigest(field, body):
 		return DigestHex
-	}
-	fits := func(bodies ...[]byte) bool {
-		return slices.ContainsFunc(bodies, func(b []byte) bool { return digest.Check(field, b) == nil })
-	}
-	if fits(bytes.TrimSuffix(body, lf), bytes.TrimSuffix(body, crlf), bytes.TrimRight(body, "\r\n"), slices.Concat(body, lf), slices.Concat(body, crlf)) {
+	case slices.ContainsFunc(finalNewlines(body), fits):
 		return BodyTrailingNewline
-	}
-	unix := bytes.ReplaceAll(body, crlf, lf)
-	if fits(unix, bytes.TrimSuffix(unix, lf), bytes.ReplaceAll(unix, lf, crlf)) {
+	case slices.ContainsFunc(lineEnds(body), fits):
 		return BodyLineEnds
-	}
-	if json.Valid(body) && fits(layouts(body)...) {
+	case isJSON && fitsInSomeLayout(body):
 		return BodyReserialized
-	}
-	if json.Valid(body) && slices.ContainsFunc(escapings(body), func(b []byte) bool { return fits(layouts(b)...) }) {
+	case isJSON && slices.ContainsFunc(escapings(body), fitsInSomeLayout):
 		return BodyEscaping
-	}
-	if fits(encodings(body)...) {
+	case slices.ContainsFunc(encodings(body), fits):
 		return BodyEncoding
 	}
-	if reader, err := gzip.NewReader(bytes.NewReader(body)); err == nil {
-		if plain, _ := io.ReadAll(io.LimitReader(reader, httpx.BodyLimit)); fits(plain) {
-			return BodyCompressed
-		}
+	if plain, ok := gunzip(body); ok && fits(plain) {
+		return BodyCompressed
 	}
 	return ""
 }
 
+// hasHexDigest reports whether field has the body's SHA-256 in hex, or that hex in base64.
+func hasHexDigest(field string, body []byte) bool {
+	sum := sha256.Sum256(body)
+	digits := hex.EncodeToString(sum[:])
+	encoded := base64.RawStdEncoding.EncodeToString([]byte(digits))
+	return strings.Contains(strings.ToLower(field), digits) || strings.Contains(field, encoded)
+}
+
+// finalNewlines returns body with a newline removed from its end, or added to it.
+func finalNewlines(body []byte) [][]byte {
+	return [][]byte{
+		bytes.TrimSuffix(body, lf),
+		bytes.TrimSuffix(body, crlf),
+		bytes.TrimRight(body, "\r\n"),
+		slices.Concat(body, lf),
+		slices.Concat(body, crlf),
+	}
+}
+
+// lineEnds returns body with the line ends of Unix and of Windows.
+func lineEnds(body []byte) [][]byte {
+	unix := bytes.ReplaceAll(body, crlf, lf)
+	return [][]byte{unix, bytes.TrimSuffix(unix, lf), bytes.ReplaceAll(unix, lf, crlf)}
+}
+
+// gunzip returns as much of a gzip body as can be unpacked within the default limit.
+func gunzip(body []byte) ([]byte, bool) {
+	reader, err := gzip.NewReader(bytes.NewReader(body))
+	if err != nil {
+		return nil, false
+	}
+	plain, _ := io.ReadAll(io.LimitReader(reader, httpx.BodyLimit)) // the digest decides
+	return plain, true
+}
+
 // layouts returns valid JSON with the spacings that common encoders give it.
 func layouts(text []byte) [][]byte {
-	var compact bytes.Buffer
-	_ = json.Compact(&compact, text)
-	all := [][]byte{text, compact.Bytes(), slices.Concat(compact.Bytes(), lf), spaced(compact.Bytes())}
+	var buffer bytes.Buffer
+	_ = json.Compact(&buffer, text) // text is valid
+	compact := buffer.Bytes()
+	all := [][]byte{text, compact, slices.Concat(compact, lf), spaced(compact)}
+
 	// Indenting grows with the square of the depth, so only a small body is tried.
-	if brackets := bytes.Count(text, []byte("[")) + bytes.Count(text, []byte("{")); brackets*compact.Len() < httpx.BodyLimit {
-		for _, indent := range []string{"  ", "    "} {
-			var indented bytes.Buffer
-			_ = json.Indent(&indented, compact.Bytes(), "", indent)
-			all = append(all, indented.Bytes(), slices.Concat(indented.Bytes(), lf))
-		}
+	brackets := bytes.Count(text, []byte("[")) + bytes.Count(text, []byte("{"))
+	if brackets*len(compact) >= httpx.BodyLimit {
+		return all
+	}
+	for _, indent := range []string{"  ", "    "} {
+		var indented bytes.Buffer
+		_ = json.Indent(&indented, compact, "", indent)
+		all = append(all, indented.Bytes(), slices.Concat(indented.Bytes(), lf))
 	}
 	return all
+}
+
+// An escapeStyle is one JSON encoder's choice of which characters to escape.
+type escapeStyle struct {
+	slash    bool   // whether / is escaped
+	nonASCII bool   // whether every character beyond ASCII is
+	also     string // other characters that are
+	upperHex bool
+}
+
+var escapeStyles = []escapeStyle{
+	{},                            // JavaScript
+	{slash: true, nonASCII: true}, // PHP
+	{slash: true},                 // PHP with JSON_UNESCAPED_UNICODE, and Swift
+	{nonASCII: true},              // Python, and PHP with JSON_UNESCAPED_SLASHES
+	{also: "<>&\u2028\u2029"},     // Go
+	{also: "<>&'=\u2028\u2029"},   // Gson
+	{nonASCII: true, also: "<>&'+", upperHex: true}, // .NET
 }
 
 // escapable matches each escape of JSON, and each character that some encoder escapes.
 var escapable = regexp.MustCompile(`\\u[dD][89abAB]..\\u....|\\u....|\\.|[/<>&'=+]|[^\x00-\x7f]`)
 
 // escapings returns valid JSON with its strings escaped as other encoders do it.
-func escapings(text []byte) (all [][]byte) {
-	for _, style := range []struct {
-		slash, ascii bool   // whether / is escaped, and whether all beyond ASCII is
-		also, format string // other characters that are, and in which form
-	}{
-		{},                          // JavaScript
-		{true, true, "", `\u%04x`},  // PHP
-		{slash: true},               // PHP with JSON_UNESCAPED_UNICODE, and Swift
-		{false, true, "", `\u%04x`}, // Python, and PHP with JSON_UNESCAPED_SLASHES
-		{false, false, "<>&\u2028\u2029", `\u%04x`},   // Go
-		{false, false, "<>&'=\u2028\u2029", `\u%04x`}, // Gson
-		{false, true, "<>&'+", `\u%04X`},              // .NET
-	} {
-		respelled := escapable.ReplaceAllFunc(text, func(match []byte) (out []byte) {
-			s := string(match)
-			if match[0] == '\\' {
-				_ = json.Unmarshal(slices.Concat([]byte(`"`), match, []byte(`"`)), &s)
-			}
-			switch r, _ := utf8.DecodeRuneInString(s); {
-			case r < ' ' || r == '"' || r == '\\':
-				return match
-			case r == '/' && style.slash:
-				return []byte(`\/`)
-			case r >= utf8.RuneSelf && style.ascii || strings.ContainsRune(style.also, r):
-				for _, unit := range utf16.AppendRune(nil, r) {
-					out = fmt.Appendf(out, style.format, unit)
-				}
-				return out
-			}
-			return []byte(s)
-		})
-		if !bytes.Equal(respelled, text) && !slices.ContainsFunc(all, func(b []byte) bool { return bytes.Equal(b, respelled) }) && json.Valid(respelled) {
+func escapings(text []byte) [][]byte {
+	var all [][]byte
+	for _, style := range escapeStyles {
+		respelled := escapable.ReplaceAllFunc(text, style.respell)
+		isSame := func(other []byte) bool { return bytes.Equal(other, respelled) }
+		isNew := !isSame(text) && !slices.ContainsFunc(all, isSame)
+		if isNew && json.Valid(respelled) {
 			all = append(all, respelled)
 		}
 	}
 	return all
 }
 
+// respell writes one match of escapable in this style.
+func (style escapeStyle) respell(match []byte) []byte {
+	character := string(match)
+	if match[0] == '\\' {
+		_ = json.Unmarshal([]byte(`"`+character+`"`), &character) // if it fails, the escape stays
+	}
+	r, _ := utf8.DecodeRuneInString(character)
+	switch {
+	case r < ' ' || r == '"' || r == '\\': // every encoder escapes these
+		return match
+	case r == '/' && style.slash:
+		return []byte(`\/`)
+	case r >= utf8.RuneSelf && style.nonASCII, strings.ContainsRune(style.also, r):
+		return style.unicodeEscape(r)
+	}
+	return []byte(character)
+}
+
+func (style escapeStyle) unicodeEscape(r rune) []byte {
+	format := `\u%04x`
+	if style.upperHex {
+		format = `\u%04X`
+	}
+	var out []byte
+	for _, unit := range utf16.AppendRune(nil, r) {
+		out = fmt.Appendf(out, format, unit)
+	}
+	return out
+}
+
+var otherEncodings = []encoding.Encoding{
+	charmap.ISO8859_1,
+	charmap.Windows1252,
+	unicode.UTF8BOM,
+	unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM),
+	unicode.UTF16(unicode.LittleEndian, unicode.UseBOM),
+	unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM),
+	unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
+}
+
 // encodings returns the bytes that the same text has when one side takes it for
 // UTF-8 and the other does not.
-func encodings(body []byte) (all [][]byte) {
-	for _, e := range []encoding.Encoding{
-		charmap.ISO8859_1, charmap.Windows1252, unicode.UTF8BOM,
-		unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), unicode.UTF16(unicode.LittleEndian, unicode.UseBOM),
-		unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM), unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
-	} {
-		for _, convert := range []func([]byte) ([]byte, error){e.NewEncoder().Bytes, e.NewDecoder().Bytes} {
-			if converted, err := convert(body); err == nil {
-				all = append(all, converted)
-			}
+func encodings(body []byte) [][]byte {
+	var all [][]byte
+	for _, e := range otherEncodings {
+		if encoded, err := e.NewEncoder().Bytes(body); err == nil {
+			all = append(all, encoded)
+		}
+		if decoded, err := e.NewDecoder().Bytes(body); err == nil {
+			all = append(all, decoded)
 		}
 	}
 	// For a character that the encoding lacks, Java and .NET write "?", and Node.js its low byte.
-	var ascii, latin1, low []byte
+	var ascii, latin1, lowBytes []byte
 	for _, r := range string(body) {
-		ascii, latin1 = append(ascii, narrow(r, 0x7f)), append(latin1, narrow(r, 0xff))
+		ascii = append(ascii, narrow(r, 0x7f))
+		latin1 = append(latin1, narrow(r, 0xff))
 		for _, unit := range utf16.AppendRune(make([]uint16, 0, 2), r) {
-			low = append(low, byte(unit&0xff))
+			lowBytes = append(lowBytes, byte(unit&0xff))
 		}
 	}
-	return append(all, ascii, latin1, low)
+	return append(all, ascii, latin1, lowBytes)
 }
 
+// narrow returns r as one byte, or "?" if it is above highest.
 func narrow(r, highest rune) byte {
 	if r > highest {
 		return '?'

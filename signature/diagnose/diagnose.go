@@ -1,6 +1,10 @@
-// Package diagnose says why a signature failed. It runs your verifier and, after
-// a failure, tries the mistakes that signers and proxies really make. It names a
-// change to the message only if undoing it makes the signature or the digest fit.
+// Package diagnose says why a signature failed. Most programs need none of it, because the
+// command "ucpsig verify" does the same for a saved message. In your own code, call
+// [Request] or [Response].
+//
+// It runs your verifier and, after a failure, tries the mistakes that signers and proxies
+// really make. It names a change to the message only if undoing it makes the signature or
+// the digest fit.
 //
 // It never accepts a message, for the verdict is always the verifier's own. The
 // trials can cost about 2,000 signature checks, and a [Report] holds the query
@@ -74,24 +78,27 @@ func Response(ctx context.Context, v *signature.ResponseVerifier, resp *http.Res
 
 func report(t *signature.Trace, host string) Report {
 	r := Report{Verified: t.Err == nil, Profile: t.Profile}
-	for step, name := range stepNames[:min(t.Step+1, signature.StepDone)] {
-		r.Steps = append(r.Steps, Step{name, signature.Step(step) < t.Step})
+	lastStep := min(t.Step, signature.StepDone-1)
+	for step := range lastStep + 1 {
+		r.Steps = append(r.Steps, Step{Name: stepNames[step], Passed: step < t.Step})
 	}
 	if t.Signature != nil {
 		base, _ := t.Message.Base(t.Signature.Input) // if there is none, Message says why
-		r.KeyID, r.SignatureBase = t.Signature.Input.Params().KeyID, string(base)
+		r.SignatureBase = string(base)
+		r.KeyID = t.Signature.Input.Params().KeyID
 	}
-	failure := t.Err
-	if failure == nil {
+	if t.Err == nil {
 		return r
 	}
-	r.Code, r.Message = failure.Code, failure.Message
 	cause, detail := findCause(t, host)
 	advice := causes[cause]
-	r.Cause, r.Message, r.Remedy = cause, cmp.Or(detail, advice.finding, r.Message), cmp.Or(advice.remedy, remedies[r.Code])
+	r.Code = t.Err.Code
+	r.Cause = cause
+	r.Message = cmp.Or(detail, advice.finding, t.Err.Message)
+	r.Remedy = cmp.Or(advice.remedy, remedies[r.Code])
 	if t.Step == signature.StepProfile {
-		if detail := errors.Unwrap(failure.Err); detail != nil {
-			r.Detail = detail.Error()
+		if fetchErr := errors.Unwrap(t.Err.Err); fetchErr != nil {
+			r.Detail = fetchErr.Error()
 		}
 	}
 	return r

@@ -21,16 +21,6 @@ import (
 
 const agentURL, shop = "https://agent.example/.well-known/ucp", "https://shop.example"
 
-func ExampleRequest() {
-	agent := signaturetest.NewParty(new(testing.T), "https://agent.example/.well-known/ucp")
-	r := agent.NewRequest("POST", "https://shop.example/checkout-sessions", `{"quantity":2}`)
-	r.Body = io.NopCloser(strings.NewReader(`{ "quantity": 2 }`)) // a gateway reformats it
-
-	report := diagnose.Request(agent.Verifier("https://shop.example"), r)
-	fmt.Println(report.Verified, report.Code, report.Cause)
-	// Output: false digest_mismatch body_reserialized
-}
-
 func TestConformanceCauses(t *testing.T) {
 	for _, c := range Cases(t, "request") {
 		v := Must(signature.NewVerifier(signature.VerifierConfig{

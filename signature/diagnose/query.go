@@ -2,15 +2,26 @@ package diagnose
 
 import (
 	"fmt"
+	"iter"
 	"net/url"
 	"slices"
 	"strings"
 )
 
 const (
-	maxQuery           = 8 << 10
-	upperHex, lowerHex = "%%%02X", "%%%02x"
+	maxQuery = 8 << 10 // the longest query that is respelled or reordered
+	maxMarks = 6       // how many of a query's marks are tried both escaped and not
 )
+
+// commonlyKept lists the marks that well-known encoders leave unescaped.
+var commonlyKept = []string{
+	"~!*'():/,@;$?=[]|{}", // a person
+	"~",                   // Go and Python
+	"~!*'()",              // encodeURIComponent
+	"*",                   // a browser's form, and Java
+	"",                    // PHP
+	"~/",                  // Python's quote
+}
 
 // tryQueries tries the queries that mean the same as the one that arrived.
 func (s *search) tryQueries() {
@@ -21,91 +32,134 @@ func (s *search) tryQueries() {
 		return
 	}
 	pairs := strings.Split(query, "&")
-	spellings := [][]string{pairs}
 	try := func(cause Cause, pairs []string) { s.tryTarget(cause, "", path+"?"+strings.Join(pairs, "&")) }
-	respell := func(kept string) {
-		for _, style := range []spelling{
-			{kept, "+", upperHex, false}, {kept, "%20", upperHex, false}, {kept, "+", lowerHex, false}, {kept, "%20", lowerHex, false}, {kept, "+", upperHex, true},
-		} {
-			if other := style.apply(pairs); !slices.ContainsFunc(spellings, func(p []string) bool { return slices.Equal(p, other) }) {
-				spellings = append(spellings, other)
-				try(QueryReencoded, other)
-			}
-		}
-	}
-	// What is left unescaped by: a person, Go and Python, encodeURIComponent, a
-	// browser's form and Java, PHP, and Python's quote.
-	for _, kept := range []string{"~!*'():/,@;$?=[]|{}", "~", "~!*'()", "*", "", "~/"} {
-		respell(kept)
-	}
-	common := len(spellings)
-	// Other encoders each leave their own choice, so try every choice among a few marks.
-	decoded, _ := url.QueryUnescape(strings.NewReplacer("=", "", "&", "").Replace(query))
-	marks := slices.DeleteFunc([]byte(":/,@[]+=~!*'();$?|"), func(c byte) bool { return strings.IndexByte(decoded, c) < 0 })
-	for choice := range 1 << min(len(marks), 6) {
-		var kept []byte
-		for i, mark := range marks {
-			if choice>>i&1 == 1 {
-				kept = append(kept, mark)
-			}
-		}
-		respell(string(kept))
+
+	common := appendSpellings([][]string{pairs}, pairs, commonlyKept)
+	all := appendSpellings(slices.Clone(common), pairs, markChoices(query))
+	for _, spelled := range all[1:] { // the first is the query as it arrived
+		try(QueryReencoded, spelled)
 	}
 
 	// An adapter that reorders has parsed the query, so it may have re-encoded it too.
-	orders(pairs, func(order []int) bool {
-		for _, spelled := range spellings[:common] {
+	for order := range orders(pairs) {
+		for _, spelled := range common {
 			moved := make([]string, len(order))
 			for i, from := range order {
 				moved[i] = spelled[from]
 			}
 			try(QueryReordered, moved)
 		}
-		return !s.over()
-	})
+		if s.isOver() {
+			return
+		}
+	}
 }
 
-// orders calls visit with other orders of pairs, as indexes, until it returns
-// false: sorted, reversed, with one pair moved, and then all.
-func orders(pairs []string, visit func([]int) bool) {
-	received := make([]int, len(pairs))
-	for i := range received {
-		received[i] = i
-	}
-	sorted, reversed := slices.Clone(received), slices.Clone(received)
-	slices.SortStableFunc(sorted, func(a, b int) int { return strings.Compare(pairs[a], pairs[b]) })
-	slices.Reverse(reversed)
-	more := visit(sorted) && visit(reversed)
-	for i := 0; more && len(pairs) > 5 && i < len(pairs)*len(pairs); i++ { // there may be no time for all
-		from, to := i/len(pairs), i%len(pairs)
-		more = visit(slices.Insert(slices.Delete(slices.Clone(received), from, from+1), to, from))
-	}
-	var permute func(fixed int)
-	permute = func(fixed int) {
-		if fixed == len(received) {
-			more = visit(received)
-		}
-		for i := fixed; more && i < len(received); i++ {
-			received[fixed], received[i] = received[i], received[fixed]
-			permute(fixed + 1)
-			received[fixed], received[i] = received[i], received[fixed]
+// appendSpellings appends the ways to write pairs that list does not have yet. Each of
+// choices is a set of marks to leave unescaped.
+func appendSpellings(list [][]string, pairs, choices []string) [][]string {
+	for _, kept := range choices {
+		for _, style := range []spelling{
+			{kept: kept, space: "+"},
+			{kept: kept, space: "%20"},
+			{kept: kept, space: "+", lowerHex: true},
+			{kept: kept, space: "%20", lowerHex: true},
+			{kept: kept, space: "+", bareNames: true},
+		} {
+			spelled := style.apply(pairs)
+			isListed := slices.ContainsFunc(list, func(other []string) bool { return slices.Equal(other, spelled) })
+			if !isListed {
+				list = append(list, spelled)
+			}
 		}
 	}
-	permute(0)
+	return list
+}
+
+// markChoices returns every subset of a few marks that are in the query's names and values.
+// Less common encoders each leave their own choice of them unescaped.
+func markChoices(query string) []string {
+	withoutSeparators := strings.NewReplacer("=", "", "&", "").Replace(query)
+	decoded, _ := url.QueryUnescape(withoutSeparators) // a malformed query then has no marks
+	choices := []string{""}
+	for _, mark := range ":/,@[]+=~!*'();$?|" {
+		if len(choices) == 1<<maxMarks {
+			break
+		}
+		if !strings.ContainsRune(decoded, mark) {
+			continue
+		}
+		for _, without := range slices.Clone(choices) {
+			choices = append(choices, without+string(mark))
+		}
+	}
+	return choices
+}
+
+// orders yields orders of pairs, as indexes, with the likeliest first: sorted, reversed, with
+// one pair moved, and then every order. A slice is valid only until the next is yielded.
+func orders(pairs []string) iter.Seq[[]int] {
+	return func(yield func([]int) bool) {
+		received := make([]int, len(pairs))
+		for i := range received {
+			received[i] = i
+		}
+
+		sorted := slices.Clone(received)
+		slices.SortStableFunc(sorted, func(a, b int) int { return strings.Compare(pairs[a], pairs[b]) })
+		if !yield(sorted) {
+			return
+		}
+		reversed := slices.Clone(received)
+		slices.Reverse(reversed)
+		if !yield(reversed) {
+			return
+		}
+		if len(pairs) > 5 { // the trials may run out before every order is reached
+			for from := range pairs {
+				for to := range pairs {
+					others := slices.Delete(slices.Clone(received), from, from+1)
+					if !yield(slices.Insert(others, to, from)) {
+						return
+					}
+				}
+			}
+		}
+		permute(received, 0, yield)
+	}
+}
+
+// permute yields order with the elements from index fixed onwards in every arrangement.
+// It returns false as soon as yield does.
+func permute(order []int, fixed int, yield func([]int) bool) bool {
+	if fixed == len(order) {
+		return yield(order)
+	}
+	for i := fixed; i < len(order); i++ {
+		order[fixed], order[i] = order[i], order[fixed]
+		if !permute(order, fixed+1, yield) {
+			return false
+		}
+		order[fixed], order[i] = order[i], order[fixed]
+	}
+	return true
 }
 
 // A spelling is one encoder's way to write a query.
 type spelling struct {
-	kept          string // the marks that it does not escape, besides "-._"
-	space, format string
-	bareNames     bool // whether it writes an empty value without its "="
+	kept      string // the marks that it does not escape, besides "-._"
+	space     string
+	lowerHex  bool
+	bareNames bool // whether it writes an empty value without its "="
 }
 
 func (s spelling) apply(pairs []string) []string {
 	out := make([]string, len(pairs))
 	for i, pair := range pairs {
-		name, value, found := strings.Cut(pair, "=")
-		if out[i] = s.escape(name); found && (value != "" || !s.bareNames) {
+		name, value, hasEquals := strings.Cut(pair, "=")
+		out[i] = s.escape(name)
+		dropsEquals := s.bareNames && value == ""
+		if hasEquals && !dropsEquals {
 			out[i] += "=" + s.escape(value)
 		}
 	}
@@ -122,11 +176,17 @@ func (s spelling) escape(text string) string {
 		switch {
 		case c == ' ':
 			b.WriteString(s.space)
-		case 'a' <= c|0x20 && c|0x20 <= 'z' || '0' <= c && c <= '9' || strings.IndexByte("-._"+s.kept, c) >= 0:
+		case isLetterOrDigit(c) || strings.IndexByte("-._"+s.kept, c) >= 0:
 			b.WriteByte(c)
+		case s.lowerHex:
+			fmt.Fprintf(&b, "%%%02x", c)
 		default:
-			fmt.Fprintf(&b, s.format, c)
+			fmt.Fprintf(&b, "%%%02X", c)
 		}
 	}
 	return b.String()
+}
+
+func isLetterOrDigit(c byte) bool {
+	return ('a' <= c && c <= 'z') || ('A' <= c && c <= 'Z') || ('0' <= c && c <= '9')
 }

@@ -6,7 +6,6 @@ import (
 	"crypto/sha512"
 	"errors"
 	"math/big"
-	"slices"
 	"strings"
 
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
@@ -25,12 +24,14 @@ func findCause(t *signature.Trace, host string) (cause Cause, detail string) {
 	if t.Key.Verify(base, t.Signature.Value) == nil {
 		return "", "" // it failed on its alg parameter
 	}
-	if found := tryBases(t, base, host); found.cause != "" {
+	found := tryBases(t, base, host)
+	if found.cause != "" {
 		return found.cause, found.detail
 	}
 	return signatureCause(t, base), ""
 }
 
+// stepCause names the mistake behind a failure at any step but the signature's own.
 func stepCause(t *signature.Trace) Cause {
 	switch {
 	case t.Step == signature.StepHeaders && isBase64URL(t):
@@ -55,7 +56,7 @@ func stepCause(t *signature.Trace) Cause {
 func isBase64URL(t *signature.Trace) bool {
 	field := strings.Join(t.Message.Header["Signature"], ", ")
 	parts := strings.Split(field, ":")
-	for i := 1; i < len(parts); i += 2 {
+	for i := 1; i < len(parts); i += 2 { // the odd parts are between colons
 		parts[i] = strings.NewReplacer("-", "+", "_", "/").Replace(parts[i])
 	}
 	mended := strings.Join(parts, ":")
@@ -63,24 +64,26 @@ func isBase64URL(t *signature.Trace) bool {
 	return err == nil && mended != field
 }
 
+// keyCause says why the profile has no usable key with the signature's ID.
 func keyCause(t *signature.Trace) Cause {
 	id := t.Signature.Input.Params().KeyID
-	switch _, err := t.Document.Keys().Find(id); {
+	_, err := t.Document.Keys().Find(id)
+	switch {
 	case errors.Is(err, jwk.ErrPrivate):
 		return PrivateKeyPublished
 	case !errors.Is(err, jwk.ErrNotFound):
 		return ""
 	}
 	top, _ := jsonobj.Parse(t.Document.Raw())
-	lists := func(path ...string) bool {
+	isListedAt := func(path ...string) bool {
 		set, _ := jwk.ParseSet(top.At(path...), 64)
 		_, err := set.Find(id)
 		return !errors.Is(err, jwk.ErrNotFound)
 	}
 	switch {
-	case lists("signing_keys"):
+	case isListedAt("signing_keys"):
 		return KeyOnlyInSigningKeys
-	case lists("ucp", "keys") || lists("ucp", "signing_keys"):
+	case isListedAt("ucp", "keys") || isListedAt("ucp", "signing_keys"):
 		return KeysMisplaced
 	}
 	return UnknownKID
@@ -101,12 +104,23 @@ func signatureCause(t *signature.Trace, base []byte) Cause {
 	if len(sig) != size {
 		return SignatureLength
 	}
-	if key, ok := t.Key.Crypto().(*ecdsa.PublicKey); ok {
-		r, s := new(big.Int).SetBytes(sig[:size/2]), new(big.Int).SetBytes(sig[size/2:])
-		sum256, sum384, sum512 := sha256.Sum256(base), sha512.Sum384(base), sha512.Sum512(base)
-		if slices.ContainsFunc([][]byte{sum256[:], sum384[:], sum512[:]}, func(sum []byte) bool { return ecdsa.Verify(key, sum, r, s) }) {
-			return WrongHash
-		}
+	if key, ok := t.Key.Crypto().(*ecdsa.PublicKey); ok && fitsAnyHash(key, base, sig) {
+		return WrongHash
 	}
 	return ""
+}
+
+// fitsAnyHash reports whether the raw signature sig is valid over some SHA-2 hash of base.
+func fitsAnyHash(key *ecdsa.PublicKey, base, sig []byte) bool {
+	r := new(big.Int).SetBytes(sig[:len(sig)/2])
+	s := new(big.Int).SetBytes(sig[len(sig)/2:])
+	sum256 := sha256.Sum256(base)
+	sum384 := sha512.Sum384(base)
+	sum512 := sha512.Sum512(base)
+	for _, sum := range [][]byte{sum256[:], sum384[:], sum512[:]} {
+		if ecdsa.Verify(key, sum, r, s) {
+			return true
+		}
+	}
+	return false
 }
