@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	maxAnswer = 8 << 10 // read, to find the code
-	maxQuoted = 512     // kept
+	maxAnswer = 8 << 10 // how much of an answer is read, to find its code
+	maxQuoted = 512     // how much of it is kept in the error
 )
 
 // An Attempt describes one try at delivering an event, for SenderConfig.Observe.
@@ -28,7 +28,10 @@ type Attempt struct {
 	// empty if the URL or the event was malformed.
 	URL string
 
-	EventID, OrderID, Tenant string // as in the [Event]
+	// These are as in the [Event].
+	EventID string
+	OrderID string
+	Tenant  string
 
 	Status   int // the answer's HTTP status, or 0 if no answer came
 	Duration time.Duration
@@ -37,12 +40,21 @@ type Attempt struct {
 
 // log leaves the answer's body out, since it may repeat the order.
 func (a Attempt) log(ctx context.Context, logger *slog.Logger) {
-	attrs := []any{"url", a.URL, "event", a.EventID, "order", a.OrderID, "tenant", a.Tenant, "status", a.Status, "duration", a.Duration}
-	if f := a.Failure; f != nil {
-		logger.WarnContext(ctx, "webhook not delivered", append(attrs, "code", f.Code, "error", f.Err, "retry", f.Retry, "retry_after", f.RetryAfter)...)
-	} else {
-		logger.InfoContext(ctx, "webhook delivered", attrs...)
+	attrs := []any{
+		"url", a.URL,
+		"event", a.EventID,
+		"order", a.OrderID,
+		"tenant", a.Tenant,
+		"status", a.Status,
+		"duration", a.Duration,
 	}
+	f := a.Failure
+	if f == nil {
+		logger.InfoContext(ctx, "webhook delivered", attrs...)
+		return
+	}
+	attrs = append(attrs, "code", f.Code, "error", f.Err, "retry", f.Retry, "retry_after", f.RetryAfter)
+	logger.WarnContext(ctx, "webhook not delivered", attrs...)
 }
 
 // A DeliveryError is a failed attempt to deliver an event. It is safe to log: where
@@ -76,21 +88,22 @@ func (e *DeliveryError) Error() string {
 // Unwrap returns Err.
 func (e *DeliveryError) Unwrap() error { return e.Err }
 
-func refused(status int, answer []byte, redact *strings.Replacer) *DeliveryError {
-	object, _ := jsonobj.Parse(answer)
+// refusalError describes an answer that was not 2xx.
+func refusalError(status int, answer []byte, redact *strings.Replacer) *DeliveryError {
+	object, _ := jsonobj.Parse(answer) // an answer that is not JSON has no code
 	code := signature.Code(object.Text("code"))
-	if code != signature.CodeKeyNotFound { // which decides on a retry, whatever words the query has
+	// This code decides on a retry, so it must survive a query that has the same words.
+	if code != signature.CodeKeyNotFound {
 		code = signature.Code(redact.Replace(string(code)))
 	}
 	text := redact.Replace(string(answer))
-	return &DeliveryError{
-		Status: status, Code: code,
-		Answer: strings.ToValidUTF8(strings.TrimSpace(text[:min(len(text), maxQuoted)]), "\ufffd"),
-	}
+	text = strings.TrimSpace(text[:min(len(text), maxQuoted)])
+	return &DeliveryError{Status: status, Code: code, Answer: strings.ToValidUTF8(text, "\ufffd")}
 }
 
-// unanswered redacts too, because net/http quotes a reply that it cannot parse.
-func unanswered(err error, redact *strings.Replacer) *DeliveryError {
+// noAnswerError describes an attempt that got no answer. It redacts too, because net/http
+// quotes a reply that it cannot parse.
+func noAnswerError(err error, redact *strings.Replacer) *DeliveryError {
 	if text := redact.Replace(err.Error()); text != err.Error() {
 		err = errors.New(text)
 	}
@@ -98,16 +111,19 @@ func unanswered(err error, redact *strings.Replacer) *DeliveryError {
 }
 
 // redactor removes a query and extra headers, which may hold API keys, from a text
-// that repeats them. It removes their runs of letters and digits too, which stay
-// the same however the rest was escaped. A run under six bytes would match anywhere.
+// that repeats them. It removes their runs of letters and digits too, because those stay
+// the same however the rest was escaped.
 func redactor(query string, extra http.Header) *strings.Replacer {
-	var values, pairs []string
+	const minSecret = 6 // anything shorter would match all over the text
+	var values []string
+	var replacements []string // old and new in turn
 	for pair := range strings.SplitSeq(query, "&") {
 		name, value, _ := strings.Cut(pair, "=")
-		if strings.Trim(value, "=") == "" { // a bare token, perhaps padded
+		isBareToken := strings.Trim(value, "=") == "" // perhaps with base64's padding
+		if isBareToken {
 			value = pair
 		} else {
-			pairs = append(pairs, pair, name+"=[...]")
+			replacements = append(replacements, pair, name+"=[...]")
 		}
 		decoded, _ := url.QueryUnescape(value)
 		values = append(values, value, decoded)
@@ -117,17 +133,18 @@ func redactor(query string, extra http.Header) *strings.Replacer {
 	}
 	for _, value := range values {
 		runs := strings.FieldsFunc(value, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
-		for _, secret := range append([]string{strings.TrimSpace(value)}, runs...) {
-			if len(secret) >= 6 {
-				pairs = append(pairs, secret, "[...]")
+		secrets := append([]string{strings.TrimSpace(value)}, runs...)
+		for _, secret := range secrets {
+			if len(secret) >= minSecret {
+				replacements = append(replacements, secret, "[...]")
 			}
 		}
 	}
-	return strings.NewReplacer(pairs...)
+	return strings.NewReplacer(replacements...)
 }
 
-// passing reports an answer that is worth retrying at any time.
-func (e *DeliveryError) passing() bool {
+// isTransient reports whether the answer is worth retrying at any time.
+func (e *DeliveryError) isTransient() bool {
 	switch e.Status {
 	case http.StatusRequestTimeout, http.StatusFailedDependency, http.StatusTooEarly, http.StatusTooManyRequests:
 		return true
@@ -135,16 +152,20 @@ func (e *DeliveryError) passing() bool {
 	return e.Status >= 500
 }
 
-// early reports an answer that may only mean that the event came too soon.
-func (e *DeliveryError) early() bool {
-	return e.Status == http.StatusForbidden || e.Status == http.StatusUnauthorized && e.Code == signature.CodeKeyNotFound
+// mayBeTooSoon reports whether the answer may only mean that the receiver has not yet
+// recorded the order, or seen a new key.
+func (e *DeliveryError) mayBeTooSoon() bool {
+	isUnknownKey := e.Status == http.StatusUnauthorized && e.Code == signature.CodeKeyNotFound
+	return isUnknownKey || e.Status == http.StatusForbidden
 }
 
-// schedule waits about half the event's age, from a second up to an hour. That is
-// exponential backoff with no count of attempts to store.
-func (e *DeliveryError) schedule(age time.Duration, retryAfter string) {
+// scheduleRetry sets a wait of up to half the event's age, and of an hour at most. That is
+// exponential backoff with no count of attempts to store. The receiver's Retry-After header
+// can lengthen the wait to a day.
+func (e *DeliveryError) scheduleRetry(age time.Duration, retryAfter string) {
 	wait := min(max(age/2, time.Second), time.Hour)
 	wait -= rand.N(wait / 2) //nolint:gosec // jitter
 	wait = max(wait, httpx.RetryAfter(retryAfter))
-	e.Retry, e.RetryAfter = true, min(wait, 24*time.Hour)
+	e.Retry = true
+	e.RetryAfter = min(wait, 24*time.Hour)
 }

@@ -30,46 +30,76 @@ func newDedup(store idempotency.Store, retention time.Duration, logger *slog.Log
 	if store == nil {
 		store = idempotency.NewMemoryStore(idempotency.MemoryConfig{})
 	}
-	return &dedup{once.New(store, once.Config{StoreTimeout: once.StoreTimeout, MaxUnsavedBytes: once.MaxUnsavedBytes, Logger: logger}), retention}, nil
+	engine := once.New(store, once.Config{
+		StoreTimeout:    once.StoreTimeout,
+		MaxUnsavedBytes: once.MaxUnsavedBytes,
+		Logger:          logger,
+	})
+	return &dedup{engine: engine, retention: retention}, nil
 }
 
 // serve runs next unless an event with this key has been recorded. With no key it always does.
-func (d *dedup) serve(w http.ResponseWriter, r *http.Request, next http.Handler, key, owner string) *signature.Error {
+func (d *dedup) serve(
+	w http.ResponseWriter, r *http.Request, next http.Handler, key, owner string,
+) *signature.Error {
 	if key == "" {
-		return record(r.Context(), w, r, next, func(bool) {})
+		answer, err := runHandler(r.Context(), w, r, next)
+		if err != nil {
+			return err
+		}
+		answer.Send()
+		return nil
 	}
-	a, found, err := d.engine.Begin(r.Context(), once.Claim{Key: key, Fingerprint: "event", Owner: owner, Lease: once.Lease, Retention: d.retention})
+
+	attempt, found, err := d.engine.Begin(r.Context(), once.Claim{
+		Key:         key,
+		Fingerprint: "event",
+		Owner:       owner,
+		Lease:       once.Lease,
+		Retention:   d.retention,
+	})
 	switch {
-	case a != nil:
-		defer a.Release() // after a panic
-		return record(a.Context, w, r, next, func(recorded bool) {
-			if recorded {
-				a.Complete(nil)
-			}
-			a.Release()
-		})
+	case attempt != nil:
+		return serveFirst(attempt, w, r, next)
 	case found.State == once.Done:
 		w.Header().Set(idempotency.ReplayedHeader, "true")
 		w.WriteHeader(http.StatusAccepted)
 		return nil
 	case found.State == once.Running:
-		return signature.NewError(signature.CodeUnavailable, "another delivery of this event is being recorded; try again", nil)
+		const message = "another delivery of this event is being recorded; try again"
+		return signature.NewError(signature.CodeUnavailable, message, nil)
 	}
 	return errNotRecorded(err)
 }
 
-// record runs next, and calls settle before the sender has its answer.
-func record(ctx context.Context, w http.ResponseWriter, r *http.Request, next http.Handler, settle func(recorded bool)) *signature.Error {
-	rec := httpx.NewRecorder(w, 64<<10, httpx.Record, nil)
-	next.ServeHTTP(rec, r.WithContext(ctx))
-	if stopped := rec.Stopped(ctx); stopped != nil {
-		settle(false)
-		return errNotRecorded(stopped)
+// serveFirst runs next for the delivery that holds the event's key. The event counts as seen
+// only if next answers 2xx.
+func serveFirst(attempt *once.Attempt, w http.ResponseWriter, r *http.Request, next http.Handler) *signature.Error {
+	defer attempt.Release() // if next stops or panics
+	answer, err := runHandler(attempt.Context, w, r, next)
+	if err != nil {
+		return err
 	}
-	rec.WriteHeader(http.StatusAccepted)
-	settle(rec.Status/100 == 2)
-	rec.Send()
+	// The key is settled before the sender has its answer, so that a retry sees the result.
+	if answer.Status/100 == 2 {
+		attempt.Complete(nil)
+	}
+	attempt.Release()
+	answer.Send()
 	return nil
+}
+
+// runHandler runs next under ctx, and returns its answer for the caller to send.
+func runHandler(
+	ctx context.Context, w http.ResponseWriter, r *http.Request, next http.Handler,
+) (*httpx.Recorder, *signature.Error) {
+	answer := httpx.NewRecorder(w, 64<<10, httpx.Record, nil)
+	next.ServeHTTP(answer, r.WithContext(ctx))
+	if err := answer.Stopped(ctx); err != nil {
+		return nil, errNotRecorded(err)
+	}
+	answer.WriteHeader(http.StatusAccepted) // in case next wrote nothing
+	return answer, nil
 }
 
 func errNotRecorded(cause error) *signature.Error {

@@ -1,15 +1,3 @@
-// Package webhook sends and receives UCP order webhooks: the signed snapshots of an
-// order that a merchant posts to the platform that placed it.
-//
-// A merchant makes an event with [NewEvent]. Most merchants then give it to package
-// outbox, which keeps it in their database and delivers it through a [Sender].
-//
-// A platform mounts a [Receiver], which checks the signature and who owns the order,
-// drops duplicates, and gives its handler the event through [EventFrom]. Events arrive
-// at least once, and not every sender keeps them in order.
-//
-// Shopify and the UCP Playground sign their webhooks with a shared secret instead; see
-// [ShopifyReceiver] and [PlaygroundReceiver].
 package webhook
 
 import (
@@ -53,19 +41,22 @@ func NewEvent(order []byte) Event {
 	now := time.Now().UTC()
 	e := Event{Time: now.Truncate(time.Second), Queued: now, Body: bytes.Clone(order)}
 	if top, err := idMembers.Read(order); err == nil {
-		e.ID = eventID(top)
+		e.ID = top.Text("event_id")
 		e.OrderID, _ = agreedID(top, orderPaths) // the platform reports a body that names no order
 	}
-	if !validID(e.ID) {
+	if !isValidID(e.ID) {
 		e.ID = uuid.NewString()
 	}
 	return e
 }
 
-// validID reports whether id can be sent as an Idempotency-Key and arrive unchanged.
-func validID(id string) bool {
-	return id != "" && len(id) <= 255 && id == strings.TrimSpace(id) &&
-		!strings.ContainsFunc(id, func(r rune) bool { return r < ' ' || r > '~' })
+// isValidID reports whether id can be sent as an Idempotency-Key and arrive unchanged.
+func isValidID(id string) bool {
+	if id == "" || len(id) > 255 {
+		return false
+	}
+	isPrintable := !strings.ContainsFunc(id, func(r rune) bool { return r < ' ' || r > '~' })
+	return isPrintable && id == strings.TrimSpace(id)
 }
 
 const eventFormat = 1
@@ -83,7 +74,15 @@ type storedEvent struct {
 
 // MarshalJSON encodes the event for storage. What a Sender posts is Body alone.
 func (e Event) MarshalJSON() ([]byte, error) {
-	return json.Marshal(storedEvent{eventFormat, e.ID, e.Time, e.OrderID, e.Body, e.Queued, e.Tenant})
+	return json.Marshal(storedEvent{
+		Format:  eventFormat,
+		ID:      e.ID,
+		Time:    e.Time,
+		OrderID: e.OrderID,
+		Body:    e.Body,
+		Queued:  e.Queued,
+		Tenant:  e.Tenant,
+	})
 }
 
 // UnmarshalJSON loads what MarshalJSON wrote, in this release or an earlier one.
@@ -98,7 +97,7 @@ func (e *Event) UnmarshalJSON(data []byte) error {
 	if s.Format != eventFormat {
 		return fmt.Errorf("the stored event has format %d, and this release reads %d", s.Format, eventFormat)
 	}
-	*e = Event{s.ID, s.Time, s.OrderID, s.Body, s.Queued, s.Tenant}
+	*e = Event{ID: s.ID, Time: s.Time, OrderID: s.OrderID, Body: s.Body, Queued: s.Queued, Tenant: s.Tenant}
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"errors"
+	"log/slog"
 	"net/http"
 	"slices"
 	"strings"
@@ -20,6 +21,7 @@ type dialect struct {
 	decode func(value string) ([]byte, error)
 }
 
+// parse returns the HMAC that a value of the header claims.
 func (d dialect) parse(value string) ([]byte, *signature.Error) {
 	if value == "" {
 		return nil, signature.NewError(signature.CodeSignatureMissing, "the request has no "+d.header, nil)
@@ -41,7 +43,8 @@ func (d dialect) check(claimed, body []byte, secrets []string) *signature.Error 
 		}
 	}
 	if !matched {
-		return signature.NewError(signature.CodeSignatureInvalid, d.header+" does not match the body under any secret", nil)
+		message := d.header + " does not match the body under any secret"
+		return signature.NewError(signature.CodeSignatureInvalid, message, nil)
 	}
 	return nil
 }
@@ -49,45 +52,68 @@ func (d dialect) check(claimed, body []byte, secrets []string) *signature.Error 
 // A bodyHandler serves a request whose body has been read and verified.
 type bodyHandler func(w http.ResponseWriter, r *http.Request, body []byte) *signature.Error
 
-// A gate runs its bodyHandler only for a request whose HMAC matches. It is a
-// function, so that printing a receiver shows no secret.
-type gate func(bodyHandler) http.Handler
+// hmacConfig is what the configs of the HMAC receivers have in common.
+type hmacConfig struct {
+	secrets      []string
+	maxBodyBytes int64
+	budget       *signature.Budget
+	reject       signature.RejectFunc
+	logger       *slog.Logger
+}
 
-func (d dialect) gate(secrets []string, limit int64, budget *signature.Budget, reject signature.RejectFunc) (gate, error) {
-	if len(secrets) == 0 || slices.Contains(secrets, "") {
+// An hmacGate lets through only requests whose HMAC matches.
+type hmacGate struct {
+	dialect      dialect
+	secrets      func() []string // a function, so that printing a receiver shows no secret
+	maxBodyBytes int64
+	budget       *httpx.Budget
+	reject       signature.RejectFunc
+}
+
+func newHMACGate(d dialect, cfg hmacConfig) (*hmacGate, error) {
+	if len(cfg.secrets) == 0 || slices.Contains(cfg.secrets, "") {
 		return nil, errors.New("the config's Secrets needs at least one secret, and none may be empty")
 	}
-	if err := config.Default("MaxBodyBytes", &limit, httpx.BodyLimit); err != nil {
+	if err := config.Default("MaxBodyBytes", &cfg.maxBodyBytes, httpx.BodyLimit); err != nil {
 		return nil, err
 	}
-	secrets = slices.Clone(secrets)
-	for _, secret := range secrets { // one that was read from a file ends in a line break
+	secrets := slices.Clone(cfg.secrets)
+	for _, secret := range cfg.secrets {
+		// A secret that was read from a file may end in a line break, so it is tried both ways.
 		if trimmed := strings.TrimRight(secret, "\r\n"); trimmed != secret {
 			secrets = append(secrets, trimmed)
 		}
 	}
-	bodies := (*httpx.Budget)(budget).OrDefault()
-	serve := func(w http.ResponseWriter, r *http.Request, next bodyHandler) *signature.Error {
-		claimed, refusal := d.parse(r.Header.Get(d.header))
-		if refusal != nil {
-			return refusal
-		}
-		account := bodies.Open("")
-		defer account.Close()
-		body, err := account.ReadBody(&r.Body, r.ContentLength, limit)
-		if err != nil {
-			return httpx.BodyRefusal(signature.NewError, err, limit)
-		}
-		if refusal := d.check(claimed, body, secrets); refusal != nil {
-			return refusal
-		}
-		return next(w, r, body)
-	}
-	return func(next bodyHandler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if refusal := serve(w, r, next); refusal != nil {
-				reject(w, r, refusal)
-			}
-		})
+	return &hmacGate{
+		dialect:      d,
+		secrets:      func() []string { return secrets },
+		maxBodyBytes: cfg.maxBodyBytes,
+		budget:       (*httpx.Budget)(cfg.budget).OrDefault(),
+		reject:       httpx.Rejecter(cfg.reject, cfg.logger),
 	}, nil
+}
+
+func (g *hmacGate) middleware(next bodyHandler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := g.serve(w, r, next); err != nil {
+			g.reject(w, r, err)
+		}
+	})
+}
+
+func (g *hmacGate) serve(w http.ResponseWriter, r *http.Request, next bodyHandler) *signature.Error {
+	claimed, refusal := g.dialect.parse(r.Header.Get(g.dialect.header))
+	if refusal != nil {
+		return refusal
+	}
+	account := g.budget.Open("")
+	defer account.Close()
+	body, err := account.ReadBody(&r.Body, r.ContentLength, g.maxBodyBytes)
+	if err != nil {
+		return httpx.BodyRefusal(signature.NewError, err, g.maxBodyBytes)
+	}
+	if refusal := g.dialect.check(claimed, body, g.secrets()); refusal != nil {
+		return refusal
+	}
+	return next(w, r, body)
 }

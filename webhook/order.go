@@ -20,25 +20,26 @@ var (
 var errNotString = errors.New("must be a string, in double quotes")
 
 // readOrder returns what the body claims, and its event_id.
-func readOrder(body []byte) (c Claim, event string, err error) {
+func readOrder(body []byte) (claim Claim, eventID string, err error) {
 	top, err := idMembers.Read(body)
 	if err != nil {
 		return Claim{}, "", fmt.Errorf("the body is %w", err)
 	}
-	if c.OrderID, err = agreedID(top, orderPaths); errors.Is(err, errNotString) {
+	orderID, err := agreedID(top, orderPaths)
+	switch {
+	case errors.Is(err, errNotString):
 		return Claim{}, "", fmt.Errorf("the order's %w", err)
-	} else if err != nil {
+	case err != nil:
 		return Claim{}, "", fmt.Errorf("the body is ambiguous about its order: %w", err)
-	}
-	if c.OrderID == "" {
+	case orderID == "":
 		return Claim{}, "", errors.New(`the body names no order; send the whole order, with its "id" at the top level`)
 	}
-	c.CheckoutID, _ = agreedID(top, checkoutPaths) // one in doubt proves nothing, and stays empty
-	return c, eventID(top), nil
+	checkoutID, _ := agreedID(top, checkoutPaths) // an ambiguous one proves nothing, and stays empty
+	return Claim{OrderID: orderID, CheckoutID: checkoutID}, top.Text("event_id"), nil
 }
 
-// agreedID fails wherever the application could read another ID from the body
-// than the one whose owner we checked.
+// agreedID returns the ID that the body has at any of paths, or "" if it has none. It fails
+// wherever the application could read another ID than the one whose owner we checked.
 func agreedID(top jsonobj.Fields, paths []string) (string, error) {
 	var id, foundAt string
 	for _, path := range paths {
@@ -46,19 +47,20 @@ func agreedID(top jsonobj.Fields, paths []string) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		switch text, ok := jsonobj.String(value); {
-		case value == nil:
+		if value == nil {
+			continue
+		}
+		text, ok := jsonobj.String(value)
+		switch {
 		case !ok:
 			return "", fmt.Errorf("%q %w", path, errNotString)
 		case strings.ContainsRune(text, utf8.RuneError): // parsers mend bad text differently
 			return "", fmt.Errorf("%q is not a string of valid text", path)
 		case foundAt != "" && text != id:
 			return "", fmt.Errorf("%q and %q disagree", foundAt, path)
-		default:
-			id, foundAt = text, path
 		}
+		id = text
+		foundAt = path
 	}
 	return id, nil
 }
-
-func eventID(top jsonobj.Fields) string { return top.Text("event_id") }

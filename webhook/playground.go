@@ -2,20 +2,27 @@ package webhook
 
 import (
 	"encoding/hex"
+	"errors"
 	"log/slog"
 	"net/http"
 	"strings"
 
-	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/signature"
 )
 
-var playground = dialect{"X-Playground-Signature", "sha256= and 64 hex digits", func(value string) ([]byte, error) {
-	if digits, ok := strings.CutPrefix(value, "sha256="); ok {
-		return hex.DecodeString(digits)
+var playground = dialect{
+	header: "X-Playground-Signature",
+	form:   "sha256= and 64 hex digits",
+	decode: decodePlayground,
+}
+
+func decodePlayground(value string) ([]byte, error) {
+	digits, ok := strings.CutPrefix(value, "sha256=")
+	if !ok {
+		return nil, errors.New("the value does not start with sha256=")
 	}
-	return nil, nil
-}}
+	return hex.DecodeString(digits)
+}
 
 // VerifyPlayground checks the X-Playground-Signature header of a webhook that reports
 // a UCP Playground run, in constant time. While you change the secret, give both the
@@ -25,10 +32,10 @@ var playground = dialect{"X-Playground-Signature", "sha256= and 64 hex digits", 
 // anyone who has captured a webhook can send it again.
 func VerifyPlayground(header string, body []byte, secrets ...string) error {
 	claimed, err := playground.parse(header)
-	if err == nil {
-		err = playground.check(claimed, body, secrets)
-	}
 	if err != nil {
+		return err
+	}
+	if err := playground.check(claimed, body, secrets); err != nil {
 		return err
 	}
 	return nil
@@ -44,21 +51,27 @@ type PlaygroundReceiverConfig struct {
 }
 
 // A PlaygroundReceiver is [VerifyPlayground] as middleware. It is safe for concurrent use.
-type PlaygroundReceiver struct{ gate gate }
+type PlaygroundReceiver struct{ gate *hmacGate }
 
 // NewPlaygroundReceiver returns a PlaygroundReceiver, or an error that says what is wrong with cfg.
 func NewPlaygroundReceiver(cfg PlaygroundReceiverConfig) (*PlaygroundReceiver, error) {
-	gate, err := playground.gate(cfg.Secrets, cfg.MaxBodyBytes, cfg.Budget, httpx.Rejecter(cfg.Reject, cfg.Logger))
+	gate, err := newHMACGate(playground, hmacConfig{
+		secrets:      cfg.Secrets,
+		maxBodyBytes: cfg.MaxBodyBytes,
+		budget:       cfg.Budget,
+		reject:       cfg.Reject,
+		logger:       cfg.Logger,
+	})
 	if err != nil {
 		return nil, err
 	}
-	return &PlaygroundReceiver{gate}, nil
+	return &PlaygroundReceiver{gate: gate}, nil
 }
 
 // Middleware runs next only for a request whose signature matches. The request's body
 // can still be read.
 func (p *PlaygroundReceiver) Middleware(next http.Handler) http.Handler {
-	return p.gate(func(w http.ResponseWriter, r *http.Request, _ []byte) *signature.Error {
+	return p.gate.middleware(func(w http.ResponseWriter, r *http.Request, _ []byte) *signature.Error {
 		next.ServeHTTP(w, r)
 		return nil
 	})

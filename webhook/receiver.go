@@ -10,8 +10,6 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/ucpsig/ucpsig/idempotency"
@@ -21,17 +19,13 @@ import (
 	"github.com/ucpsig/ucpsig/signature"
 )
 
-// CodeOrderNotOwned is our code for the 403: the order is unknown, or is another
-// business's. The two look alike, so that nobody can probe for order IDs.
+// CodeOrderNotOwned is sent with status 403 when an order is unknown, or is another
+// business's. The two look alike, so that nobody can probe for order IDs. UCP has no code
+// for this.
 const CodeOrderNotOwned signature.Code = "order_not_owned"
 
-// ErrUnknownOrder is for ReceiverConfig.Owner to return.
+// ErrUnknownOrder is what ReceiverConfig.Owner returns for an order that it has no record of.
 var ErrUnknownOrder = errors.New("unknown order")
-
-const (
-	headerID   = "Webhook-Id"
-	headerTime = "Webhook-Timestamp"
-)
 
 // A Claim is a business's statement that an order is its own.
 type Claim struct {
@@ -63,24 +57,24 @@ type ReceiverConfig struct {
 	OwnerProfiles profile.Source
 
 	// Budget limits the bodies of the events that are being handled, each of which counts
-	// twice because Event has a copy. Default: one of its own.
+	// twice because Event has a copy. By default the Receiver has its own.
 	Budget *signature.Budget
 
-	// Store remembers events, to drop duplicates. Default: one in memory, which
-	// replicas do not share. It can be the one that guards requests.
+	// Store remembers events, to drop duplicates. By default they are remembered in memory,
+	// which replicas do not share. It can be the one that guards requests.
 	Store     idempotency.Store
-	Retention time.Duration // how long an event is remembered; default 48 hours
+	Retention time.Duration // how long an event is remembered; the default is 48 hours
 
 	// RequireEventHeaders refuses events without a covered Webhook-Id and
 	// Webhook-Timestamp, which Playground-style senders lack. A signer whose profile
-	// is dated 2026-10-16 or later needs them whatever this says.
+	// is a draft, or is dated 2026-10-16 or later, needs them whatever this says.
 	RequireEventHeaders bool
 
 	// AllowUncoveredAgent accepts a signature that leaves UCP-Agent out, as the
 	// specification's own example does. Ownership is checked all the same.
 	AllowUncoveredAgent bool
 
-	Reject signature.RejectFunc // default: UCP's REST error body
+	Reject signature.RejectFunc // writes a refusal; the default is UCP's REST error body
 	Logger *slog.Logger         // is told of refusals and store failures
 }
 
@@ -92,7 +86,7 @@ type Receiver struct {
 	reject     signature.RejectFunc
 }
 
-// NewReceiver returns a Receiver.
+// NewReceiver returns a Receiver, or an error that says what is wrong with cfg.
 func NewReceiver(cfg ReceiverConfig) (*Receiver, error) {
 	if cfg.Verifier == nil {
 		return nil, errors.New("ReceiverConfig.Verifier is required; make one with your platform's origin")
@@ -108,10 +102,16 @@ func NewReceiver(cfg ReceiverConfig) (*Receiver, error) {
 	if cfg.RequireEventHeaders {
 		policy.RequireHeaders = []string{headerID, headerTime}
 	}
-	if cfg.Verifier, err = cfg.Verifier.WithPolicy(policy); err != nil {
+	cfg.Verifier, err = cfg.Verifier.WithPolicy(policy)
+	if err != nil {
 		return nil, err
 	}
-	return &Receiver{cfg, duplicates, (*httpx.Budget)(cfg.Budget).OrDefault(), httpx.Rejecter(cfg.Reject, cfg.Logger)}, nil
+	return &Receiver{
+		cfg:        cfg,
+		duplicates: duplicates,
+		budget:     (*httpx.Budget)(cfg.Budget).OrDefault(),
+		reject:     httpx.Rejecter(cfg.Reject, cfg.Logger),
+	}, nil
 }
 
 // Middleware runs next for each new event that its order's owner signed. next
@@ -122,23 +122,32 @@ func NewReceiver(cfg ReceiverConfig) (*Receiver, error) {
 // gets 202 without next running, and while next runs, 503.
 func (rc *Receiver) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		id, event, held, err := rc.check(r)
-		defer held.Close()
-		if err == nil {
-			ctx := context.WithValue(signature.WithIdentity(r.Context(), id), eventKey{}, event)
-			err = rc.duplicates.serve(w, r.WithContext(ctx), next, eventKeyOf(r, id, event), id.Profile)
+		id, err := rc.verifySignature(r)
+		if err != nil {
+			rc.reject(w, r, err)
+			return
 		}
+		account := rc.budget.Open(id.Profile)
+		defer account.Close()
+		event, err := rc.readEvent(r, id, account)
+		if err != nil {
+			rc.reject(w, r, err)
+			return
+		}
+		ctx := signature.WithIdentity(r.Context(), id)
+		ctx = context.WithValue(ctx, eventKey{}, event)
+		err = rc.duplicates.serve(w, r.WithContext(ctx), next, duplicateKey(r, id, event), id.Profile)
 		if err != nil {
 			rc.reject(w, r, err)
 		}
 	})
 }
 
-// eventKeyOf returns what a duplicate has in common with e, or "" if nothing tells
-// one from an order that has returned to an earlier state. The body is part of it,
-// since some senders reuse an ID for later updates.
-func eventKeyOf(r *http.Request, id signature.Identity, e Event) string {
-	for _, name := range [...]string{e.ID, covered(id, r, "Idempotency-Key")} {
+// duplicateKey returns what a duplicate has in common with e. It returns "" if nothing would
+// tell a duplicate from an order that has returned to an earlier state. The body is part of
+// the key, since some senders reuse an ID for later updates.
+func duplicateKey(r *http.Request, id signature.Identity, e Event) string {
+	for _, name := range []string{e.ID, coveredHeader(id, r, "Idempotency-Key")} {
 		if name != "" && !once.IsUnset(name) {
 			sum := sha256.Sum256(e.Body)
 			return once.Hash("webhook", id.Profile, id.Origin, name, string(sum[:]))
@@ -151,132 +160,69 @@ func eventKeyOf(r *http.Request, id signature.Identity, e Event) string {
 // does, but does not drop duplicates. An error is a *signature.Error with the
 // status to answer.
 func (rc *Receiver) VerifyRequest(r *http.Request) (signature.Identity, Event, error) {
-	id, event, held, err := rc.check(r)
-	held.Close()
+	id, err := rc.verifySignature(r)
+	if err != nil {
+		return signature.Identity{}, Event{}, err
+	}
+	account := rc.budget.Open(id.Profile)
+	defer account.Close()
+	event, err := rc.readEvent(r, id, account)
 	if err != nil {
 		return signature.Identity{}, Event{}, err
 	}
 	return id, event, nil
 }
 
-// check returns the account that holds the body, for its caller to close.
-func (rc *Receiver) check(r *http.Request) (id signature.Identity, e Event, held *httpx.Account, failure *signature.Error) {
+// verifySignature returns the business that signed r.
+func (rc *Receiver) verifySignature(r *http.Request) (signature.Identity, *signature.Error) {
 	id, err := rc.cfg.Verifier.VerifyRequest(r)
+	if err == nil {
+		return id, nil
+	}
 	if errors.Is(err, profile.ErrBusy) && rc.cfg.OwnerProfiles != nil {
-		id, err = rc.verifyOwner(r, err)
-	}
-	if err != nil {
-		refused, _ := errors.AsType[*signature.Error](err) // as VerifyRequest promises
-		return id, e, held, webhookAnswer(*refused)
-	}
-	if e.Body, err = httpx.ReadBody(&r.Body, r.ContentLength, httpx.Unlimited); err != nil { // the verifier has limited it
-		return id, e, held, httpx.BodyRefusal(signature.NewError, err, httpx.Unlimited)
-	}
-	if held = rc.budget.Open(id.Profile); !held.Take(2 * int64(len(e.Body))) {
-		return id, e, held, httpx.BodyRefusal(signature.NewError, httpx.ErrOverBudget, 0)
-	}
-	e.Body = bytes.Clone(e.Body) // the handler may change it, and r.Body must stay as verified
-	c, bodyID, err := readOrder(e.Body)
-	if err != nil {
-		return id, e, held, signature.NewError(signature.CodeInvalidRequest, err.Error(), nil)
-	}
-	c.Signer = id.Profile
-	e.OrderID = c.OrderID
-	e.ID = cmp.Or(covered(id, r, headerID), bodyID)
-	e.Time = parseTime(covered(id, r, headerTime))
-	if failure := rc.checkEventHeaders(r, id, e); failure != nil {
-		return id, e, held, failure
-	}
-	return id, e, held, rc.checkOwner(r.Context(), c)
-}
-
-// checkEventHeaders requires Webhook-Id and Webhook-Timestamp where the config or the signer's release does.
-func (rc *Receiver) checkEventHeaders(r *http.Request, id signature.Identity, e Event) *signature.Error {
-	const timeForms = "Webhook-Timestamp must be in Unix seconds or RFC 3339"
-	if !rc.cfg.RequireEventHeaders && !coversEventHeaders(id.Document.Version()) {
-		if id.Covers(headerTime) && e.Time.IsZero() && rc.cfg.Logger != nil {
-			rc.cfg.Logger.WarnContext(r.Context(), "ucpsig: an event has no time, because "+timeForms,
-				"profile", httpx.WithoutQuery(id.Profile))
-		}
-		return nil
-	}
-	var uncovered []string
-	for _, name := range [...]string{headerID, headerTime} {
-		if !id.Covers(name) {
-			uncovered = append(uncovered, strings.ToLower(name))
+		// If this fails too, the first error stands. Any other would tell a forger that the
+		// order exists.
+		id, ok := rc.verifyAsOwner(r)
+		if ok {
+			return id, nil
 		}
 	}
-	if uncovered != nil {
-		message := "in the signer's UCP release, the signature must also cover " + strings.Join(uncovered, ", ")
-		refusal := signature.NewError(signature.CodeSignatureInvalid, message, nil)
-		refusal.Uncovered = uncovered
-		return refusal
-	}
-	if e.Time.IsZero() || covered(id, r, headerID) == "" {
-		return signature.NewError(signature.CodeInvalidRequest, "Webhook-Id must not be empty, and "+timeForms, nil)
-	}
-	return nil
+	refusal, _ := errors.AsType[*signature.Error](err) // as VerifyRequest promises
+	return signature.Identity{}, asWebhookRefusal(*refusal)
 }
 
-// coversEventHeaders reports whether senders on a UCP version must sign both event headers.
-// The rule entered UCP's draft on 2026-10-16.
-func coversEventHeaders(version string) bool {
-	_, err := time.Parse(time.DateOnly, version)
-	return version == "draft" || err == nil && version >= "2026-10-16"
-}
-
-// parseTime reads Unix seconds or RFC 3339, and returns the zero time for anything else.
-func parseTime(text string) time.Time {
-	// 36 bits reach past the year 4000, and keep out milliseconds.
-	if seconds, err := strconv.ParseUint(text, 10, 36); err == nil {
-		return time.Unix(int64(seconds), 0).UTC()
-	}
-	t, err := time.Parse(time.RFC3339, strings.ToUpper(text)) // the RFC allows "t" and "z"
-	if err != nil {
-		return time.Time{}
-	}
-	return t.UTC()
-}
-
-// verifyOwner gives a second chance to a business whose profile there was no budget
-// to fetch. The URL that it fetches is then one from the user's own records.
-func (rc *Receiver) verifyOwner(r *http.Request, busy error) (signature.Identity, error) {
+// verifyAsOwner gives a second chance to a business whose profile there was no budget to
+// fetch. It asks Owner first, so the URL that it fetches is one from the user's own records.
+func (rc *Receiver) verifyAsOwner(r *http.Request) (signature.Identity, bool) {
 	account := rc.budget.Open("")
 	defer account.Close()
 	body, err := account.ReadBody(&r.Body, r.ContentLength, httpx.BodyLimit)
 	if err != nil {
-		return signature.Identity{}, busy
+		return signature.Identity{}, false
 	}
-	c, _, err := readOrder(body)
-	c.Signer, _ = profile.ParseAgent(r.Header) // the verifier got past it
-	if c.Unverified = true; err != nil || rc.checkOwner(r.Context(), c) != nil {
-		return signature.Identity{}, busy
+	claim, _, err := readOrder(body)
+	if err != nil {
+		return signature.Identity{}, false
 	}
-	v, _ := rc.cfg.Verifier.WithPolicy(signature.Policy{Profiles: rc.cfg.OwnerProfiles}) // only RequireHeaders can be wrong
-	if id, err := v.VerifyRequest(r); err == nil {
-		return id, nil
+	claim.Signer, _ = profile.ParseAgent(r.Header) // the verifier has parsed it already
+	claim.Unverified = true
+	if err := rc.checkOwner(r.Context(), claim); err != nil {
+		return signature.Identity{}, false
 	}
-	return signature.Identity{}, busy // any other answer would tell a forger that the order exists
+	// WithPolicy fails only on RequireHeaders.
+	verifier, _ := rc.cfg.Verifier.WithPolicy(signature.Policy{Profiles: rc.cfg.OwnerProfiles})
+	id, err := verifier.VerifyRequest(r)
+	return id, err == nil
 }
 
-// covered returns a header as it was signed, or "" if it was not.
-func covered(id signature.Identity, r *http.Request, name string) string {
-	if !id.Covers(name) {
-		return ""
-	}
-	lines := slices.Clone(r.Header[name])
-	for i := range lines {
-		lines[i] = strings.Trim(lines[i], " \t")
-	}
-	return strings.Join(lines, ", ")
-}
-
-// webhookAnswer keeps the code, and gives it the status that senders act on.
-func webhookAnswer(err signature.Error) *signature.Error {
+// asWebhookRefusal keeps a verifier's code, and gives it the status that senders act on.
+func asWebhookRefusal(err signature.Error) *signature.Error {
 	switch err.Code {
 	case signature.CodeProfileUnreachable:
-		err.Status, err.RetryAfter = http.StatusServiceUnavailable, time.Second
+		err.Status = http.StatusServiceUnavailable
+		err.RetryAfter = time.Second
 	case signature.CodeUnavailable, signature.CodeBodyTooLarge, signature.CodeInvalidRequest:
+		// These keep their own status.
 	default:
 		err.Status = http.StatusUnauthorized
 	}
@@ -287,15 +233,52 @@ func webhookAnswer(err signature.Error) *signature.Error {
 	return &err
 }
 
+// readEvent returns the event in a request that id signed, if id owns its order. It charges
+// the body and the event's copy of it to account.
+func (rc *Receiver) readEvent(
+	r *http.Request, id signature.Identity, account *httpx.Account,
+) (Event, *signature.Error) {
+	body, err := httpx.ReadBody(&r.Body, r.ContentLength, httpx.Unlimited) // the verifier has limited it
+	if err != nil {
+		return Event{}, httpx.BodyRefusal(signature.NewError, err, httpx.Unlimited)
+	}
+	fits := account.Take(2 * int64(len(body)))
+	if !fits {
+		return Event{}, httpx.BodyRefusal(signature.NewError, httpx.ErrOverBudget, 0)
+	}
+	claim, idInBody, err := readOrder(body)
+	if err != nil {
+		return Event{}, signature.NewError(signature.CodeInvalidRequest, err.Error(), nil)
+	}
+	claim.Signer = id.Profile
+	event := Event{
+		ID:      cmp.Or(coveredHeader(id, r, headerID), idInBody),
+		Time:    parseTime(coveredHeader(id, r, headerTime)),
+		OrderID: claim.OrderID,
+		Body:    bytes.Clone(body), // the handler may change it, and r.Body must stay as verified
+	}
+	if err := rc.checkEventHeaders(r, id, event); err != nil {
+		return Event{}, err
+	}
+	if err := rc.checkOwner(r.Context(), claim); err != nil {
+		return Event{}, err
+	}
+	return event, nil
+}
+
+// checkOwner checks that the user's records give the order to the claim's signer.
 func (rc *Receiver) checkOwner(ctx context.Context, c Claim) *signature.Error {
+	const notOwned = "this order is not known to belong to the signer's profile"
 	owner, err := rc.cfg.Owner(ctx, c)
-	if err != nil && !errors.Is(err, ErrUnknownOrder) {
+	if errors.Is(err, ErrUnknownOrder) {
+		return signature.NewError(CodeOrderNotOwned, notOwned, err)
+	}
+	if err != nil {
 		return signature.NewError(signature.CodeUnavailable, "the order's owner could not be looked up; try again", err)
 	}
-	if err == nil {
-		if owner, err = profile.NormalizeURL(owner); err == nil && owner == c.Signer {
-			return nil
-		}
+	owner, err = profile.NormalizeURL(owner)
+	if err != nil || owner != c.Signer {
+		return signature.NewError(CodeOrderNotOwned, notOwned, err)
 	}
-	return signature.NewError(CodeOrderNotOwned, "this order is not known to belong to the signer's profile", err)
+	return nil
 }

@@ -189,7 +189,8 @@ func TestOutagesGet503AndTheRest401(t *testing.T) {
 
 func TestSignatureIsNeverOptional(t *testing.T) {
 	p := newPlatform(webhook.ReceiverConfig{Verifier: verifierFor(signature.VerifierConfig{
-		AllowAnonymous: true, InsecureReportOnly: true, Authenticate: func(*http.Request) (string, error) { return shopURL, nil },
+		AllowAnonymous: true, InsecureReportOnly: true,
+		Authenticate: func(*http.Request) (string, error) { return shopURL, nil }, //nolint:staticcheck // it must still not apply
 	}, signaturetest.NewParty(t, shopURL))})
 	r := httptest.NewRequest("POST", hookURL, strings.NewReader(order))
 	r.Header.Set("UCP-Agent", `profile="`+shopURL+`"`)

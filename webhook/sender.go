@@ -65,6 +65,9 @@ type SenderConfig struct {
 }
 
 // A Sender delivers a merchant's order events. It is safe for concurrent use.
+//
+// It retries after a network error and after the statuses 408, 424, 425, 429 and 5xx, and for
+// a while after those that SenderConfig.Grace names. It never follows a redirect.
 type Sender struct {
 	cfg       SenderConfig
 	transport http.RoundTripper
@@ -87,7 +90,7 @@ func NewSender(cfg SenderConfig) (*Sender, error) {
 	if cfg.SignerFor == nil {
 		cfg.SignerFor = func(context.Context, Event) (*signature.Signer, error) { return cfg.Signer, nil }
 	}
-	return &Sender{cfg, transport}, nil
+	return &Sender{cfg: cfg, transport: transport}, nil
 }
 
 // Send delivers e to url. It retries until the event is accepted, a retry cannot
@@ -103,7 +106,8 @@ func (s *Sender) Send(ctx context.Context, url string, e Event) error {
 		if failure == nil {
 			return nil
 		}
-		if !failure.Retry || time.Since(began)+failure.RetryAfter > s.cfg.RetryFor {
+		isOutOfTime := time.Since(began)+failure.RetryAfter > s.cfg.RetryFor
+		if !failure.Retry || isOutOfTime {
 			return failure
 		}
 		select {
@@ -121,8 +125,9 @@ func (s *Sender) Send(ctx context.Context, url string, e Event) error {
 // Attempt tries once to deliver e to url, with a fresh signature. Its error is a
 // [*DeliveryError], which says whether and when to try again.
 func (s *Sender) Attempt(ctx context.Context, url string, e Event) error {
-	if failure := s.attempt(ctx, url, e, cmp.Or(e.Queued, e.Time)); failure != nil {
-		return failure
+	began := cmp.Or(e.Queued, e.Time)
+	if err := s.attempt(ctx, url, e, began); err != nil {
+		return err
 	}
 	return nil
 }
@@ -134,13 +139,13 @@ func (s *Sender) Attempt(ctx context.Context, url string, e Event) error {
 // and looks up no name.
 func (s *Sender) Check(url string, e Event) error {
 	to, err := destination(url, e)
-	if err == nil {
-		err = s.checkHost(to)
-	}
-	if err == nil {
-		_, _, err = readOrder(e.Body)
-	}
 	if err != nil {
+		return &DeliveryError{Err: err}
+	}
+	if err := s.checkHost(to); err != nil {
+		return &DeliveryError{Err: err}
+	}
+	if _, _, err := readOrder(e.Body); err != nil {
 		return &DeliveryError{Err: err}
 	}
 	return nil
@@ -156,9 +161,12 @@ func (s *Sender) checkHost(to *url.URL) error {
 	return nil
 }
 
+// attempt makes one attempt and reports it. began is when delivery of e began.
 func (s *Sender) attempt(ctx context.Context, url string, e Event, began time.Time) *DeliveryError {
-	a, start := Attempt{EventID: e.ID, OrderID: e.OrderID, Tenant: e.Tenant}, time.Now()
-	if to, err := destination(url, e); err != nil {
+	start := time.Now()
+	a := Attempt{EventID: e.ID, OrderID: e.OrderID, Tenant: e.Tenant}
+	to, err := destination(url, e)
+	if err != nil {
 		a.Failure = &DeliveryError{Err: err}
 	} else {
 		a.URL = to.Scheme + "://" + to.Host + to.EscapedPath()
@@ -174,43 +182,53 @@ func (s *Sender) attempt(ctx context.Context, url string, e Event, began time.Ti
 	return a.Failure
 }
 
-func (s *Sender) post(ctx context.Context, to *url.URL, e Event, began time.Time) (status int, failure *DeliveryError) {
+// post sends e, and decides whether a failure is worth another attempt. status is 0 if no
+// answer came.
+func (s *Sender) post(ctx context.Context, to *url.URL, e Event, began time.Time) (status int, _ *DeliveryError) {
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.Timeout)
 	defer cancel()
+	var extra http.Header
+	noAnswer := func(err error) *DeliveryError {
+		failure := noAnswerError(err, redactor(to.RawQuery, extra))
+		if !errors.Is(err, netguard.ErrRefused) {
+			failure.scheduleRetry(time.Since(began), "")
+		}
+		return failure
+	}
+
 	signer, err := s.cfg.SignerFor(ctx, e)
-	if err == nil && signer == nil {
+	if err != nil {
+		return 0, noAnswer(err)
+	}
+	if signer == nil {
 		return 0, &DeliveryError{Err: errors.New("SignerFor returned no Signer")}
 	}
-	var extra http.Header
-	if err == nil && s.cfg.HeadersFor != nil {
-		extra, err = s.cfg.HeadersFor(ctx, new(*to), e)
-	}
-	var request *http.Request
-	if err == nil {
-		request, err = newRequest(ctx, to, e, extra)
-	}
-	var resp *http.Response
-	if err == nil {
-		// Not through a Client, so redirects are never followed.
-		resp, err = signer.Transport(s.transport).RoundTrip(request) //nolint:bodyclose // httpx.Close does
-	}
-	if err != nil {
-		failure = unanswered(err, redactor(to.RawQuery, extra))
-		if !errors.Is(err, netguard.ErrRefused) {
-			failure.schedule(time.Since(began), "")
+	if s.cfg.HeadersFor != nil {
+		extra, err = s.cfg.HeadersFor(ctx, new(*to), e) // a copy, which the hook may change
+		if err != nil {
+			return 0, noAnswer(err)
 		}
-		return 0, failure
+	}
+	request, err := newRequest(ctx, to, e, extra)
+	if err != nil {
+		return 0, noAnswer(err)
+	}
+	// There is no http.Client here, so redirects are never followed.
+	resp, err := signer.Transport(s.transport).RoundTrip(request) //nolint:bodyclose // httpx.Close does
+	if err != nil {
+		return 0, noAnswer(err)
 	}
 	defer httpx.Close(resp.Body)
 	answer, _ := io.ReadAll(io.LimitReader(resp.Body, maxAnswer)) // the status decides
 	if resp.StatusCode/100 == 2 {
 		return resp.StatusCode, nil
 	}
-	failure = refused(resp.StatusCode, answer, redactor(to.RawQuery, extra))
+
+	failure := refusalError(resp.StatusCode, answer, redactor(to.RawQuery, extra))
 	age := time.Since(began)
-	tooSoon := failure.early() && age < s.cfg.Grace && !isGoogle(to)
-	if failure.passing() || tooSoon {
-		failure.schedule(age, resp.Header.Get("Retry-After"))
+	isInGrace := failure.mayBeTooSoon() && age < s.cfg.Grace && !isGoogle(to)
+	if failure.isTransient() || isInGrace {
+		failure.scheduleRetry(age, resp.Header.Get("Retry-After"))
 	}
 	return resp.StatusCode, failure
 }
@@ -220,7 +238,7 @@ func destination(url string, e Event) (*url.URL, error) {
 	switch {
 	case url == "":
 		return nil, errors.New("there is no webhook URL; the platform's profile may name none")
-	case !validID(e.ID):
+	case !isValidID(e.ID):
 		return nil, errors.New("the event's ID must be 1 to 255 printable ASCII characters; NewEvent makes one")
 	case e.Time.Unix() < 0:
 		return nil, errors.New("the event has no Time; NewEvent sets one")
@@ -234,6 +252,7 @@ func destination(url string, e Event) (*url.URL, error) {
 	return to, nil
 }
 
+// ownHeaders belong to the event or its signature, so HeadersFor may not set them.
 var ownHeaders = []string{
 	headerID, headerTime, "Idempotency-Key", "Ucp-Agent", "Signature", "Signature-Input", "Signature-Agent",
 	"Content-Digest", "Content-Encoding", "Content-Length", "Transfer-Encoding", "Host",

@@ -10,12 +10,15 @@ import (
 	"time"
 
 	"github.com/ucpsig/ucpsig/idempotency"
-	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/once"
 	"github.com/ucpsig/ucpsig/signature"
 )
 
-var shopify = dialect{"X-Shopify-Hmac-SHA256", "32 bytes in padded base64", base64.StdEncoding.Strict().DecodeString}
+var shopify = dialect{
+	header: "X-Shopify-Hmac-SHA256",
+	form:   "32 bytes in padded base64",
+	decode: base64.StdEncoding.Strict().DecodeString,
+}
 
 // ShopifyReceiverConfig configures a [ShopifyReceiver]. Secrets is required.
 type ShopifyReceiverConfig struct {
@@ -40,14 +43,21 @@ type ShopifyReceiverConfig struct {
 // The HMAC covers only the body. It does not show which shop the order is from, when the
 // delivery was made, or that any header is true. Whoever has captured a delivery can send
 // it again under a new X-Shopify-Webhook-Id, so compare each order with your own records.
+// Nor does it prove anything to a third party, because you know the secret too.
 type ShopifyReceiver struct {
-	gate       gate
+	gate       *hmacGate
 	duplicates *dedup
 }
 
 // NewShopifyReceiver returns a ShopifyReceiver, or an error that says what is wrong with cfg.
 func NewShopifyReceiver(cfg ShopifyReceiverConfig) (*ShopifyReceiver, error) {
-	gate, err := shopify.gate(cfg.Secrets, cfg.MaxBodyBytes, cfg.Budget, httpx.Rejecter(cfg.Reject, cfg.Logger))
+	gate, err := newHMACGate(shopify, hmacConfig{
+		secrets:      cfg.Secrets,
+		maxBodyBytes: cfg.MaxBodyBytes,
+		budget:       cfg.Budget,
+		reject:       cfg.Reject,
+		logger:       cfg.Logger,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +65,7 @@ func NewShopifyReceiver(cfg ShopifyReceiverConfig) (*ShopifyReceiver, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &ShopifyReceiver{gate, duplicates}, nil
+	return &ShopifyReceiver{gate: gate, duplicates: duplicates}, nil
 }
 
 // Middleware runs next for each new delivery whose HMAC matches. next can read the
@@ -67,14 +77,21 @@ func NewShopifyReceiver(cfg ShopifyReceiverConfig) (*ShopifyReceiver, error) {
 // being handled. A delivery without that header is never a duplicate, since an order can
 // return to an earlier state.
 func (s *ShopifyReceiver) Middleware(next http.Handler) http.Handler {
-	return s.gate(func(w http.ResponseWriter, r *http.Request, body []byte) *signature.Error {
-		var key string
-		if id := r.Header.Get("X-Shopify-Webhook-Id"); id != "" && !once.IsUnset(id) {
-			sum := sha256.Sum256(body) // so that a forged ID cannot suppress another event
-			key = once.Hash("shopify", id, string(sum[:]))
-		}
+	return s.gate.middleware(func(w http.ResponseWriter, r *http.Request, body []byte) *signature.Error {
 		claim, eventID, _ := readOrder(body) // Shopify's other topics name no order
-		ctx := context.WithValue(r.Context(), eventKey{}, Event{ID: eventID, OrderID: claim.OrderID, Body: bytes.Clone(body)})
-		return s.duplicates.serve(w, r.WithContext(ctx), next, key, "shopify")
+		event := Event{ID: eventID, OrderID: claim.OrderID, Body: bytes.Clone(body)}
+		ctx := context.WithValue(r.Context(), eventKey{}, event)
+		return s.duplicates.serve(w, r.WithContext(ctx), next, shopifyDuplicateKey(r, body), "shopify")
 	})
+}
+
+// shopifyDuplicateKey returns what a duplicate has in common with this delivery, or "" if the
+// delivery has no ID. The body is part of it, so that a forged ID cannot suppress another event.
+func shopifyDuplicateKey(r *http.Request, body []byte) string {
+	id := r.Header.Get("X-Shopify-Webhook-Id")
+	if id == "" || once.IsUnset(id) {
+		return ""
+	}
+	sum := sha256.Sum256(body)
+	return once.Hash("shopify", id, string(sum[:]))
 }
