@@ -68,7 +68,11 @@ func (m *Message) fieldValue(c Component, cache *parseCache) (string, error) {
 
 // byteSequence serializes data as RFC 8941 does.
 func byteSequence(data []byte) string {
-	return ":" + base64.StdEncoding.EncodeToString(data) + ":"
+	text := make([]byte, 0, 160) // enough for a signature
+	text = append(text, ':')
+	text = base64.StdEncoding.AppendEncode(text, data)
+	text = append(text, ':')
+	return string(text)
 }
 
 // structured parses a field's value, and returns the member that c selects or else all of it.

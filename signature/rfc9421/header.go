@@ -48,6 +48,9 @@ func Parse(h http.Header, limits Limits) ([]Signature, error) {
 			return nil, fmt.Errorf("%s is longer than %d bytes", name, maxBytes)
 		}
 	}
+	if s, ok := parseUsual(h, maxComponents); ok && maxSignatures > 0 {
+		return []Signature{s}, nil
+	}
 	values, err := parseByLabel(h, signatureField, maxSignatures)
 	if err != nil {
 		return nil, err
@@ -98,7 +101,8 @@ func Attach(h http.Header, label string, in Input, value []byte) error {
 		return errNoInput
 	}
 	if !sfv.IsKey(label) {
-		return fmt.Errorf("the label %q must start with a lower-case letter, and go on with those, digits or _-.*", label)
+		return fmt.Errorf("the label %q must start with a lower-case letter, "+
+			"and go on with those, digits or _-.*", label)
 	}
 	inputs, err := sfv.WithMember(h[inputField], label, in.text)
 	if err != nil {

@@ -11,15 +11,20 @@ import (
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
 
-// FuzzSerialization holds our serialization of a parsed Input equal to that of httpsfv,
-// and checks that a leading space changes nothing.
-func FuzzSerialization(f *testing.F) {
+// FuzzShortcut holds Parse's shortcut against its general path, which a leading
+// space forces, and our serialization against that of httpsfv.
+func FuzzShortcut(f *testing.F) {
 	for _, input := range []string{
 		`a=("@method" "x-y");created=1;keyid="k\"\\"`, `a=("x");n=-07;b;d=1.50;t=a/b`, `a=("x"); k="1";k="2" `, `a=("x" "x")`,
 		`a=("x";sf "y")`, `a=("x"  "y")`, `a=("")`, `a=("X")`, `a=("x")y`, `a=("x"), a=("y")`, `a=("x");k=")"`, `a=("x\")")`,
 		`a=("x");created="1"`, `a=("@query-param")`, `a=("w" "x" "y" "z")`, `b=("x")`, "a=(\"x\")\t", `a=("x")""`,
+		`a=("x")`, `a=()`, `a=("x");created=1;keyid="k";alg="e";expires=2;nonce="n=";tag="t"`, `a=("x");keyid="k";created=1`,
+		`a=("x");created=0`, `a=("x");created=01`, `a=("x");created=-1`, `a=("x");created=1000000000000000`, `a=("x");created=1.5`,
+		`a=("x");tag=""`, `a=("x");tag=t`, `a=("x");keyid="k;tag=t"`, `a=("x");keyid="k";keyid="l"`, `a=("x");keyid="k";other=1`,
 	} {
-		for _, value := range []string{"a=:YQ==:", "a=:YQ:", "a=:YWI:", "a= :YQ==:", "a=:YQ==:;p", "a=:YQ==:, a=:Yg==:", "a=::x"} {
+		for _, value := range []string{
+			"a=:YQ==:", "a=:YQ:", "a=:YWI:", "a= :YQ==:", "a=:YQ==:;p", "a=:YQ==:, a=:Yg==:", "a=::x", "a=::", "a=:YR==:", "a=:YQ\n==:",
+		} {
 			f.Add(input, value)
 		}
 	}
