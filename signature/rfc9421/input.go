@@ -52,13 +52,12 @@ func NewInput(components []Component, p Params) (Input, error) {
 		if param.text == "" && param.time.IsZero() {
 			continue
 		}
-		value, err := param.serialize()
+		var err error
+		text, err = param.appendTo(text)
 		if err != nil {
 			return Input{}, err
 		}
 		names = append(names, param.name)
-		text = append(text, ";"+param.name+"="...)
-		text = append(text, value...)
 	}
 	return Input{components: slices.Clone(components), params: p, names: names, text: string(text)}, nil
 }
@@ -73,19 +72,22 @@ type param struct {
 	time time.Time
 }
 
-func (p param) serialize() (string, error) {
+func (p param) appendTo(b []byte) ([]byte, error) {
+	b = append(b, ';')
+	b = append(b, p.name...)
+	b = append(b, '=')
 	if p.text != "" {
 		quoted, ok := sfv.Quote(p.text)
 		if !ok {
-			return "", fmt.Errorf("the %s parameter must be printable ASCII", p.name)
+			return nil, fmt.Errorf("the %s parameter must be printable ASCII", p.name)
 		}
-		return quoted, nil
+		return append(b, quoted...), nil
 	}
 	seconds := p.time.Unix()
 	if seconds < 0 || seconds >= 1e15 { // RFC 8941 allows 15 digits
-		return "", fmt.Errorf("the %s parameter is out of range", p.name)
+		return nil, fmt.Errorf("the %s parameter is out of range", p.name)
 	}
-	return strconv.FormatInt(seconds, 10), nil
+	return strconv.AppendInt(b, seconds, 10), nil
 }
 
 // inputFrom reads a member of Signature-Input. Even on an error it returns the parameters
