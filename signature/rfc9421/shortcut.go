@@ -31,7 +31,8 @@ func parseUsual(h http.Header, maxComponents int) (Signature, bool) {
 	}
 
 	list, params, _ := strings.Cut(inputText, ")")
-	components, ok := guessComponents(list, maxComponents)
+	room := make([]Component, 0, 12) // NewInput copies the list, so this stays off the heap
+	components, ok := guessComponents(room, list, maxComponents)
 	if !ok {
 		return Signature{}, false
 	}
@@ -47,14 +48,13 @@ func parseUsual(h http.Header, maxComponents int) (Signature, bool) {
 	return Signature{Label: label, Input: input, Value: value}, true
 }
 
-// guessComponents reads a list such as `("@method" "@path"`. It reports false if the list is
-// too long, or has anything but valid names.
-func guessComponents(list string, maxComponents int) ([]Component, bool) {
+// guessComponents appends the items of a list such as `("@method" "@path"`. It reports false
+// if the list is too long, or has anything but valid names.
+func guessComponents(components []Component, list string, maxComponents int) ([]Component, bool) {
 	count := strings.Count(list, " ") + 1
 	if count > maxComponents {
 		return nil, false
 	}
-	components := make([]Component, 0, count)
 	for item := range strings.SplitSeq(list, " ") {
 		c := Component{name: strings.Trim(item, `("`)}
 		if err := c.validate(); err != nil {
