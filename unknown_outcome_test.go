@@ -186,3 +186,14 @@ func TestNothingIsSentBelowTheRetryLoop(t *testing.T) {
 		Equal(t, "requests", requests.Load(), 1)
 	}
 }
+
+func TestARefusalAfterARedirectDoesNotSayThatNothingRan(t *testing.T) {
+	a := newAgent(t, func(cfg *ucpsig.PlatformConfig) { cfg.Retry.Attempts = 1 })
+	for _, status := range []int{http.StatusUnauthorized, http.StatusTooManyRequests} {
+		s := newShop(t, nil)
+		s.handle = http.RedirectHandler("/receipt", http.StatusSeeOther).ServeHTTP
+		s.HandleFunc("/receipt", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) })
+		Equal(t, "answer", answer(post(t.Context(), a.discover(s).Client(), s.url+"/ucp/carts", "{}")), "unknown outcome")
+		Equal(t, "runs", s.runs.Load(), 1)
+	}
+}

@@ -6,7 +6,7 @@ import "github.com/ucpsig/ucpsig/signature"
 // releases may add more.
 type Cause string
 
-// The causes, which docs/tool.md describes.
+// The causes. A [Report] that has one also says what was found, and how to mend it.
 const (
 	DERSignature         Cause = "der_signature"
 	SignatureLength      Cause = "signature_length"
