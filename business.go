@@ -39,8 +39,8 @@ func (p *Platform) Discover(ctx context.Context, origin string) (*Business, erro
 // the business has moved to a newer release meanwhile, a saved key would be new to it.
 func (p *Platform) DiscoverVersion(ctx context.Context, origin, version string) (*Business, error) {
 	if !slices.Contains(p.releases(), version) {
-		return nil, fmt.Errorf("this platform has no profile for UCP %q, but only for %s; add it to PlatformConfig.Releases",
-			version, strings.Join(p.releases(), ", "))
+		return nil, fmt.Errorf("this platform has no profile for UCP %q, but only for %s; "+
+			"add it to PlatformConfig.Releases", version, strings.Join(p.releases(), ", "))
 	}
 	return p.discover(ctx, origin, []string{version})
 }
@@ -132,7 +132,8 @@ func (p *Platform) ownProfile(ctx context.Context, version string) (*profile.Doc
 	}
 	ours, err := p.party.Profile(ctx, p.profileURLFor(version), "")
 	if err == nil && ours.Version() != version {
-		return nil, fmt.Errorf("our own profile for %s has another version; add it to PlatformConfig.OlderProfiles", version)
+		return nil, fmt.Errorf("our own profile for %s has another version; "+
+			"add it to PlatformConfig.OlderProfiles", version)
 	}
 	return ours, err
 }

@@ -133,7 +133,8 @@ func (g *Guard) answerEncoder(ctx context.Context) func(status int, body []byte)
 		call := cmp.Or(wire.From(ctx), &wire.Call{Binding: wire.REST})
 		resp := (*Response)(call.SavedResult(status, body))
 		if int64(len(resp.Body)) > g.cfg.MaxResponseBytes {
-			return nil, fmt.Errorf("its response would be larger than the %d bytes that are stored", g.cfg.MaxResponseBytes)
+			return nil, fmt.Errorf("its response would be larger than the %d bytes that are stored",
+				g.cfg.MaxResponseBytes)
 		}
 		return resp.encode(), nil
 	}

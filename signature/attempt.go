@@ -71,7 +71,7 @@ func (c *call) try(r *http.Request, body []byte, events audience) *attempt {
 	sent.ContentLength = max(r.ContentLength, sent.ContentLength)
 	httpx.ForbidResend(sent)
 	a := &attempt{inSession: wire.InSession(r), cancel: func() { cancel(nil) }}
-	a.resp, a.err = c.base.RoundTrip(sent)
+	a.resp, a.err = c.base.RoundTrip(sent) //nolint:bodyclose // CloseWith does
 	if a.err != nil {
 		a.resp = nil
 		a.mayHaveRun = progress.mayHaveSent(a.err)

@@ -157,7 +157,7 @@ func (m *merchant) callersCheckout(r *http.Request) (checkout, error) {
 func reply(w http.ResponseWriter, status int, body []byte) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_, _ = w.Write(body)
+	_, _ = w.Write(body) //nolint:gosec // JSON, and sent as such
 }
 
 func fail(w http.ResponseWriter, r *http.Request, err error) {

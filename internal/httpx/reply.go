@@ -60,7 +60,8 @@ func Rejecter[E Refusal](
 ) func(http.ResponseWriter, *http.Request, E) {
 	return func(w http.ResponseWriter, r *http.Request, err E) {
 		if logger != nil {
-			logger.WarnContext(r.Context(), "ucpsig: request refused", "method", r.Method, "path", r.URL.Path, "error", err)
+			logger.WarnContext(r.Context(), "ucpsig: request refused",
+				"method", r.Method, "path", r.URL.Path, "error", err)
 		}
 		// net/http would wait for the rest of the body, and hold on to its start meanwhile.
 		body, started := r.Body.(*partial)

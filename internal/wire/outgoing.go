@@ -128,7 +128,10 @@ func (c *Call) mcpRead(r *http.Request) bool {
 	params := arguments
 	if c.IsToolsCall() {
 		method = toolsCall
-		params = jsonobj.Object{{Name: "name", Value: jsonobj.Quote(tool)}, {Name: "arguments", Value: arguments.Bytes()}}
+		params = jsonobj.Object{
+			{Name: "name", Value: jsonobj.Quote(tool)},
+			{Name: "arguments", Value: arguments.Bytes()},
+		}
 	}
 	params = params.With("_meta", c.fields.Get("params._meta")) // it has the protocol's version
 	if r.Header.Get("Mcp-Name") != "" {

@@ -89,7 +89,8 @@ func (b Binding) Refuse(w http.ResponseWriter, r *http.Request, refusal http.Han
 	w.Header().Del("Content-Length")
 	maps.Copy(w.Header(), reply.Header)
 	w.WriteHeader(reply.Status)
-	_, _ = w.Write(append(reply.Body, '\n')) // fails only if the client has gone
+	// This fails only if the client has gone.
+	_, _ = w.Write(append(reply.Body, '\n')) //nolint:gosec // JSON, and sent as such
 }
 
 func rpcRefusal(r *http.Request, refusal http.Handler) *Reply {

@@ -86,7 +86,8 @@ func IssueMandate(ctx context.Context, key *jwk.PrivateKey, c Consent) (string, 
 	for _, name := range slices.Sorted(maps.Keys(c.Claims)) {
 		value, err := canonical(c.Claims[name])
 		if err != nil || slices.Contains(reservedClaims, name) {
-			message := fmt.Sprintf("the claim %s has a reserved name, or a value that cannot be signed", jsonobj.Quote(name))
+			message := fmt.Sprintf("the claim %s has a reserved name, or a value that cannot be signed",
+				jsonobj.Quote(name))
 			return "", cannotSign(CodeMandateInvalid, message, err)
 		}
 		t.disclose(payload, name, value)

@@ -100,9 +100,9 @@ func (p pair) compareSelection(selector, list string) error {
 	if err != nil || p.current.At(list) == nil {
 		return err
 	}
-	id := string(p.current.At(selector))
-	agreed := elementsOf(p.agreed.At(list))[id]
-	current := elementsOf(p.current.At(list))[id]
+	id := p.current.At(selector)
+	agreed := elementsOf(p.agreed.At(list))[string(id)]
+	current := elementsOf(p.current.At(list))[string(id)]
 	if !bytes.Equal(agreed.Bytes(), current.Bytes()) {
 		return errChanged(list)
 	}

@@ -161,7 +161,8 @@ func (g *Guard) serveAsAccepted(next http.Handler) http.Handler {
 		defer account.Close()
 		call := wire.From(r.Context())
 		if call == nil {
-			g.reject(w, r, signature.NewError(signature.CodeUnavailable, "Config.Before dropped the request's context", nil))
+			const message = "Config.Before dropped the request's context"
+			g.reject(w, r, signature.NewError(signature.CodeUnavailable, message, nil))
 			return
 		}
 		if fault := call.ServeAsAccepted(w, r, next, limit, account); fault != nil {

@@ -131,8 +131,12 @@ func takeUnfinished(ctx context.Context, s session, jobs []*rivertype.JobRow) ([
 			withRows = append(withRows, job.ID)
 			continue
 		}
-		queuedAt := d.Event.Time.UnixMilli()
-		events = append(events, &adoptedEvent{job: job, Order: d.orderKey(), Receiver: d.receiver(), QueuedAt: queuedAt})
+		events = append(events, &adoptedEvent{
+			job:      job,
+			Order:    d.orderKey(),
+			Receiver: d.receiver(),
+			QueuedAt: d.Event.Time.UnixMilli(),
+		})
 	}
 	rows, err := queryList[firstOutboxRow](ctx, s, takeRowsSQL, withRows)
 	if err != nil {

@@ -94,7 +94,12 @@ func (r *runner) openLease(order int64, cancel context.CancelFunc) *lease {
 	if r.leases[order] != nil {
 		return nil
 	}
-	l := &lease{order: order, cancel: cancel, expiry: time.AfterFunc(trustFor, cancel), loaded: make(chan []eventRow, 1)}
+	l := &lease{
+		order:  order,
+		cancel: cancel,
+		expiry: time.AfterFunc(trustFor, cancel),
+		loaded: make(chan []eventRow, 1),
+	}
 	r.leases[order] = l
 	return l
 }

@@ -67,6 +67,7 @@ func (r *runner) deleteAccepted(ctx context.Context, batch []receipt) (int64, er
 		ids[i] = strconv.FormatInt(accepted.event, 10)
 	}
 	// PostgreSQL runs several statements as one transaction, but only if they have no arguments.
+	//nolint:gosec // only numbers are written in
 	statements := r.db.setUpSQL + fmt.Sprintf(`
 		DELETE FROM ucpsig_outbox_events AS this WHERE id IN (%s)
 			AND (SELECT holder FROM ucpsig_outbox_orders WHERE order_key = this.order_key) = %d`,

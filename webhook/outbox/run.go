@@ -54,7 +54,7 @@ func (o *Outbox) Run(ctx context.Context) error {
 	case <-ctx.Done():
 	}
 	select {
-	case <-ended:
+	case <-ended: //nolint:errcheck // after ctx has ended, only that can be the error
 	case <-time.After(returnWithin):
 		o.cfg.Logger.WarnContext(ctx, "the outbox stopped before its database answered; some attempts may be repeated")
 	}

@@ -109,7 +109,7 @@ func (o *Outbox) migrate(ctx context.Context) error {
 		return err
 	}
 	if _, err := o.jobs.JobList(ctx, river.NewJobListParams().Kinds(jobKind).First(1)); err != nil {
-		return fmt.Errorf("River's tables cannot be used; bring them up to date with the tool that made them: %w", err)
+		return fmt.Errorf("cannot use River's tables; bring them up to date with the tool that made them: %w", err)
 	}
 	return nil
 }
