@@ -43,7 +43,7 @@ type demand struct {
 func newBudget(rate float64, burst int) *budget {
 	demands, _ := simplelru.NewLRU[group, demand](maxGroups, nil) // fails only for a size below 1
 	return &budget{
-		rate:     rate,
+		rate:     min(rate, math.MaxFloat64), // no time at an infinite rate would earn NaN tokens
 		burst:    float64(burst),
 		tokens:   float64(burst),
 		filledAt: time.Now(),

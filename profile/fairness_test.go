@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -186,6 +187,15 @@ func TestLighterHostWinsTheBudget(t *testing.T) {
 		}
 		time.Sleep(time.Minute) // after which the flood is forgotten
 		Equal(t, "refused", atOnce(t, r, 15, func(i int) string { return fmt.Sprint(h.URL, "/later/", i) }), 0)
+	})
+}
+
+func TestInfiniteRateKeepsFetching(t *testing.T) {
+	inBubble(t, profile.ResolverConfig{FetchesPerSecond: math.Inf(1)}, func(t *testing.T, h *host, r *profile.Resolver) {
+		for i := range 4 {
+			NoError(t, find(r, fmt.Sprint(h.URL, "/", i), "a"))
+			time.Sleep(time.Duration(i) * time.Second) // the first two come at one instant
+		}
 	})
 }
 
