@@ -94,6 +94,7 @@ func (c costCase) serve(t testing.TB, sender *signaturetest.Party) (time.Duratio
 }
 
 func TestALargeBodyAllocatesLittleOnEveryDoor(t *testing.T) {
+	SkipUnderRace(t, "io.ReadAll allocates each buffer twice")
 	sender, cases := costCases(t)
 	for _, c := range cases {
 		if _, bodies := c.serve(t, sender); bodies > 6 {

@@ -71,6 +71,7 @@ func hang(s *shop) *hanging {
 }
 
 func TestHangingReceiversLeaveRoomOnTheirHost(t *testing.T) {
+	SkipUnderRace(t, "SQLite is too slow to start thousands of attempts")
 	s := newShop(t, outbox.Config{}, nil)
 	h := hang(s)
 	s.enqueueOrders(70*33, func(i int) string { return fmt.Sprint("/hangs/", i%70) })
@@ -81,6 +82,7 @@ func TestHangingReceiversLeaveRoomOnTheirHost(t *testing.T) {
 }
 
 func TestReceiversOfOneHostTakeTurns(t *testing.T) {
+	SkipUnderRace(t, "SQLite is too slow to start thousands of attempts")
 	const perHost = 4096
 	s := newShop(t, outbox.Config{}, nil)
 	other := newShop(t, outbox.Config{DB: s.cfg.DB}, nil)
