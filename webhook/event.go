@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+
+	"github.com/ucpsig/ucpsig/internal/sfv"
 )
 
 // An Event is one snapshot of an order. Its JSON encoding is for storing it in a
@@ -55,7 +57,7 @@ func isValidID(id string) bool {
 	if id == "" || len(id) > 255 {
 		return false
 	}
-	isPrintable := !strings.ContainsFunc(id, func(r rune) bool { return r < ' ' || r > '~' })
+	_, isPrintable := sfv.Quote(id)
 	return isPrintable && id == strings.TrimSpace(id)
 }
 
