@@ -15,17 +15,22 @@ import (
 	"github.com/ucpsig/ucpsig/signature"
 )
 
-// loseFirst lets each request run, and answers the first with status.
-func loseFirst(status int) func(http.ResponseWriter, *http.Request, http.Handler) {
-	var lost atomic.Bool
+// withholdFirst lets each request run, and calls instead in place of sending the first answer.
+func withholdFirst(instead http.HandlerFunc) func(http.ResponseWriter, *http.Request, http.Handler) {
+	var withheld atomic.Bool
 	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		if lost.Swap(true) {
+		if withheld.Swap(true) {
 			next.ServeHTTP(w, r)
 			return
 		}
 		next.ServeHTTP(httptest.NewRecorder(), r)
-		w.WriteHeader(status)
+		instead(w, r)
 	}
+}
+
+// loseFirst replaces the first answer with status.
+func loseFirst(status int) func(http.ResponseWriter, *http.Request, http.Handler) {
+	return withholdFirst(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) })
 }
 
 func TestAGatewaysFailureLeavesADoubtThatNoRefusalEnds(t *testing.T) {
@@ -68,19 +73,6 @@ func TestARedirectedMCPCallKeepsItsMeta(t *testing.T) {
 	Equal(t, "answer", answer(post(t.Context(), a.discover(s).Client(), s.url+"/mcp", tool("create_checkout", ""))), "200 run 1")
 }
 
-// hangOnce lets the first request run, and holds its answer back until the caller has gone.
-func hangOnce() func(http.ResponseWriter, *http.Request, http.Handler) {
-	var hung atomic.Bool
-	return func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		if hung.Swap(true) {
-			next.ServeHTTP(w, r)
-			return
-		}
-		next.ServeHTTP(httptest.NewRecorder(), r)
-		<-r.Context().Done()
-	}
-}
-
 // showCheckout answers as a shop whose checkout is completed.
 func showCheckout(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
@@ -96,7 +88,7 @@ func TestTrackKeepsADoubtThatAClientsTimeoutLoses(t *testing.T) {
 	a := newAgent(t, nil)
 	s := newShop(t, nil)
 	s.handle = showCheckout
-	s.proxy(hangOnce())
+	s.proxy(withholdFirst(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
 	client := a.discover(s).Client()
 	ctx, unknown := ucpsig.Track(t.Context())
 	Equal(t, "doubt before any call", unknown(), nil)
