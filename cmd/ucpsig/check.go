@@ -61,31 +61,12 @@ business and platform.`,
 			if err != nil {
 				return err
 			}
-			return c.showCheck(result, *asJSON)
+			return c.conclude(result, *asJSON)
 		}
 	},
 }
 
-// A checkResult is an *audit of one profile, or a *pairing of two.
-type checkResult interface {
-	passed() bool
-	text() []byte
-}
-
-func (c *cli) showCheck(result checkResult, asJSON bool) error {
-	var err error
-	if asJSON {
-		err = c.writeJSON(result)
-	} else {
-		err = c.write(result.text())
-	}
-	if err != nil {
-		return err
-	}
-	return answer(result.passed())
-}
-
-func (c *cli) check(targets []string, roleName string, profiles *source) (checkResult, error) {
+func (c *cli) check(targets []string, roleName string, profiles *source) (conclusion, error) {
 	if len(targets) == 1 {
 		return c.checkOne(targets[0], roleName, profiles)
 	}

@@ -85,14 +85,14 @@ func (c *cli) writeMessage(data []byte) error {
 	return c.write([]byte(text.String()))
 }
 
-// writeJSON also escapes the controls that encoding/json lets through, such as C1.
-func (c *cli) writeJSON(value any) error {
+// formatJSON indents, and also escapes the controls that encoding/json lets through, such as C1.
+func formatJSON(value any) ([]byte, error) {
 	var encoded bytes.Buffer
 	encoder := json.NewEncoder(&encoded)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")
 	if err := encoder.Encode(value); err != nil {
-		return err
+		return nil, err
 	}
 	var out []byte
 	for _, r := range encoded.String() {
@@ -103,6 +103,14 @@ func (c *cli) writeJSON(value any) error {
 		for _, unit := range utf16.AppendRune(nil, r) {
 			out = fmt.Appendf(out, `\u%04x`, unit)
 		}
+	}
+	return out, nil
+}
+
+func (c *cli) writeJSON(value any) error {
+	out, err := formatJSON(value)
+	if err != nil {
+		return err
 	}
 	return c.write(out)
 }

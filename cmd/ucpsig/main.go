@@ -20,14 +20,6 @@ import (
 // errNo ends a command that has printed its negative answer already.
 var errNo = errors.New("no")
 
-// answer ends a command that has printed its answer, with the exit status for yes or for no.
-func answer(yes bool) error {
-	if yes {
-		return nil
-	}
-	return errNo
-}
-
 // A failure is a negative answer that is still to be printed, as opposed to bad usage.
 type failure struct{ error }
 

@@ -57,15 +57,7 @@ func (v *verifier) runOnMandate(path string) error {
 	if err != nil {
 		return err
 	}
-	if v.asJSON {
-		err = v.writeJSON(report)
-	} else {
-		err = v.showMandate(report)
-	}
-	if err != nil {
-		return err
-	}
-	return answer(report.Verified)
+	return v.conclude(report, v.asJSON)
 }
 
 // purchase returns what the flags say about the purchase.
@@ -159,13 +151,14 @@ func verifyMandate(token string, purchase ap2.Purchase) (mandateReport, error) {
 	return report, nil
 }
 
-func (c *cli) showMandate(r mandateReport) error {
+func (r mandateReport) passed() bool { return r.Verified }
+
+func (r mandateReport) text() []byte {
 	out := appendResult(nil, r.Verified, r.Code)
 	out = appendRow(out, "At", r.At)
 	if !r.Verified {
 		out = appendRow(out, "Why", r.Message)
-		out = appendRow(out, "Remedy", r.Remedy)
-		return c.write(out)
+		return appendRow(out, "Remedy", r.Remedy)
 	}
 	addressee := "not checked; give the business's profile URL with --business-url"
 	if r.BusinessURL != "" {
@@ -178,17 +171,11 @@ func (c *cli) showMandate(r mandateReport) error {
 	out = appendRow(out, "Issued", formatClaimedTime(claims.At("iat")))
 	out = appendRow(out, "Expires", formatClaimedTime(claims.At("exp")))
 	out = appendRow(out, "Total", formatTotal(checkout))
-	out = append(out, "\nThe buyer agreed to this checkout, which the business signed:\n"...)
-	if err := c.write(out); err != nil {
-		return err
-	}
-	if err := c.writeJSON(r.Checkout); err != nil {
-		return err
-	}
-	if err := c.write([]byte("\nThe platform also signed these claims:\n")); err != nil {
-		return err
-	}
-	return c.writeJSON(r.Claims)
+
+	checkoutText, _ := formatJSON(r.Checkout) // verifying the mandate has parsed both
+	claimsText, _ := formatJSON(r.Claims)
+	out = fmt.Appendf(out, "\nThe buyer agreed to this checkout, which the business signed:\n%s", checkoutText)
+	return fmt.Appendf(out, "\nThe platform also signed these claims:\n%s", claimsText)
 }
 
 // formatClaimedTime returns "" for a claim that is absent, or is not whole seconds.

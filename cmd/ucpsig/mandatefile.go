@@ -36,8 +36,8 @@ func (v *verifier) readMandate(path string) (string, error) {
 		return "", err
 	}
 	text := decodeText(data)
-	if _, err := capture.Read(data); err == nil {
-		m, err := v.pick(path, data, func(m *capture.Message) bool { return holdsMandate(m.Body) })
+	if all, err := capture.Read(data); err == nil {
+		m, err := v.pick(path, all, func(m *capture.Message) bool { return holdsMandate(m.Body) })
 		if err != nil {
 			return "", err
 		}

@@ -42,13 +42,18 @@ func isRequest(m *capture.Message) bool { return m.Status == 0 }
 // A messageTest says whether a message is one that a command is looking for.
 type messageTest func(*capture.Message) bool
 
-// pick returns the message that --message names. Without that flag, the file must hold
-// only one message that the tests prefer.
-func (p *picker) pick(name string, data []byte, preferred ...messageTest) (*capture.Message, error) {
+// findMessages returns the messages in a file's data, of which there is at least one.
+func findMessages(name string, data []byte) ([]*capture.Message, error) {
 	all, err := capture.Read(data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
+	return all, nil
+}
+
+// pick returns the message that --message names. Without that flag, the file must hold
+// only one message that the tests prefer.
+func (p *picker) pick(name string, all []*capture.Message, preferred ...messageTest) (*capture.Message, error) {
 	m, err := p.choose(name, all, narrow(all, preferred))
 	if err != nil {
 		return nil, err

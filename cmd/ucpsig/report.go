@@ -8,8 +8,31 @@ import (
 	"github.com/ucpsig/ucpsig/signature/diagnose"
 )
 
-// A jsonReport is what verify --json prints for a message or a checkout.
-type jsonReport struct {
+// A conclusion is what check or verify has found. Its exported fields are what --json prints.
+type conclusion interface {
+	passed() bool
+	text() []byte
+}
+
+// conclude prints a conclusion, and ends the command with the exit status for it.
+func (c *cli) conclude(result conclusion, asJSON bool) error {
+	var err error
+	if asJSON {
+		err = c.writeJSON(result)
+	} else {
+		err = c.write(result.text())
+	}
+	if err != nil {
+		return err
+	}
+	if !result.passed() {
+		return errNo
+	}
+	return nil
+}
+
+// A messageReport is the verdict on a message or a checkout.
+type messageReport struct {
 	Verified      bool           `json:"verified"`
 	Code          signature.Code `json:"code"`
 	Cause         diagnose.Cause `json:"cause"`
@@ -19,10 +42,12 @@ type jsonReport struct {
 	Profile       string         `json:"profile"`
 	KeyID         string         `json:"key_id"`
 	SignatureBase string         `json:"signature_base"`
+
+	steps []diagnose.Step
 }
 
-func (c *cli) showReportJSON(r diagnose.Report) error {
-	return c.writeJSON(jsonReport{
+func newMessageReport(r diagnose.Report) messageReport {
+	return messageReport{
 		Verified:      r.Verified,
 		Code:          r.Code,
 		Cause:         r.Cause,
@@ -32,12 +57,15 @@ func (c *cli) showReportJSON(r diagnose.Report) error {
 		Profile:       r.Profile,
 		KeyID:         r.KeyID,
 		SignatureBase: r.SignatureBase,
-	})
+		steps:         r.Steps,
+	}
 }
 
-func (c *cli) showReport(r diagnose.Report) error {
+func (r messageReport) passed() bool { return r.Verified }
+
+func (r messageReport) text() []byte {
 	var out []byte
-	for _, step := range r.Steps {
+	for _, step := range r.steps {
 		mark := "FAIL"
 		if step.Passed {
 			mark = "ok"
@@ -57,8 +85,7 @@ func (c *cli) showReport(r diagnose.Report) error {
 	out = appendRow(out, "Cause", string(r.Cause))
 	out = appendRow(out, "Why", r.Message)
 	out = appendRow(out, "Detail", r.Detail)
-	out = appendRow(out, "Remedy", r.Remedy)
-	return c.write(out)
+	return appendRow(out, "Remedy", r.Remedy)
 }
 
 func appendResult(out []byte, verified bool, code signature.Code) []byte {

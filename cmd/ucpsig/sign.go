@@ -40,7 +40,11 @@ func (c *cli) sign(path string, signing *signing, picker *picker) error {
 	if err != nil {
 		return err
 	}
-	m, err := picker.pick(path, data, isRequest)
+	all, err := findMessages(path, data)
+	if err != nil {
+		return err
+	}
+	m, err := picker.pick(path, all, isRequest)
 	if err != nil {
 		return err
 	}

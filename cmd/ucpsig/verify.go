@@ -115,15 +115,7 @@ func (v *verifier) runOnMessage(path string) error {
 	if err != nil {
 		return err
 	}
-	if v.asJSON {
-		err = v.showReportJSON(report)
-	} else {
-		err = v.showReport(report)
-	}
-	if err != nil {
-		return err
-	}
-	return answer(report.Verified)
+	return v.conclude(newMessageReport(report), v.asJSON)
 }
 
 // verify verifies the message or the checkout in a file.
@@ -166,19 +158,17 @@ func (v *verifier) verifyOtherText(path string, text []byte, profiles *source, n
 }
 
 func (v *verifier) pickMessage(path string, data []byte) (*capture.Message, error) {
+	all, err := findMessages(path, data)
+	if err != nil {
+		return nil, err
+	}
 	hasCheckout := func(m *capture.Message) bool { return hasSignedCheckout(m.Body) }
 	if v.checkoutOnly {
-		return v.pick(path, data, hasCheckout)
+		return v.pick(path, all, hasCheckout)
 	}
 	// If nothing is signed, any one message gives the verdict that says so.
-	var first *capture.Message
-	isFirst := func(m *capture.Message) bool {
-		if first == nil {
-			first = m
-		}
-		return m == first
-	}
-	return v.pick(path, data, isSigned, hasCheckout, isFirst)
+	isFirst := func(m *capture.Message) bool { return m == all[0] }
+	return v.pick(path, all, isSigned, hasCheckout, isFirst)
 }
 
 // verifyMessage verifies a message's signature, and then any signed checkout in a response.
@@ -324,9 +314,9 @@ func (v *verifier) readRequestFile() (*http.Request, error) {
 	if err != nil {
 		return nil, err
 	}
-	all, err := capture.Read(data)
+	all, err := findMessages(v.requestFile, data)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", v.requestFile, err)
+		return nil, err
 	}
 	last := all[len(all)-1]
 	if last.Request != nil {
