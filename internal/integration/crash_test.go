@@ -336,6 +336,9 @@ func (w *town) buyFromADyingReplica(t *testing.T, agent *ucpsig.Platform, onMCP 
 			return w.late[id] == http.StatusServiceUnavailable
 		})
 	} else {
+		// A replica that never reaches its point ends as "terminated", which fails the test.
+		limit := time.AfterFunc(30*time.Second, func() { _ = process.Process.Signal(syscall.SIGTERM) })
+		defer limit.Stop()
 		ErrorContains(t, process.Wait(), "killed")
 	}
 	Equal(t, "orders", count(w.db, "SELECT count(*) FROM orders WHERE checkout = '"+id+"'"), 1)
