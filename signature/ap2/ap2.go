@@ -38,12 +38,8 @@ const (
 )
 
 const (
-	maxBytes       = 4 << 20
-	maxDepth       = 128
-	maxValues      = 400_000 // the canonicalizer holds over 100 bytes for each
 	maxDisclosures = 256
 	maxCheckouts   = 256 // in one response
-	maxHeaderBytes = 16 << 10
 )
 
 // The capability has the first name in current UCP, and the second in older releases.

@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
+	"github.com/ucpsig/ucpsig/internal/jsonobj/canonical"
+	"github.com/ucpsig/ucpsig/internal/jws"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
@@ -38,14 +40,14 @@ func signCheckout(ctx context.Context, key *jwk.PrivateKey, checkoutJSON []byte)
 	if err != nil && written.At("ap2") != nil {
 		return nil, cannotSign(CodeAuthorizationInvalid, `the checkout's "ap2" is not an object`, nil)
 	}
-	j, err := signJWS(ctx, key, jwsHeader{KeyID: key.ID()}, c.payload)
+	j, err := signJWS(ctx, key, jws.Header{KeyID: key.ID()}, c.payload)
 	if err != nil {
 		return nil, signingFailed(CodeAuthorizationMissing, err)
 	}
-	j.payload = "" // the checkout itself carries it
+	j.Payload = "" // the checkout itself carries it
 	extension = extension.With("merchant_authorization", jsonobj.Quote(j.String()))
 	signed := written.With("ap2", extension.Bytes()).Bytes()
-	if err := checkLimits(signed); err != nil {
+	if err := canonical.CheckLimits(signed); err != nil {
 		return nil, cannotSign(CodeAuthorizationInvalid, "with its signature, the checkout "+err.Error(), nil)
 	}
 	return signed, nil
@@ -83,8 +85,8 @@ func VerifyCheckout(checkoutJSON []byte, business *profile.Document) error {
 	return nil
 }
 
-func checkAuthorization(j jws, business *profile.Document) *signature.Error {
-	if _, err := j.verifyBy(business); err != nil {
+func checkAuthorization(j jws.JWS, business *profile.Document) *signature.Error {
+	if _, err := verifyBy(j, business); err != nil {
 		return signature.NewError(CodeAuthorizationInvalid,
 			"the business's signature on the checkout fails: "+err.Error(), err)
 	}
@@ -100,7 +102,7 @@ type checkout struct {
 func trimBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }
 
 func readCheckout(data []byte) (checkout, error) {
-	text, err := canonical(trimBOM(data))
+	text, err := canonical.Form(trimBOM(data))
 	if err != nil {
 		return checkout{}, err
 	}
@@ -112,7 +114,7 @@ func readCheckout(data []byte) (checkout, error) {
 	var kept [][]byte
 	start := len("{")
 	for _, m := range members {
-		end := stringEnd(text, start) + len(":") + len(m.Value)
+		end := canonical.StringEnd(text, start) + len(":") + len(m.Value)
 		if m.Name != "ap2" {
 			kept = append(kept, text[start:end])
 		}
@@ -123,21 +125,21 @@ func readCheckout(data []byte) (checkout, error) {
 }
 
 // readSigned returns a checkout and its authorization, with the payload attached.
-func readSigned(data []byte) (checkout, jws, *signature.Error) {
+func readSigned(data []byte) (checkout, jws.JWS, *signature.Error) {
 	c, err := readCheckout(data)
 	if err != nil {
-		return c, jws{}, refuse(CodeAuthorizationInvalid, "the checkout %v", err)
+		return c, jws.JWS{}, refuse(CodeAuthorizationInvalid, "the checkout %v", err)
 	}
 	value := c.At("ap2", "merchant_authorization")
 	if value == nil {
-		return c, jws{}, refuse(CodeAuthorizationMissing, "the checkout has no ap2.merchant_authorization")
+		return c, jws.JWS{}, refuse(CodeAuthorizationMissing, "the checkout has no ap2.merchant_authorization")
 	}
 	text, _ := jsonobj.String(value)
-	j := splitJWS(text)
-	if j.payload != "" {
+	j := jws.Split(text)
+	if j.Payload != "" {
 		return c, j, refuse(CodeAuthorizationInvalid,
 			"ap2.merchant_authorization is not a detached JWS, of the form header..signature")
 	}
-	j.payload = encode(c.payload)
+	j.Payload = jws.Encode(c.payload)
 	return c, j, nil
 }

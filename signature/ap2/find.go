@@ -80,8 +80,3 @@ func isCheckoutStatus(m jsonobj.Member) bool {
 	status, _ := jsonobj.String(m.Value)
 	return slices.Contains(statuses, status)
 }
-
-// isFinished reports a checkout that is past completing.
-func isFinished(c jsonobj.Object) bool {
-	return c.Text("status") == "completed" || c.Text("status") == "canceled"
-}

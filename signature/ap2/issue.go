@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
+	"github.com/ucpsig/ucpsig/internal/jsonobj/canonical"
+	"github.com/ucpsig/ucpsig/internal/jws"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 )
@@ -84,7 +86,7 @@ func IssueMandate(ctx context.Context, key *jwk.PrivateKey, c Consent) (string, 
 	}
 	var t sdJWT
 	for _, name := range slices.Sorted(maps.Keys(c.Claims)) {
-		value, err := canonical(c.Claims[name])
+		value, err := canonical.Form(c.Claims[name])
 		if err != nil || slices.Contains(reservedClaims, name) {
 			message := fmt.Sprintf("the claim %s has a reserved name, or a value that cannot be signed",
 				jsonobj.Quote(name))
@@ -98,7 +100,7 @@ func IssueMandate(ctx context.Context, key *jwk.PrivateKey, c Consent) (string, 
 		payload["checkout_jwt"] = authorization.String()
 	}
 	data, _ := json.Marshal(payload) // every value was checked above
-	t.issued, err = signJWS(ctx, key, jwsHeader{KeyID: key.ID(), Type: "dc+sd-jwt"}, data)
+	t.issued, err = signJWS(ctx, key, jws.Header{KeyID: key.ID(), Type: "dc+sd-jwt"}, data)
 	if err != nil {
 		return "", signingFailed(CodeMandateInvalid, err)
 	}
@@ -109,7 +111,7 @@ func IssueMandate(ctx context.Context, key *jwk.PrivateKey, c Consent) (string, 
 func (t *sdJWT) disclose(payload claims, name string, value json.RawMessage) {
 	salt := jsonobj.Quote(rand.Text())
 	data, _ := json.Marshal([]json.RawMessage{salt, jsonobj.Quote(name), value}) // each is valid JSON
-	disclosure := encode(data)
+	disclosure := jws.Encode(data)
 	t.disclosures = append(t.disclosures, disclosure)
 
 	hashes, _ := payload["_sd"].([]string)
@@ -124,7 +126,7 @@ func (t *sdJWT) disclose(payload claims, name string, value json.RawMessage) {
 func (t sdJWT) bind(ctx context.Context, holder *jwk.PrivateKey, binding claims) (string, error) {
 	binding["sd_hash"] = hash(t.presented())
 	data, _ := json.Marshal(binding) // it holds only JSON's own types
-	j, err := signJWS(ctx, holder, jwsHeader{Type: bindingType}, data)
+	j, err := signJWS(ctx, holder, jws.Header{Type: bindingType}, data)
 	if err != nil {
 		return "", signingFailed(CodeMandateInvalid, err)
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ucpsig/ucpsig/internal/jws"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
@@ -34,6 +35,12 @@ type Purchase struct {
 	// mandate is refused without it.
 	PlatformTrusted bool
 
+	// MayHaveRun says that an earlier attempt at this very request was interrupted. Set it
+	// to what idempotency.MayHaveRun reports in the handler, and to nothing else. That attempt
+	// may have charged while the mandate was in date, and may be what finished the checkout,
+	// so neither the mandate's expiry nor the checkout's status then counts against it.
+	MayHaveRun bool
+
 	// Now is the time to check the expiry against. The zero value means time.Now.
 	Now time.Time
 }
@@ -52,15 +59,16 @@ type Mandate struct {
 // Where p.Checkout has them, they must also have the same selected payment term,
 // destination and fulfillment option, and for a booking the same property and stays. A
 // checkout that is completed or canceled takes no mandate. Clocks may differ by 60 seconds.
+// [Purchase.MayHaveRun] waives the expiry and the status, and nothing else.
 //
 // It takes the form that [IssueMandate] makes, and the form of AP2's own SDK,
 // which has the claims in a "delegate_payload" array.
 func VerifyMandate(token string, p Purchase) (Mandate, error) {
-	m, failure := authenticate(token, p, false)
+	m, failure := authenticate(token, p)
 	if failure != nil {
 		return Mandate{}, failure
 	}
-	if failure := m.checkAgainst(p.Checkout, false); failure != nil {
+	if failure := m.checkAgainst(p); failure != nil {
 		return Mandate{}, failure
 	}
 	if failure := m.checkAddress(m.agreed.Text("id"), p.BusinessURL); failure != nil {
@@ -74,7 +82,7 @@ func VerifyMandate(token string, p Purchase) (Mandate, error) {
 // were then. It ignores p.Checkout, so it must never decide whether to charge. If
 // p.BusinessURL is empty, the mandate may be addressed to any URL.
 func VerifyEvidence(token string, p Purchase) (Mandate, error) {
-	m, failure := authenticate(token, p, false)
+	m, failure := authenticate(token, p)
 	if failure != nil {
 		return Mandate{}, failure
 	}
@@ -96,9 +104,8 @@ type genuine struct {
 	agreed checkout
 }
 
-// authenticate does not look at p.Checkout. mayHaveRun says that an interrupted attempt
-// may have charged while the mandate was in date.
-func authenticate(token string, p Purchase, mayHaveRun bool) (genuine, *signature.Error) {
+// authenticate does not look at p.Checkout.
+func authenticate(token string, p Purchase) (genuine, *signature.Error) {
 	switch {
 	case token == "":
 		return genuine{}, refuse(CodeMandateRequired, "this checkout needs ap2.checkout_mandate")
@@ -120,16 +127,16 @@ func authenticate(token string, p Purchase, mayHaveRun bool) (genuine, *signatur
 	switch {
 	case err != nil:
 		return genuine{}, invalidMandate(err)
-	case expired && !mayHaveRun:
+	case expired && !p.MayHaveRun:
 		return genuine{}, refuse(CodeMandateExpired, "the mandate has expired; the time here is %d", p.Now.Unix())
 	case o.checkoutJWT == "":
 		return genuine{}, refuse(CodeAuthorizationMissing, "the mandate does not disclose checkout_jwt")
 	}
-	j := splitJWS(o.checkoutJWT)
+	j := jws.Split(o.checkoutJWT)
 	if failure := checkAuthorization(j, p.Business); failure != nil {
 		return genuine{}, failure
 	}
-	data, _ := decode(j.payload) // on an error it is empty, which readCheckout refuses
+	data, _ := jws.Decode(j.Payload) // on an error it is empty, which readCheckout refuses
 	agreed, err := readCheckout(data)
 	if err != nil {
 		return genuine{}, refuse(CodeAuthorizationInvalid, "the checkout in the mandate %v", err)
@@ -143,17 +150,16 @@ func invalidMandate(err error) *signature.Error {
 	return signature.NewError(CodeMandateInvalid, "the mandate is not valid: "+err.Error(), err)
 }
 
-// checkAgainst compares the mandate with the checkout as it stands. mayHaveRun says that
-// an interrupted attempt with this mandate may be what finished the checkout.
-func (m genuine) checkAgainst(checkoutJSON []byte, mayHaveRun bool) *signature.Error {
-	current, err := readCheckout(checkoutJSON)
+// checkAgainst compares the mandate with the checkout as it stands.
+func (m genuine) checkAgainst(p Purchase) *signature.Error {
+	current, err := readCheckout(p.Checkout)
 	if err != nil {
 		return refuse(CodeScopeMismatch, "the business's own copy of the checkout %v", err)
 	}
 	if err := compareTerms(m.agreed, current); err != nil {
 		return refuse(CodeScopeMismatch, "%v", err)
 	}
-	if isFinished(current.Object) && !mayHaveRun {
+	if isFinished(current.Object) && !p.MayHaveRun {
 		return refuse(CodeScopeMismatch, "the checkout is already %s, so it takes no mandate", current.Text("status"))
 	}
 	return nil

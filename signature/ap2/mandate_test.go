@@ -62,6 +62,33 @@ func TestMandateAgainstEachPurchase(t *testing.T) {
 	}
 }
 
+func TestMayHaveRunWaivesOnlyTheExpiryAndTheStatus(t *testing.T) {
+	token := mandateFor(sign(teapots))
+	for _, test := range []struct {
+		checkout      string
+		later         time.Duration
+		first, second string
+	}{
+		{checkout: teapots, later: time.Hour, first: "mandate_expired", second: "ok"},
+		{checkout: swap(teapots, "ready_for_complete", "completed"), first: mismatch, second: "ok"},
+		{checkout: swap(teapots, "ready_for_complete", "canceled"), first: mismatch, second: "ok"},
+		{checkout: swap(teapots, "4900", "4901"), first: mismatch, second: mismatch},
+		{checkout: teapots, later: -time.Hour, first: badMandate, second: badMandate},
+	} {
+		p := purchase()
+		p.Checkout = []byte(test.checkout)
+		p.Now = time.Now().Add(test.later)
+		Equal(t, "a first attempt", code(second(ap2.VerifyMandate(token, p))), test.first)
+		p.MayHaveRun = true
+		Equal(t, "a second attempt", code(second(ap2.VerifyMandate(token, p))), test.second)
+	}
+	p := purchase()
+	p.Now = time.Now().Add(time.Hour)
+	Equal(t, "late evidence", code(second(ap2.VerifyEvidence(token, p))), "mandate_expired")
+	p.MayHaveRun = true
+	NoError(t, second(ap2.VerifyEvidence(token, p)))
+}
+
 func TestThePurchaseMustBeWhole(t *testing.T) {
 	p := purchase()
 	p.Checkout = []byte(`{"id":"chk_1"}`)

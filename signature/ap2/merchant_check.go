@@ -14,6 +14,7 @@ import (
 
 	"github.com/ucpsig/ucpsig/idempotency"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
+	"github.com/ucpsig/ucpsig/internal/jws"
 	"github.com/ucpsig/ucpsig/internal/wire"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
@@ -84,7 +85,7 @@ func (x *exchange) checkCompletion() *signature.Error {
 	if current == nil {
 		return notFound()
 	}
-	if failure := mandate.checkAgainst(current, idempotency.MayHaveRun(x.r.Context())); failure != nil {
+	if failure := mandate.checkAgainst(Purchase{Checkout: current, MayHaveRun: idempotency.MayHaveRun(x.r.Context())}); failure != nil {
 		return asOutcome(failure)
 	}
 	x.r = x.r.WithContext(context.WithValue(x.r.Context(), mandateKey{}, mandate.Mandate))
@@ -156,7 +157,8 @@ func (x *exchange) readMandate(id string) (genuine, *signature.Error) {
 	if failure != nil {
 		return genuine{}, failure
 	}
-	mandate, failure := authenticate(token, p, idempotency.MayHaveRun(x.r.Context()))
+	p.MayHaveRun = idempotency.MayHaveRun(x.r.Context())
+	mandate, failure := authenticate(token, p)
 	if failure == nil {
 		failure = mandate.checkAddress(id, p.BusinessURL)
 	}
@@ -178,7 +180,7 @@ func (x *exchange) purchase(token string) (Purchase, *signature.Error) {
 	if !p.PlatformTrusted || x.cfg.Profiles == nil {
 		return p, nil
 	}
-	header, _ := splitJWS(token).readHeader() // authenticate reports a bad one
+	header, _ := jws.Split(token).ReadHeader() // authenticate reports a bad one
 	_, err = p.Platform.Keys().Find(header.KeyID)
 	keyMayBeNew := header.KeyID != "" && errors.Is(err, jwk.ErrNotFound)
 	if !keyMayBeNew {

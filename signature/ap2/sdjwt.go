@@ -6,20 +6,22 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/ucpsig/ucpsig/internal/jsonobj/canonical"
+	"github.com/ucpsig/ucpsig/internal/jws"
 	"github.com/ucpsig/ucpsig/jwk"
 )
 
 // An sdJWT is a token as RFC 9901 has it: a signed JWT, the disclosures that
 // reveal some of its claims, and a key-binding JWT that the holder signed.
 type sdJWT struct {
-	issued      jws
+	issued      jws.JWS
 	disclosures []string
 	binding     string // may be empty
 }
 
 func splitSDJWT(token string) (sdJWT, error) {
-	if len(token) > maxBytes {
-		return sdJWT{}, fmt.Errorf("it is larger than %d bytes", maxBytes)
+	if len(token) > canonical.MaxBytes {
+		return sdJWT{}, fmt.Errorf("it is larger than %d bytes", canonical.MaxBytes)
 	}
 	switch n := strings.Count(token, "~"); {
 	case n == 0:
@@ -31,7 +33,7 @@ func splitSDJWT(token string) (sdJWT, error) {
 	}
 	parts := strings.Split(token, "~")
 	last := len(parts) - 1
-	return sdJWT{issued: splitJWS(parts[0]), disclosures: parts[1:last], binding: parts[last]}, nil
+	return sdJWT{issued: jws.Split(parts[0]), disclosures: parts[1:last], binding: parts[last]}, nil
 }
 
 // presented is everything before the key binding, which signs its hash.
@@ -44,7 +46,10 @@ type claims = map[string]any
 
 // decodeInto decodes a part of a token, which must be JSON of the target's shape.
 func decodeInto[T claims | []any](text string, target *T) error {
-	data, err := decodeJSON(text)
+	data, err := jws.Decode(text)
+	if err == nil {
+		data, err = canonical.Form(data)
+	}
 	if err != nil {
 		return err
 	}
@@ -58,7 +63,7 @@ func decodeInto[T claims | []any](text string, target *T) error {
 // reveal returns the JWT's claims with every disclosure in its place.
 func (t sdJWT) reveal() (claims, error) {
 	var top claims
-	if err := decodeInto(t.issued.payload, &top); err != nil {
+	if err := decodeInto(t.issued.Payload, &top); err != nil {
 		return nil, fmt.Errorf("its payload %w", err)
 	}
 	if alg, ok := top["_sd_alg"]; ok && alg != "sha-256" {
@@ -100,8 +105,8 @@ func (r *revealer) fail(format string, args ...any) {
 }
 
 func (r *revealer) value(v any, depth int) any {
-	if depth > maxDepth {
-		r.fail("its claims have more than %d levels", maxDepth)
+	if depth > canonical.MaxDepth {
+		r.fail("its claims have more than %d levels", canonical.MaxDepth)
 		return nil
 	}
 	switch v := v.(type) {
@@ -195,16 +200,16 @@ func (t sdJWT) checkBinding(top claims) (claims, error) {
 	if err := holder.UnmarshalJSON(data); err != nil {
 		return nil, fmt.Errorf("its cnf.jwk cannot be used: %w", err)
 	}
-	j := splitJWS(t.binding)
-	header, err := j.readHeader()
+	j := jws.Split(t.binding)
+	header, err := j.ReadHeader()
 	if err == nil {
-		err = j.verifyWith(holder, header)
+		err = verifyWith(j, holder, header)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("its key binding fails: %w", err)
 	}
 	var binding claims
-	if err := decodeInto(j.payload, &binding); err != nil {
+	if err := decodeInto(j.Payload, &binding); err != nil {
 		return nil, fmt.Errorf("its key binding's payload %w", err)
 	}
 	if _, dated := binding["iat"].(float64); !dated || header.Type != bindingType {

@@ -151,3 +151,8 @@ func elementsOf(list json.RawMessage) map[string]jsonobj.Object {
 	}
 	return elements
 }
+
+// isFinished reports a checkout that is past completing.
+func isFinished(c jsonobj.Object) bool {
+	return c.Text("status") == "completed" || c.Text("status") == "canceled"
+}

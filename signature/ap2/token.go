@@ -23,7 +23,7 @@ func open(token string, platform *profile.Document) (opened, error) {
 	if err != nil {
 		return opened{}, err
 	}
-	keyID, err := t.issued.verifyBy(platform)
+	keyID, err := verifyBy(t.issued, platform)
 	if err != nil {
 		return opened{}, err
 	}

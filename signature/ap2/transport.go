@@ -147,7 +147,7 @@ func (cfg TransportConfig) verify(ctx context.Context, data, structured []byte) 
 				"the checkout in the result's text is not the one in its structuredContent")
 		}
 	}
-	header, _ := j.readHeader() // checkAuthorization reports a bad one
+	header, _ := j.ReadHeader() // checkAuthorization reports a bad one
 	business, err := cfg.Profiles.Profile(ctx, cfg.BusinessURL, header.KeyID)
 	if err != nil {
 		return signature.ProfileError(err)

@@ -1,4 +1,6 @@
-package ap2
+// Package canonical writes JSON in the canonical form of RFC 8785, and refuses text
+// whose meaning that form would change.
+package canonical
 
 import (
 	"bytes"
@@ -12,16 +14,23 @@ import (
 	"github.com/gowebpki/jcs"
 )
 
+// The limits of one text.
+const (
+	MaxBytes  = 4 << 20
+	MaxDepth  = 128
+	maxValues = 400_000
+)
+
 var (
-	errTooLarge   = fmt.Errorf("is larger than %d bytes", maxBytes)
-	errTooComplex = fmt.Errorf("has more than %d levels or %d values", maxDepth, maxValues)
+	errTooLarge   = fmt.Errorf("is larger than %d bytes", MaxBytes)
+	errTooComplex = fmt.Errorf("has more than %d levels or %d values", MaxDepth, maxValues)
 	errNumber     = errors.New("has a number that signing would change, " +
 		"such as an integer past 2^53-1; send it as a string")
 )
 
-// canonical returns the RFC 8785 form of data, unless that would lose something.
+// Form returns the RFC 8785 form of data, unless that would lose something.
 // Its errors complete a sentence that starts with what data is, and never quote it.
-func canonical(data []byte) ([]byte, error) {
+func Form(data []byte) ([]byte, error) {
 	out, err := transformWithinLimits(data)
 	switch {
 	case err == nil:
@@ -40,16 +49,16 @@ func canonical(data []byte) ([]byte, error) {
 }
 
 func transformWithinLimits(data []byte) ([]byte, error) {
-	if err := checkLimits(data); err != nil {
+	if err := CheckLimits(data); err != nil {
 		return nil, err
 	}
 	return jcs.Transform(data)
 }
 
-// checkLimits looks for what jcs would round silently, or would spend too much
+// CheckLimits looks for what jcs would round silently, or would spend too much
 // memory on. It leaves the syntax to jcs.
-func checkLimits(data []byte) error {
-	if len(data) > maxBytes {
+func CheckLimits(data []byte) error {
+	if len(data) > MaxBytes {
 		return errTooLarge
 	}
 	depth := 0
@@ -57,7 +66,7 @@ func checkLimits(data []byte) error {
 	for i := 0; i < len(data); i++ {
 		switch c := data[i]; {
 		case c == '"':
-			i = stringEnd(data, i) - 1
+			i = StringEnd(data, i) - 1
 		case c == '{' || c == '[':
 			depth++
 			values++
@@ -72,15 +81,15 @@ func checkLimits(data []byte) error {
 			}
 			i = end - 1
 		}
-		if depth > maxDepth || values > maxValues {
+		if depth > MaxDepth || values > maxValues {
 			return errTooComplex
 		}
 	}
 	return nil
 }
 
-// stringEnd returns the index after the JSON string that opens at data[start].
-func stringEnd(data []byte, start int) int {
+// StringEnd returns the index after the JSON string that opens at data[start].
+func StringEnd(data []byte, start int) int {
 	i := start + 1
 	for ; i < len(data) && data[i] != '"'; i++ {
 		if data[i] == '\\' {
