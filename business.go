@@ -11,8 +11,12 @@ import (
 	"strings"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/jws"
+	"github.com/ucpsig/ucpsig/internal/purchase"
 	"github.com/ucpsig/ucpsig/internal/wire"
 	"github.com/ucpsig/ucpsig/profile"
+	"github.com/ucpsig/ucpsig/signature"
+	"github.com/ucpsig/ucpsig/signature/ap2"
 )
 
 // A Business is a shop as [Platform.Discover] found it. It is safe for concurrent use.
@@ -80,24 +84,46 @@ func (p *Platform) newBusiness(ctx context.Context, at string, versions []string
 		Capabilities: agreement.Capabilities,
 		Document:     agreement.Business,
 	}
-	origins, mcpRoutes := b.destinations()
-	if len(origins) == 0 {
-		return nil, errNoEndpoint(b.Document)
-	}
-	attempts, err := p.newAttempts(b)
+	b.client, err = p.newClient(b)
 	if err != nil {
 		return nil, err
 	}
-	b.client = client{
-		platform:   p,
-		profileURL: at,
-		identity:   p.profileURLFor(b.Version),
-		origins:    append(origins, httpx.OriginOf(at)),
-		mcpRoutes:  mcpRoutes,
-		site:       wire.Site{Endpoints: restPaths(b.Document)},
-		attempts:   attempts,
-	}
 	return b, nil
+}
+
+// newClient builds the chain that every call to b goes through.
+func (p *Platform) newClient(b *Business) (client, error) {
+	origins, mcpRoutes := b.destinations()
+	if len(origins) == 0 {
+		return client{}, errNoEndpoint(b.Document)
+	}
+	responses, err := signature.NewResponseVerifier(signature.ResponseVerifierConfig{
+		Business:      b.ProfileURL,
+		Profiles:      p.party.chosen,
+		AllowUnsigned: true,
+	})
+	if err != nil {
+		return client{}, err
+	}
+	calls := purchase.Client{
+		Platform:  p.purchases,
+		Business:  b.ProfileURL,
+		Identity:  p.profileURLFor(b.Version),
+		Origins:   append(origins, httpx.OriginOf(b.ProfileURL)),
+		MCPRoutes: mcpRoutes,
+		Site:      wire.Site{Endpoints: restPaths(b.Document)},
+		Marks:     new(wire.Marks),
+		Attempts:  responses.Transport(p.party.signers[b.Version].Transport(p.transport)),
+	}
+	if ap2.Active(b.Capabilities) {
+		calls.Checkouts = purchase.NewChecker(b.ProfileURL, p.party.chosen)
+	}
+	if isJanuary(b.Version) {
+		calls.SignBody = func(ctx context.Context, body []byte) (string, error) {
+			return jws.SignDetached(ctx, p.party.key.Load(), body)
+		}
+	}
+	return client{Client: calls, platform: p}, nil
 }
 
 func errNoEndpoint(theirs *profile.Document) error {
@@ -153,10 +179,9 @@ func (b *Business) destinations() (origins, mcpRoutes []string) {
 			if err != nil || endpoint.Host == "" {
 				continue
 			}
-			origin, _ := originOf(endpoint.String()) // EndpointOf has checked it
-			origins = append(origins, origin)
+			origins = append(origins, purchase.OriginOf(endpoint.Scheme, endpoint.Host))
 			if transport == "mcp" {
-				mcpRoutes = append(mcpRoutes, routeOf(endpoint))
+				mcpRoutes = append(mcpRoutes, purchase.RouteOf(endpoint))
 			}
 		}
 	}

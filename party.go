@@ -32,6 +32,8 @@ type party struct {
 	profiles  profile.Source               // for URLs that requests name
 	chosen    profile.Source               // for URLs that this program names
 
+	signsCheckouts bool // so its key must be one that AP2 takes
+
 	rotating sync.Mutex
 	key      atomic.Pointer[jwk.PrivateKey]
 }
@@ -40,6 +42,7 @@ type party struct {
 type partyConfig struct {
 	role              profile.Role
 	signer            signature.SignerConfig
+	signsCheckouts    bool
 	Profile           []byte
 	Releases          []string
 	OlderProfiles     [][]byte
@@ -66,6 +69,7 @@ func newParty(cfg partyConfig) (*party, error) {
 	if err != nil {
 		return nil, err
 	}
+	p.signsCheckouts = cfg.signsCheckouts || p.offersAP2()
 	cfg.signer.Key = cfg.Keys[0]
 	for version, at := range urls {
 		cfg.signer.Profile = at
@@ -233,13 +237,15 @@ func (p *party) document() *profile.Document { return p.published.Document() }
 
 func (p *party) signer() *signature.Signer { return p.signers[p.document().Version()] }
 
-func (p *party) offersAP2() bool {
-	offered := ap2.Offered(p.document())
+// documents returns all the profiles that the party serves itself, with the main one last.
+func (p *party) documents() (all []*profile.Document) {
 	for _, h := range p.older {
-		offered = offered || ap2.Offered(h.Document())
+		all = append(all, h.Document())
 	}
-	return offered
+	return append(all, p.document())
 }
+
+func (p *party) offersAP2() bool { return slices.ContainsFunc(p.documents(), ap2.Offered) }
 
 // setKeys checks first and publishes next, so that nothing is signed with a key that
 // is not published, and an error changes nothing.
@@ -248,7 +254,7 @@ func (p *party) setKeys(keys []*jwk.PrivateKey) error {
 	if err != nil {
 		return err
 	}
-	if p.offersAP2() && public[0].Algorithm() == jwk.Ed25519 {
+	if p.signsCheckouts && public[0].Algorithm() == jwk.Ed25519 {
 		return errors.New("the profile offers AP2, so the first key must be ES256 or ES384")
 	}
 	p.rotating.Lock()

@@ -1,25 +1,22 @@
 package ucpsig
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
-	"strings"
+	"time"
 
 	"github.com/ucpsig/ucpsig/idempotency"
-	"github.com/ucpsig/ucpsig/internal/once"
-	"github.com/ucpsig/ucpsig/internal/wire"
+	"github.com/ucpsig/ucpsig/internal/purchase"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/ap2"
-	"github.com/ucpsig/ucpsig/webhook"
 )
 
-// PlatformConfig configures a [Platform]. ProfileURL, Profile and Keys are required.
+// PlatformConfig configures a [Platform]. ProfileURL, Profile, Keys and Store are required.
 type PlatformConfig struct {
 	// ProfileURL is where you serve [Platform.ProfileHandler]. It is your identity.
 	ProfileURL string
@@ -44,17 +41,21 @@ type PlatformConfig struct {
 	// business on that release, that URL is your identity.
 	OlderProfiles [][]byte
 
-	// Store remembers webhook events, to drop duplicates. Default: one in memory, which
-	// replicas do not share.
+	// Store remembers each completion from before it is sent, so that neither a restart nor
+	// another replica pays for a checkout again. It also remembers webhook events, to drop
+	// duplicates. Replicas must share it. See packages sqlstore and redisstore.
 	Store idempotency.Store
 
 	// WebBotAuthKey is an Ed25519 key. Setting it adds a Web Bot Auth signature to each
-	// request, in the form that Cloudflare accepts, and makes [Platform.DirectoryHandler]
-	// publish the key.
+	// request, and makes [Platform.DirectoryHandler] publish the key.
 	WebBotAuthKey *jwk.PrivateKey
 
-	// Retry limits how long a call is retried. Default: 45 seconds, and 20 for one attempt.
-	Retry signature.RetryConfig
+	// WebBotAuthForm is as in [signature.SignerConfig]. With WebBotAuthKey, the default is
+	// the form that Cloudflare accepts.
+	WebBotAuthForm signature.WebBotAuthForm
+
+	// Retry limits how long a call is retried.
+	Retry RetryConfig
 
 	// WrapTransport, if set, wraps the transport that sends each attempt at a call, as for
 	// tracing. The attempt is signed by then, so the wrapper may add headers but must change
@@ -64,7 +65,7 @@ type PlatformConfig struct {
 	// SignHeaders names further headers for signatures to cover, such as Authorization.
 	SignHeaders []string
 
-	// RequireEventHeaders and AllowUncoveredAgent are as in [webhook.ReceiverConfig].
+	// RequireEventHeaders and AllowUncoveredAgent are as in webhook.ReceiverConfig.
 	RequireEventHeaders bool
 	AllowUncoveredAgent bool
 
@@ -84,6 +85,25 @@ type PlatformConfig struct {
 	Budget *signature.Budget // limits the webhook bodies that are held in memory; default 256 MiB
 }
 
+// RetryConfig limits a [Platform]'s calls. The zero value is ready to use.
+type RetryConfig struct {
+	// For limits a call with all its attempts, reads and redirects, as the request's context also
+	// does. The default is 2 minutes for a completion, and 45 seconds for any other call. Once
+	// the reply to such another call has begun to stream, For does not limit reading it.
+	For time.Duration
+
+	// Timeout limits one attempt, except at a completion. The default is 20 seconds.
+	Timeout time.Duration
+
+	// ResendAfter is how long a completion in doubt is watched before it is sent again. A shop
+	// that ignores keys charges twice if it shows a checkout open for longer while it charges.
+	// The default is 1 minute.
+	ResendAfter time.Duration
+
+	// Attempts is how often a request is sent at most. Zero leaves that to For.
+	Attempts int
+}
+
 // A Platform calls businesses and receives their webhooks. Make one and share it. It
 // is safe for concurrent use, and needs no closing.
 type Platform struct {
@@ -91,7 +111,7 @@ type Platform struct {
 	party     *party
 	network   http.RoundTripper // holds the connections
 	transport http.RoundTripper // sends through network
-	doubts    *once.Doubts      // so that a retry after an unknown outcome reads the checkout first
+	purchases *purchase.Platform
 	verifier  *signature.Verifier
 	directory *signature.Directory
 }
@@ -102,12 +122,17 @@ func NewPlatform(cfg PlatformConfig) (*Platform, error) {
 	if err != nil {
 		return nil, fmt.Errorf(`PlatformConfig.ProfileURL: %w, as in "https://agent.example/.well-known/ucp"`, err)
 	}
-	p := &Platform{doubts: once.NewDoubts()}
+	p := new(Platform)
 	p.directory, err = newDirectory(url, cfg)
 	if err != nil {
 		return nil, fmt.Errorf("PlatformConfig.WebBotAuthKey: %w", err)
 	}
-	signer := signature.SignerConfig{Profile: url, Headers: cfg.SignHeaders, WebBotAuthKey: cfg.WebBotAuthKey}
+	signer := signature.SignerConfig{
+		Profile:        url,
+		Headers:        cfg.SignHeaders,
+		WebBotAuthKey:  cfg.WebBotAuthKey,
+		WebBotAuthForm: cfg.WebBotAuthForm,
+	}
 	p.party, err = newParty(partyConfig{
 		role:              profile.Platform,
 		signer:            signer,
@@ -134,11 +159,9 @@ func NewPlatform(cfg PlatformConfig) (*Platform, error) {
 	if p.transport == nil { // the layers above would fall back on a transport with no address guard
 		return nil, errors.New("PlatformConfig.WrapTransport returned nil")
 	}
-	if _, err := signature.RetryTransport(p.transport, cfg.Retry); err != nil {
-		return nil, fmt.Errorf("PlatformConfig.Retry: %w", err)
-	}
-	if cfg.Store == nil {
-		cfg.Store = idempotency.NewMemoryStore(idempotency.MemoryConfig{})
+	p.purchases, err = purchase.NewPlatform(cfg.Store, purchase.Limits(cfg.Retry), cfg.Logger)
+	if err != nil {
+		return nil, fmt.Errorf("PlatformConfig.%w", err)
 	}
 	if cfg.Budget == nil {
 		cfg.Budget = signature.NewBudget(0)
@@ -147,7 +170,7 @@ func NewPlatform(cfg PlatformConfig) (*Platform, error) {
 		OriginFor: p.webhookOrigin(),
 		Profiles:  p.party.profiles,
 		Budget:    cfg.Budget,
-		Observe:   noteSender,
+		Observe:   func(r *http.Request, checked signature.Outcome) { outcomeOf(r).noteSender(checked) },
 	})
 	if err != nil {
 		return nil, err
@@ -172,31 +195,6 @@ func newDirectory(profileURL string, cfg PlatformConfig) (*signature.Directory, 
 		Keys:   []*jwk.PrivateKey{cfg.WebBotAuthKey},
 		Logger: cfg.Logger,
 	})
-}
-
-// webhookOrigin lets Host choose among the origins that our own profiles name. Behind
-// a proxy that rewrites Host, it is that of the main profile's webhook URL.
-func (p *Platform) webhookOrigin() func(*http.Request) (string, error) {
-	urls := []string{p.party.url}
-	for _, h := range p.party.older {
-		urls = append(urls, h.Document().WebhookURL())
-	}
-	urls = append(urls, p.party.document().WebhookURL())
-
-	byHost := map[string]string{}
-	var fallback string
-	for _, url := range urls {
-		origin, err := originOf(url)
-		if err != nil {
-			continue // that profile has no webhook
-		}
-		_, host, _ := strings.Cut(origin, "://")
-		byHost[host] = origin
-		fallback = origin
-	}
-	return func(r *http.Request) (string, error) {
-		return cmp.Or(byHost[strings.ToLower(r.Host)], fallback), nil
-	}
 }
 
 // ProfileHandler serves the platform's profile with its keys. Mount it at the path of
@@ -249,37 +247,4 @@ func checkBotKeys(keys ...*jwk.PrivateKey) error {
 		return errors.New("CDNs accept only an Ed25519 key; make one with jwk.Generate(jwk.Ed25519)")
 	}
 	return nil
-}
-
-// Webhooks returns the handler for your profile's webhook URL. It checks each event's
-// signature, asks owner whose order it is, drops duplicates, and runs record, which gets
-// the event from [webhook.EventFrom]. If record writes nothing, the answer is 202.
-//
-// owner returns the profile URL of the business that the order was placed with, from
-// your own records, or [webhook.ErrUnknownOrder]. It should only read: when many unknown
-// businesses call at once, it is also asked before the signature is checked, so that
-// your own are not kept waiting behind strangers.
-func (p *Platform) Webhooks(
-	owner func(ctx context.Context, c webhook.Claim) (profileURL string, err error),
-	record http.Handler,
-) http.Handler {
-	receiver, err := webhook.NewReceiver(webhook.ReceiverConfig{
-		Verifier:            p.verifier,
-		Owner:               owner,
-		OwnerProfiles:       p.party.chosen,
-		Store:               p.cfg.Store,
-		Budget:              p.cfg.Budget,
-		RequireEventHeaders: p.cfg.RequireEventHeaders,
-		AllowUncoveredAgent: p.cfg.AllowUncoveredAgent,
-		Reject:              sendRefusal,
-		Logger:              p.cfg.Logger,
-	})
-	observed := observing(wire.REST, p.cfg.Observe)
-	if err != nil || record == nil { // senders retry a 503, so no event is lost while this is mended
-		return observed(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			const problem = "Platform.Webhooks was given no owner function or no handler"
-			sendRefusal(w, r, signature.NewError(signature.CodeUnavailable, problem, err))
-		}))
-	}
-	return observed(receiver.Middleware(record))
 }

@@ -23,8 +23,8 @@ type Policy struct {
 	SignAllResponses   bool
 	InsecureReportOnly bool
 
-	// RequireIdentity refuses anonymous callers, even in report-only mode. Reading an
-	// order needs it.
+	// RequireIdentity refuses anonymous callers, even in report-only mode. An order is
+	// never served to them.
 	RequireIdentity bool
 
 	// RequireSignature also refuses callers who only have a token.
@@ -102,9 +102,13 @@ func (p Policy) protections() Policy {
 	}
 }
 
-// openings returns the part of p that lets more callers in.
-func (p Policy) openings() Policy {
-	return Policy{AllowAnonymous: p.AllowAnonymous, InsecureReportOnly: p.InsecureReportOnly}
+// openings returns what lets in whoever may make some call.
+func (m *Merchant) openings() Policy {
+	sum := m.policy
+	for _, own := range m.cfg.Policies {
+		sum = sum.plus(Policy{AllowAnonymous: own.AllowAnonymous, InsecureReportOnly: own.InsecureReportOnly})
+	}
+	return Policy{AllowAnonymous: sum.AllowAnonymous, InsecureReportOnly: sum.InsecureReportOnly}
 }
 
 // policyFor returns the rules for one call.
@@ -114,7 +118,7 @@ func (m *Merchant) policyFor(call *wire.Call) Policy {
 		policy.ReadOnly = false // that of WithPolicy is for REST routes
 	}
 	if call.Connects() {
-		return policy.plus(m.loosest.openings())
+		return policy.plus(m.openings())
 	}
 	for name, own := range m.cfg.Policies {
 		if call.Is(name) {
@@ -138,8 +142,7 @@ func (m *Merchant) nameOf(call *wire.Call) string {
 	return ""
 }
 
-// checkSender returns why p refuses the sender that the verifier found, or nil. The
-// verifier lets in whoever may make some call, since it cannot know which this is.
+// checkSender returns why p refuses the sender that the verifier found, or nil.
 func (p Policy) checkSender(checked signature.Outcome) *signature.Error {
 	isAnonymous := checked.Err != nil && errors.Is(checked.Err, httpx.ErrUnsigned)
 	isWaived := isAnonymous && p.AllowAnonymous

@@ -4,7 +4,8 @@
 //
 // A merchant makes a [Merchant], serves [Merchant.ProfileHandler], and wraps its API
 // with [Merchant.REST] or [Merchant.MCP]. Each request is then authenticated, matched
-// to a UCP version and run once, and [CallerFrom] tells the handler who sent it.
+// to a UCP version, kept from what other callers own, and run once. A checkout is paid once
+// under any keys. [CallerFrom] tells the handler who sent the request.
 //
 // A platform makes a [Platform], finds a shop with [Platform.Discover], and calls it
 // with [Business.Client], which signs, retries safely and verifies. [Track] tells it
@@ -19,14 +20,9 @@
 package ucpsig
 
 import (
-	"context"
-	"net/http"
 	"time"
 
-	"github.com/felixge/httpsnoop"
-
-	"github.com/ucpsig/ucpsig/idempotency"
-	"github.com/ucpsig/ucpsig/internal/wire"
+	"github.com/ucpsig/ucpsig/internal/purchase"
 	"github.com/ucpsig/ucpsig/signature"
 )
 
@@ -37,8 +33,13 @@ type Credentials = signature.Credentials
 
 // An UnknownOutcomeError reports a request that may have run, and to which no
 // trustworthy answer came. To learn the outcome, send the same request again under
-// [signature.WithIdempotencyKey] with the error's Key. A new key could pay twice.
-type UnknownOutcomeError = signature.UnknownOutcomeError
+// [signature.WithIdempotencyKey] with the error's Key.
+//
+//	type UnknownOutcomeError struct {
+//		Key string // the request's Idempotency-Key
+//		Err error  // what went wrong last
+//	}
+type UnknownOutcomeError = purchase.UnknownOutcomeError
 
 // An Outcome is what finally became of one request.
 type Outcome struct {
@@ -49,6 +50,11 @@ type Outcome struct {
 	Status   int  // 0 if an outgoing request got no answer, and 500 after a panic
 	Replayed bool // whether the answer was the stored one of an earlier attempt
 	Duration time.Duration
+
+	// Failed reports an answer that is a 5xx, a JSON-RPC error or a tool's error result. Of this
+	// library's own refusals only a 5xx counts, on MCP too. An outgoing request has also failed
+	// if it ended in an error.
+	Failed bool
 
 	// Code says why this library refused the request, or in report-only mode why it
 	// would have. It is empty otherwise, also when your handler answered with an error.
@@ -62,66 +68,4 @@ type Outcome struct {
 	Verified bool
 
 	Outgoing bool // whether this is a call that a Platform made
-}
-
-// A visit is what the steps of a handler have learnt about one request. An MCP server
-// keeps a request's context for a whole session, so a visit holds no request or body.
-type visit struct {
-	binding wire.Binding
-	outcome Outcome
-	checked signature.Outcome // the verifier's decision
-	policy  Policy
-	caller  *Caller // nil until the request has been negotiated
-}
-
-type visitKey struct{}
-
-// visitOf returns the visit that observing has put in a request's context.
-func visitOf(r *http.Request) *visit {
-	if v, ok := r.Context().Value(visitKey{}).(*visit); ok {
-		return v
-	}
-	return new(visit)
-}
-
-// observing returns the first step of a handler. It starts a visit, and tells observe how it ended.
-func observing(binding wire.Binding, observe func(*http.Request, Outcome)) func(http.Handler) http.Handler {
-	return func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			v := &visit{binding: binding}
-			r = r.WithContext(context.WithValue(r.Context(), visitKey{}, v))
-			if observe == nil {
-				next.ServeHTTP(w, r)
-				return
-			}
-			began := time.Now()
-			v.outcome.Status = http.StatusInternalServerError // if next panics
-			defer func() {
-				v.outcome.Replayed = w.Header().Get(idempotency.ReplayedHeader) != ""
-				v.outcome.Duration = time.Since(began)
-				observe(r, v.outcome)
-			}()
-			v.outcome.Status = httpsnoop.CaptureMetrics(next, w, r).Code
-		})
-	}
-}
-
-// noteSender is the verifier's Observe hook.
-func noteSender(r *http.Request, checked signature.Outcome) {
-	v := visitOf(r)
-	v.checked = checked
-	v.outcome.Profile = checked.ClaimedProfile
-	v.outcome.KeyID = checked.ClaimedKeyID
-	v.outcome.Verified = checked.Identity.Profile != ""
-}
-
-func (v *visit) noteRefusal(err *signature.Error) {
-	v.outcome.Code = err.Code
-	v.outcome.Err = err
-}
-
-func sendRefusal(w http.ResponseWriter, r *http.Request, err *signature.Error) {
-	v := visitOf(r)
-	v.noteRefusal(err)
-	v.binding.Refuse(w, r, err)
 }

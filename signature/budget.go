@@ -15,8 +15,8 @@ import "github.com/ucpsig/ucpsig/internal/httpx"
 // A body counts as its bytes arrive. A request that does not fit gets 503 before its
 // handler runs. A response is never refused, because its request has already run. It
 // counts against the request's sender, whose later requests then get the 503.
-type Budget httpx.Budget
+type Budget = httpx.Budget
 
 // NewBudget returns a Budget of maxBytes. Zero or less gives the default, 256 MiB.
 // Allow at least twelve times the largest body that you accept.
-func NewBudget(maxBytes int64) *Budget { return (*Budget)(httpx.NewBudget(maxBytes)) }
+func NewBudget(maxBytes int64) *Budget { return httpx.NewBudget(maxBytes) }

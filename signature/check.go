@@ -15,7 +15,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"math/big"
 	"net/http"
 	"slices"
@@ -49,12 +48,12 @@ type checker struct {
 	now      func() time.Time
 	maxAge   time.Duration
 	limits   Limits
-	budget   *httpx.Budget // nil for responses
+	budget   *Budget // nil for responses
 }
 
 // setDefaults fills in the settings that were left zero, and refuses negative ones.
-// logger is for the default source of profiles.
-func (c *checker) setDefaults(logger *slog.Logger) error {
+// resolver configures the default source of profiles.
+func (c *checker) setDefaults(resolver profile.ResolverConfig) error {
 	err := errors.Join(
 		config.Default("MaxAge", &c.maxAge, 0),
 		config.Default("Limits.MaxHeaderBytes", &c.limits.MaxHeaderBytes, 8<<10),
@@ -69,7 +68,7 @@ func (c *checker) setDefaults(logger *slog.Logger) error {
 		c.now = time.Now
 	}
 	if c.profiles == nil {
-		c.profiles, err = profile.NewResolver(profile.ResolverConfig{Logger: logger})
+		c.profiles, err = profile.NewResolver(resolver)
 	}
 	return err
 }
@@ -385,7 +384,7 @@ func (c *checker) readBody(x *verification) *Error {
 	if x.Step == StepDigest {
 		sender = x.Profile
 	}
-	x.account = c.budget.Open(sender)
+	x.account = httpx.OpenAccount(c.budget, sender)
 	var err error
 	x.Body, err = x.account.ReadBody(x.body, x.declaredLength, c.limits.MaxBodyBytes)
 	if err != nil {

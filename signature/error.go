@@ -60,15 +60,15 @@ func (c Code) status() int {
 		return http.StatusUnprocessableEntity
 	case CodeProfileNotTrusted, codeInsufficientScope, "order_not_owned":
 		return http.StatusForbidden
-	case "session_not_found":
+	case "not_found":
 		return http.StatusNotFound
-	case "idempotency_conflict":
+	case "idempotency_conflict", "already_completed", "already_canceled":
 		return http.StatusConflict
 	case codeResponseNotKept:
 		return http.StatusInternalServerError
 	case CodeBodyTooLarge:
 		return http.StatusRequestEntityTooLarge
-	case CodeUnavailable:
+	case CodeUnavailable, "request_in_progress":
 		return http.StatusServiceUnavailable
 	default:
 		return http.StatusUnauthorized
@@ -97,6 +97,16 @@ type Error struct {
 // [Error.ServeHTTP].
 type RejectFunc func(w http.ResponseWriter, r *http.Request, err *Error)
 
+func (reject RejectFunc) send(w http.ResponseWriter, r *http.Request, err *Error) {
+	done := httpx.HangUpOnUnreadBody(w, r, err)
+	defer done()
+	if reject == nil {
+		err.ServeHTTP(w, r)
+		return
+	}
+	reject(w, r, err)
+}
+
 // NewError returns an Error with the usual status of code, for hooks and middleware that
 // refuse requests themselves. A code that has no status of its own gets 401. The sender
 // sees message, which is cut to 600 characters. detail is only for the operator, and may
@@ -107,7 +117,7 @@ func NewError(code Code, message string, detail error) *Error {
 		message = fmt.Sprintf("%.*s...", maxMessage, message)
 	}
 	e := &Error{Code: code, Status: code.status(), Message: message, Err: detail}
-	if code == CodeUnavailable {
+	if e.Status == http.StatusServiceUnavailable {
 		e.RetryAfter = time.Second
 	}
 	return e
@@ -185,4 +195,7 @@ func ProfileError(err error) *Error {
 	return e
 }
 
-func bodyError(err error, limit int64) *Error { return httpx.BodyRefusal(NewError, err, limit) }
+func bodyError(err error, limit int64) *Error {
+	code, message := httpx.Explain(err, limit)
+	return NewError(Code(code), message, err)
+}

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ucpsig/ucpsig/internal/ctxkey"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
@@ -30,17 +31,15 @@ func (id Identity) Covers(name string) bool {
 	return id.signature != nil && covers(id.signature, strings.ToLower(name), false)
 }
 
-type identityKey struct{}
-
 // IdentityFrom returns the identity that the middleware established. It reports
 // false for a request that was let through without one.
 func IdentityFrom(ctx context.Context) (Identity, bool) {
-	id, _ := ctx.Value(identityKey{}).(Identity)
+	id, _ := ctx.Value(ctxkey.Identity).(Identity)
 	return id, id.Profile != ""
 }
 
 // WithIdentity returns a context that carries id, for middleware of your own
-// built on [Verifier.VerifyRequest].
+// built on [Verifier.Check].
 func WithIdentity(ctx context.Context, id Identity) context.Context {
-	return context.WithValue(ctx, identityKey{}, id)
+	return context.WithValue(ctx, ctxkey.Identity, id)
 }

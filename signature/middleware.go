@@ -1,12 +1,15 @@
 package signature
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
+	"strings"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/owner"
+	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
@@ -15,7 +18,8 @@ import (
 // for. The zero value means that the request has none.
 type Credentials struct {
 	// Profile is the profile URL of the platform that the credential was issued to.
-	// It authenticates an unsigned request, and a signed one must agree with it.
+	// It authenticates an unsigned request, and a signed one must be from that platform,
+	// under any of its releases.
 	// Leave it empty if the credential is tied to no platform.
 	Profile string
 
@@ -24,12 +28,12 @@ type Credentials struct {
 	Subject string
 }
 
-// An Outcome is the verifier's decision on one request, as VerifierConfig.Observe
-// receives it.
+// An Outcome is the verifier's decision on one request.
 type Outcome struct {
-	Identity Identity // has no Profile unless the sender was authenticated
-	Err      *Error   // why the sender was not authenticated, even if the request was let through
-	Allowed  bool     // whether the request was let through
+	Identity    Identity    // has no Profile unless the sender was authenticated
+	Credentials Credentials // as they were accepted, with the Profile normalized
+	Err         *Error      // why the sender was not authenticated, even if the request is let through
+	Allowed     bool        // whether the request is let through
 
 	// ClaimedProfile and ClaimedKeyID are the profile URL, without its query, and the key ID
 	// that the request named, if they could be read. Unless Identity confirms them they are
@@ -37,166 +41,168 @@ type Outcome struct {
 	ClaimedProfile, ClaimedKeyID string
 }
 
-// Middleware runs next only for authenticated requests, unless AllowAnonymous or
-// InsecureReportOnly is set. The handler gets the sender from [IdentityFrom]. Mount it
-// outside anything that reads or decompresses the body, because a signature covers the
-// bytes as they were sent.
+// Middleware runs next only for the requests that [Verifier.Check] allows. The handler gets
+// the sender from [IdentityFrom]. Mount it outside anything that reads or decompresses the
+// body, because a signature covers the bytes as they were sent.
 func (v *Verifier) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		id, x := v.verify(r)
-		if x.account == nil {
-			x.account = v.checker.budget.Open("") // for what a hook reads of an unsigned body
-		}
-		defer x.account.Close()
-		outcome := v.admit(w, r, id, x)
-		// A body that did not fit the budget is lost, so its request cannot be let through.
-		isBodyLost := outcome.Err != nil && errors.Is(outcome.Err, httpx.ErrOverBudget)
-		if v.cfg.InsecureReportOnly && !isBodyLost {
-			outcome.Allowed = true
-		}
-		v.observe(r, outcome, x)
+		outcome, account := v.check(r)
+		defer account.Close()
 		if !outcome.Allowed {
-			v.cfg.Reject(w, r, outcome.Err)
+			v.cfg.Reject.send(w, r, outcome.Err)
 			return
 		}
-		next.ServeHTTP(w, r.WithContext(WithIdentity(r.Context(), outcome.Identity)))
+		r = r.WithContext(WithIdentity(r.Context(), outcome.Identity))
+		isBodyUnread := outcome.Identity.KeyID == "" && r.Body != nil && r.Body != http.NoBody
+		if isBodyUnread && !v.cfg.InsecureReportOnly {
+			r.Body = http.MaxBytesReader(w, r.Body, v.checker.limits.MaxBodyBytes)
+		}
+		next.ServeHTTP(w, r)
 	})
+}
+
+// Check makes the middleware's decision, for a router whose middleware has another form. It
+// allows an authenticated request, and others only under AllowAnonymous or InsecureReportOnly.
+// It leaves the body as [Verifier.VerifyRequest] does, and does not read an unsigned one.
+func (v *Verifier) Check(r *http.Request) Outcome {
+	outcome, account := v.check(r)
+	account.Close()
+	return outcome
+}
+
+// check returns the account that holds the request's body, which the caller must close.
+func (v *Verifier) check(r *http.Request) (Outcome, *httpx.Account) {
+	id, x := v.verify(r)
+	if x.account == nil {
+		x.account = httpx.OpenAccount(v.checker.budget, "") // for what a hook reads of an unsigned body
+	}
+	outcome := v.admit(r, id, x)
+	// A body that did not fit the budget is lost, so its request cannot be let through.
+	isBodyLost := outcome.Err != nil && errors.Is(outcome.Err, httpx.ErrOverBudget)
+	if v.cfg.InsecureReportOnly && !isBodyLost {
+		outcome.Allowed = true
+	}
+	v.report(r, &outcome, x)
+	return outcome, x.account
 }
 
 // admit decides on a request whose signature has been checked, by its other credentials and
 // by AllowAnonymous. Nothing makes up for a signature that failed.
-func (v *Verifier) admit(w http.ResponseWriter, r *http.Request, id Identity, x *verification) Outcome {
+func (v *Verifier) admit(r *http.Request, id Identity, x *verification) Outcome {
 	isSigned := x.Err == nil
 	if !isSigned && !errors.Is(x.Err, httpx.ErrUnsigned) {
 		return Outcome{Err: x.Err}
 	}
 
-	limit := v.checker.limits.MaxBodyBytes
-	takeBack := x.account.Lend(r, limit)
-	credentials, err := v.credentials(r, isSigned)
-	if readErr := takeBack(); readErr != nil {
-		return Outcome{Err: bodyError(readErr, limit)}
-	}
+	credentials, err := v.credentials(r, x.account)
 	if err != nil {
 		return Outcome{Err: err}
 	}
 	if credentials.Profile != "" {
-		id, err = v.checkEntitlement(r, id, credentials.Profile)
-		if err != nil {
-			return Outcome{Err: err}
-		}
+		credentials.Profile, err = v.checkEntitlement(r, credentials.Profile, x.Key)
+	}
+	if err == nil && credentials.Profile != "" && !isSigned {
+		id, err = v.unsignedIdentity(r, credentials.Profile)
+	}
+	if err != nil {
+		return Outcome{Err: v.withContinueURL(err)}
 	}
 	id.Subject = credentials.Subject
 
-	outcome := Outcome{Identity: id, Allowed: true}
+	outcome := Outcome{Identity: id, Credentials: credentials, Allowed: true}
 	if id.Profile == "" {
 		outcome.Err = x.Err
 		outcome.Allowed = v.cfg.AllowAnonymous
 	}
-	// An unsigned body has not been read, but the limit holds for it all the same.
-	needsLimit := outcome.Allowed && !isSigned && !v.cfg.InsecureReportOnly
-	if needsLimit {
-		if err := limitBody(w, r, limit); err != nil {
-			return Outcome{Err: err}
-		}
+	limit := v.checker.limits.MaxBodyBytes
+	if outcome.Allowed && r.ContentLength > limit && !v.cfg.InsecureReportOnly {
+		return Outcome{Err: bodyError(httpx.ErrTooLarge, limit)}
 	}
 	return outcome
 }
 
-// limitBody refuses a body that is declared to be past limit, and stops any other there.
-func limitBody(w http.ResponseWriter, r *http.Request, limit int64) *Error {
-	if r.Body == nil || r.Body == http.NoBody {
-		return nil
+// credentials asks the user's hook. What that reads of the body is charged to account.
+func (v *Verifier) credentials(r *http.Request, account *httpx.Account) (Credentials, *Error) {
+	if v.cfg.Credentials == nil {
+		return Credentials{}, nil
 	}
-	if r.ContentLength > limit {
-		return bodyError(httpx.ErrTooLarge, limit)
+	limit := v.checker.limits.MaxBodyBytes
+	takeBack := account.Lend(r, limit)
+	credentials, err := v.cfg.Credentials(r)
+	if readErr := takeBack(); readErr != nil {
+		return Credentials{}, bodyError(readErr, limit)
 	}
-	r.Body = http.MaxBytesReader(w, r.Body, limit)
-	return nil
+	if err == nil {
+		return credentials, nil
+	}
+	if own, _ := errors.AsType[*Error](err); own != nil {
+		return Credentials{}, own
+	}
+	refusal := NewError(CodeUnauthorized, "the request's token or other credentials were not accepted", err)
+	if scheme, _, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		refusal.Challenge = `Bearer error="invalid_token"`
+	}
+	return Credentials{}, refusal
 }
 
-// credentials asks whichever of the two hooks is set.
-func (v *Verifier) credentials(r *http.Request, isSigned bool) (Credentials, *Error) {
-	var c Credentials
-	var err error
-	switch {
-	case v.cfg.Credentials != nil:
-		c, err = v.cfg.Credentials(r)
-	case v.cfg.Authenticate != nil && !isSigned:
-		c.Profile, err = v.cfg.Authenticate(r)
-	}
+// checkEntitlement checks that the request names the platform that its credentials were issued
+// to, under any of its releases. It returns that URL, normalized. key has signed the request, or is zero.
+func (v *Verifier) checkEntitlement(r *http.Request, issuedTo string, key jwk.PublicKey) (string, *Error) {
+	const notEntitled = "these credentials are not entitled to the profile in UCP-Agent"
+	issuedTo, err := profile.NormalizeURL(issuedTo)
 	if err != nil {
-		return Credentials{}, credentialsError(err, isSigned)
+		return "", NewError(CodeProfileNotTrusted, notEntitled, err)
 	}
-	return c, nil
-}
-
-// credentialsError returns the refusal for an error from the user's hook.
-func credentialsError(err error, isSigned bool) *Error {
-	if refusal, _ := errors.AsType[*Error](err); refusal != nil {
-		return refusal
+	if v.policy.AllowAbsentAgent && len(r.Header[headerAgent]) == 0 {
+		return issuedTo, nil
 	}
-	if isSigned {
-		const message = "the signature is valid, but the request's other credentials were not accepted"
-		return NewError(CodeUnauthorized, message, err)
+	claimed, refusal := v.claimedProfile(r)
+	if refusal != nil {
+		return "", refusal
 	}
-	return NewError(CodeSignatureMissing, "the request is not signed, and its other credentials were not accepted", err)
-}
-
-// checkEntitlement checks that the request names the profile that its credentials were issued
-// to, and returns its identity. signer is the zero Identity if the request is unsigned.
-func (v *Verifier) checkEntitlement(r *http.Request, signer Identity, issuedTo string) (Identity, *Error) {
-	issuedTo, urlErr := profile.NormalizeURL(issuedTo)
-	claimed := issuedTo
-	omitsAgent := v.policy.AllowAbsentAgent && len(r.Header[headerAgent]) == 0
-	if !omitsAgent {
-		var err *Error
-		claimed, err = v.claimedProfile(r)
-		if err != nil {
-			return Identity{}, v.withContinueURL(err)
-		}
+	isEntitled, err := owner.Claimant{URL: claimed, Key: key}.Is(r.Context(), issuedTo, v.checker.profiles)
+	if err != nil {
+		return "", ProfileError(err)
 	}
-	if urlErr != nil || claimed != issuedTo {
-		const message = "these credentials are not entitled to the profile in UCP-Agent"
-		return Identity{}, NewError(CodeProfileNotTrusted, message, urlErr)
+	if !isEntitled {
+		return "", NewError(CodeProfileNotTrusted, notEntitled, nil)
 	}
-	if signer.Profile != "" {
-		return signer, nil
-	}
-	return v.unsignedIdentity(r, claimed)
+	return issuedTo, nil
 }
 
 // unsignedIdentity returns the identity of a request that its credentials alone authenticate.
-func (v *Verifier) unsignedIdentity(r *http.Request, profileURL string) (Identity, *Error) {
+// That is the profile which they were issued to, since any profile can list another's URL.
+func (v *Verifier) unsignedIdentity(r *http.Request, issuedTo string) (Identity, *Error) {
 	message := rfc9421.FromRequest(r)
 	origin, err := v.locator.locate(r, &message)
 	if err != nil {
 		return Identity{}, err
 	}
-	document, err := v.checker.resolve(r.Context(), profileURL, "")
+	document, err := v.checker.resolve(r.Context(), issuedTo, "")
 	if err != nil {
-		return Identity{}, v.withContinueURL(err)
+		return Identity{}, err
 	}
-	return Identity{Profile: profileURL, Origin: origin, Verified: v.checker.now(), Document: document}, nil
+	return Identity{Profile: issuedTo, Origin: origin, Verified: v.checker.now(), Document: document}, nil
 }
 
-// observe tells the Observe hook and the Logger of an outcome.
-func (v *Verifier) observe(r *http.Request, outcome Outcome, x *verification) {
+// report adds what the request claimed to an outcome, and tells the Observe hook and the Logger.
+func (v *Verifier) report(r *http.Request, outcome *Outcome, x *verification) {
+	claimed := x.Profile
+	if claimed == "" && len(r.Header[headerAgent]) > 0 {
+		claimed, _ = v.claimedProfile(r) // it stays empty if it cannot be read
+	}
+	outcome.ClaimedProfile = httpx.WithoutQuery(claimed)
+	if x.Signature != nil {
+		keyID := x.Signature.Input.Params().KeyID // which is ASCII
+		outcome.ClaimedKeyID = keyID[:min(len(keyID), 200)]
+	}
 	if v.cfg.Observe != nil {
-		claimed := x.Profile
-		if claimed == "" {
-			claimed, _ = v.claimedProfile(r) // it stays empty if it cannot be read
-		}
-		outcome.ClaimedProfile = httpx.WithoutQuery(claimed)
-		if x.Signature != nil {
-			outcome.ClaimedKeyID = fmt.Sprintf("%.200s", x.Signature.Input.Params().KeyID)
-		}
 		restoreBody := httpx.Preserve(r)
 		defer restoreBody()
-		v.cfg.Observe(r, outcome)
+		v.cfg.Observe(r, *outcome)
 	}
 	if v.cfg.Logger != nil {
-		v.log(r, outcome)
+		v.log(r, *outcome)
 	}
 }
 
@@ -215,7 +221,8 @@ func (v *Verifier) log(r *http.Request, outcome Outcome) {
 		"method", r.Method,
 		"path", path,
 		"allowed", outcome.Allowed,
-		"profile", httpx.WithoutQuery(outcome.Identity.Profile),
+		"profile", cmp.Or(httpx.WithoutQuery(outcome.Identity.Profile), outcome.ClaimedProfile),
+		"verified", outcome.Identity.Profile != "",
 		"error", outcome.Err,
 	)
 }

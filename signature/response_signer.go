@@ -69,8 +69,7 @@ func NewResponseSigner(cfg ResponseSignerConfig) (*ResponseSigner, error) {
 	if cfg.SignerFor == nil {
 		cfg.SignerFor = func(*http.Request) (*Signer, error) { return cfg.Signer, nil }
 	}
-	cfg.Budget = (*Budget)((*httpx.Budget)(cfg.Budget).OrDefault())
-	cfg.Reject = httpx.Rejecter(cfg.Reject, nil)
+	cfg.Budget = httpx.BudgetOrDefault(cfg.Budget)
 	return &ResponseSigner{cfg: cfg}, nil
 }
 
@@ -141,8 +140,8 @@ func guessType(h http.Header, data []byte) string {
 // the idempotency middleware, so that a replayed response gets a fresh signature, and
 // outside any compression.
 //
-// If signing fails, the answer is 503, and a retry with the same Idempotency-Key gets
-// the stored response. The answer is 500 if the response is larger than MaxBodyBytes, or
+// If signing fails, the answer is 503 without Retry-After, and a retry with the same key
+// gets the stored response. The answer is 500 if the response is larger than MaxBodyBytes, or
 // if next returns without writing after its context has ended. These answers carry the
 // header "Idempotent-Ran: true", so in any order of mounting the idempotency middleware
 // does not run the request again.
@@ -164,7 +163,7 @@ func (rs *ResponseSigner) Middleware(next http.Handler) http.Handler {
 			return
 		}
 		id, _ := IdentityFrom(r.Context())
-		account := (*httpx.Budget)(rs.cfg.Budget).Open(id.Profile)
+		account := httpx.OpenAccount(rs.cfg.Budget, id.Profile)
 		defer account.Close()
 		if !account.Fits(0) { // the sender has used up its share
 			rs.fail(w, r, bodyError(httpx.ErrOverBudget, 0))
@@ -201,7 +200,7 @@ func (rs *ResponseSigner) signHeld(signer *Signer, r *http.Request, held *httpx.
 	if err := rs.sign(signer, r, held.Status, held.Sent, held.Body); err != nil {
 		const message = "the request ran, but its response could not be signed; retry with the same Idempotency-Key, " +
 			"and if the response was not kept, " + readResource
-		return NewError(CodeUnavailable, message, err)
+		return &Error{Code: CodeUnavailable, Status: http.StatusServiceUnavailable, Message: message, Err: err}
 	}
 	return nil
 }
@@ -211,5 +210,5 @@ func (rs *ResponseSigner) fail(w http.ResponseWriter, r *http.Request, err *Erro
 		rs.cfg.Logger.ErrorContext(r.Context(), "ucpsig: response not signed",
 			"method", r.Method, "path", r.URL.Path, "error", err)
 	}
-	rs.cfg.Reject(w, r, err)
+	rs.cfg.Reject.send(w, r, err)
 }

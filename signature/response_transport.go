@@ -1,7 +1,6 @@
 package signature
 
 import (
-	"cmp"
 	"compress/gzip"
 	"context"
 	"errors"
@@ -10,25 +9,14 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/ucpsig/ucpsig/internal/ctxkey"
 	"github.com/ucpsig/ucpsig/internal/httpx"
-	"github.com/ucpsig/ucpsig/profile"
 )
-
-type businessKey struct{}
-
-// WithBusiness names the profile that must sign the responses to requests made with the
-// returned context. The signer is never taken from the response itself, because then
-// anyone with a profile could answer.
-func WithBusiness(ctx context.Context, profileURL string) context.Context {
-	return context.WithValue(ctx, businessKey{}, profileURL)
-}
-
-type requiredKey struct{}
 
 // WithSignatureRequired refuses unsigned responses to requests made with the returned
 // context, even where they are otherwise allowed.
 func WithSignatureRequired(ctx context.Context) context.Context {
-	return context.WithValue(ctx, requiredKey{}, true)
+	return context.WithValue(ctx, ctxkey.SignatureRequired, true)
 }
 
 // A ResponseError reports a response that arrived but failed verification. The
@@ -65,8 +53,7 @@ func (rv *ResponseVerifier) Transport(base http.RoundTripper) http.RoundTripper 
 }
 
 func (rv *ResponseVerifier) roundTrip(base http.RoundTripper, r *http.Request) (*http.Response, error) {
-	business, err := rv.expectedSigner(r.Context())
-	if err != nil {
+	if err := rv.findBusiness(r.Context()); err != nil {
 		httpx.Close(r.Body)
 		return nil, httpx.NotSent{Err: fmt.Errorf("the request was not sent: %w", err)}
 	}
@@ -85,7 +72,7 @@ func (rv *ResponseVerifier) roundTrip(base http.RoundTripper, r *http.Request) (
 	if resp.Request == nil || isSigned {
 		resp.Request = r
 	}
-	id, failure := rv.verifyAndUnpack(r.Context(), resp, business, wantsPlain)
+	id, failure := rv.verifyAndUnpack(r.Context(), resp, wantsPlain)
 	if failure != nil {
 		isExcused := errors.Is(failure, httpx.ErrUnsigned) && rv.allowsUnsigned(r.Context())
 		if !isExcused {
@@ -96,27 +83,19 @@ func (rv *ResponseVerifier) roundTrip(base http.RoundTripper, r *http.Request) (
 	return resp, nil
 }
 
-// expectedSigner returns the profile URL of the business that must sign the response, once
-// that profile has been found.
-func (rv *ResponseVerifier) expectedSigner(ctx context.Context) (string, error) {
-	fromContext, _ := ctx.Value(businessKey{}).(string)
-	named := cmp.Or(fromContext, rv.cfg.Business)
-	if named == "" {
-		return "", errors.New("name the business that must sign the response, " +
-			"with signature.WithBusiness or ResponseVerifierConfig.Business")
+// findBusiness fails unless the profile that must sign the response is at hand.
+func (rv *ResponseVerifier) findBusiness(ctx context.Context) error {
+	if rv.cfg.Business == "" {
+		return errors.New("set ResponseVerifierConfig.Business to the business that must sign the response")
 	}
-	business, err := profile.NormalizeURL(named)
-	if err != nil {
-		return "", ProfileError(err)
+	if _, err := rv.checker.resolve(ctx, rv.cfg.Business, ""); err != nil {
+		return err
 	}
-	if _, err := rv.checker.resolve(ctx, business, ""); err != nil {
-		return "", err
-	}
-	return business, nil
+	return nil
 }
 
 func (rv *ResponseVerifier) allowsUnsigned(ctx context.Context) bool {
-	return rv.cfg.AllowUnsigned && ctx.Value(requiredKey{}) == nil
+	return rv.cfg.AllowUnsigned && ctx.Value(ctxkey.SignatureRequired) == nil
 }
 
 // wantsPlainBody reports whether the sender of r expects a whole body that is not compressed.
@@ -129,10 +108,8 @@ func wantsPlainBody(r *http.Request) bool {
 
 // verifyAndUnpack verifies resp. It unpacks a gzip body if wantsPlain is set, or if the digest
 // does not fit the packed bytes.
-func (rv *ResponseVerifier) verifyAndUnpack(
-	ctx context.Context, resp *http.Response, business string, wantsPlain bool,
-) (Identity, *Error) {
-	id, trace := rv.verify(ctx, resp, business)
+func (rv *ResponseVerifier) verifyAndUnpack(ctx context.Context, resp *http.Response, wantsPlain bool) (Identity, *Error) {
+	id, trace := rv.verify(ctx, resp, rv.cfg.Business)
 	if !strings.EqualFold(resp.Header.Get("Content-Encoding"), "gzip") {
 		return id, trace.Err
 	}
@@ -147,7 +124,7 @@ func (rv *ResponseVerifier) verifyAndUnpack(
 
 	// A proxy may have compressed the body after it was signed.
 	rv.unpack(resp)
-	id, unpacked := rv.verify(ctx, resp, business)
+	id, unpacked := rv.verify(ctx, resp, rv.cfg.Business)
 	resp.Uncompressed = true // only now, because verify refuses such a response
 	if unpacked.Err != nil {
 		return Identity{}, trace.Err

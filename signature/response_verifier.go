@@ -11,10 +11,11 @@ import (
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
 
-// ResponseVerifierConfig configures a [ResponseVerifier]. The zero value is ready to use.
+// ResponseVerifierConfig configures a [ResponseVerifier]. Only its Transport needs any field.
 type ResponseVerifierConfig struct {
-	// Business is the profile URL of the business that must have signed each response.
-	// [WithBusiness] overrides it for one request.
+	// Business is the profile URL of the business that must have signed each response
+	// that comes through Transport. It is never taken from a response, because then anyone
+	// with a profile could answer.
 	Business string
 
 	// Profiles finds businesses' profiles, and so their keys. The default is a
@@ -43,15 +44,17 @@ type ResponseVerifier struct {
 	checker checker
 }
 
-// NewResponseVerifier returns a ResponseVerifier. One serves any number of businesses.
+// NewResponseVerifier returns a ResponseVerifier.
 func NewResponseVerifier(cfg ResponseVerifierConfig) (*ResponseVerifier, error) {
 	if cfg.Business != "" {
-		if _, err := profile.NormalizeURL(cfg.Business); err != nil {
+		business, err := profile.NormalizeURL(cfg.Business)
+		if err != nil {
 			return nil, fmt.Errorf("ResponseVerifierConfig.Business: %w", err)
 		}
+		cfg.Business = business
 	}
 	checker := checker{profiles: cfg.Profiles, now: cfg.Now, maxAge: cfg.MaxAge, limits: cfg.Limits}
-	if err := checker.setDefaults(nil); err != nil {
+	if err := checker.setDefaults(profile.ResolverConfig{}); err != nil {
 		return nil, err
 	}
 	if resolver, ok := checker.profiles.(*profile.Resolver); ok {

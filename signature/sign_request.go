@@ -27,6 +27,7 @@ func (s *Signer) SignRequest(r *http.Request) error {
 	if r.URL == nil {
 		return errors.New("signing the request: it has no URL")
 	}
+	couldRewind := httpx.CanRewind(r)
 	data, err := httpx.ReadBody(&r.Body, r.ContentLength, httpx.Unlimited)
 	if err != nil {
 		return fmt.Errorf("signing the request: reading its body: %w", err)
@@ -35,7 +36,11 @@ func (s *Signer) SignRequest(r *http.Request) error {
 		return fmt.Errorf("signing the request: ContentLength is %d but the body has %d bytes; was it read already?",
 			r.ContentLength, len(data))
 	}
-	httpx.SetBody(r, data)
+	if httpx.Changes(r.Method) {
+		httpx.SetBodyOnce(r, data, couldRewind)
+	} else {
+		httpx.SetBody(r, data)
+	}
 	if query := escapeQuery(r.URL.RawQuery); query != r.URL.RawQuery {
 		u := *r.URL // the URL may be shared with another request
 		u.RawQuery = query
@@ -101,7 +106,9 @@ func (s *Signer) setHeaders(r *http.Request, data []byte) {
 	if !namesProfile(h, s.cfg.Profile) {
 		h[headerAgent] = []string{s.agent}
 	}
-	ensureIdempotencyKey(r)
+	if httpx.Changes(r.Method) {
+		httpx.EnsureKey(r)
+	}
 	if len(data) == 0 {
 		delete(h, headerDigest)
 		return

@@ -1,7 +1,6 @@
 package signature
 
 import (
-	"errors"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -36,8 +35,12 @@ type VerifierConfig struct {
 	StrippedPrefix string
 
 	// Profiles finds senders' profiles, and so their keys. The default is a
-	// [profile.Resolver] with its own defaults.
+	// [profile.Resolver] under Network.
 	Profiles profile.Source
+
+	// Network says where the default Profiles may fetch from, which by default is https on
+	// public addresses. On a laptop, set its AllowLoopback.
+	Network profile.Network
 
 	// MaxAge refuses a signature that is older than this, that is dated more than a minute
 	// ahead, or that does not say when it was created. By default there is no limit, as in
@@ -50,15 +53,6 @@ type VerifierConfig struct {
 	// Budget limits the memory that all request bodies take up together. By default the
 	// Verifier has 256 MiB of its own.
 	Budget *Budget
-
-	// Authenticate checks an unsigned request's other credentials, such as an OAuth token or
-	// a client certificate. It returns the profile URL that they were issued to, which must
-	// be the one in UCP-Agent, or "" if the request has none. An error refuses the request.
-	// An [*Error] is sent as it is, and any other gives 401. It may read the body, and the
-	// handler still gets all of it.
-	//
-	// Deprecated: Use Credentials, which also checks the tokens of signed requests.
-	Authenticate func(r *http.Request) (profileURL string, err error)
 
 	// Credentials checks a request's other credentials, such as an OAuth token or a client
 	// certificate, and returns what they stand for. It is called for signed requests too, so
@@ -116,15 +110,11 @@ func NewVerifier(cfg VerifierConfig) (*Verifier, error) {
 		now:      cfg.Now,
 		maxAge:   cfg.MaxAge,
 		limits:   cfg.Limits,
-		budget:   (*httpx.Budget)(cfg.Budget).OrDefault(),
+		budget:   httpx.BudgetOrDefault(cfg.Budget),
 	}
-	if err := checker.setDefaults(cfg.Logger); err != nil {
+	if err := checker.setDefaults(profile.ResolverConfig{Network: cfg.Network, Logger: cfg.Logger}); err != nil {
 		return nil, err
 	}
-	if cfg.Authenticate != nil && cfg.Credentials != nil {
-		return nil, errors.New("set only one of VerifierConfig.Authenticate and Credentials")
-	}
-	cfg.Reject = httpx.Rejecter(cfg.Reject, nil)
 	return &Verifier{cfg: cfg, checker: checker, locator: locator}, nil
 }
 
@@ -148,7 +138,6 @@ type Policy struct {
 	AllowAbsentAgent bool
 
 	Profiles profile.Source // replaces VerifierConfig.Profiles
-	Reject   RejectFunc     // replaces VerifierConfig.Reject
 }
 
 // WithPolicy returns a Verifier that shares v's settings, cache and budget, and follows
@@ -169,22 +158,19 @@ func (v *Verifier) WithPolicy(p Policy) (*Verifier, error) {
 	if p.Profiles != nil {
 		derived.checker.profiles = p.Profiles
 	}
-	if p.Reject != nil {
-		derived.cfg.Reject = httpx.Rejecter(p.Reject, nil)
-	}
 	return &derived, nil
 }
 
 // VerifyRequest returns who signed r, or an [*Error]. It always needs a valid signature,
-// because Authenticate, Credentials, AllowAnonymous and InsecureReportOnly apply only to
-// the middleware.
+// because Credentials, AllowAnonymous and InsecureReportOnly apply only to [Verifier.Check]
+// and the middleware.
 //
 // Whatever the result, r.Body can still be read from its start, unless the [Budget] had
 // no room for it. The body counts against the Budget only until VerifyRequest returns.
 func (v *Verifier) VerifyRequest(r *http.Request) (Identity, error) {
 	id, x := v.verify(r)
 	x.account.Close()
-	v.observe(r, Outcome{Identity: id, Err: x.Err, Allowed: x.Err == nil}, x)
+	v.report(r, &Outcome{Identity: id, Err: x.Err, Allowed: x.Err == nil}, x)
 	if x.Err != nil {
 		return Identity{}, x.Err
 	}

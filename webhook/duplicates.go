@@ -1,6 +1,7 @@
 package webhook
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -18,6 +19,7 @@ import (
 type dedup struct {
 	engine    *once.Engine
 	retention time.Duration
+	logger    *slog.Logger
 }
 
 func newDedup(store idempotency.Store, retention time.Duration, logger *slog.Logger) (*dedup, error) {
@@ -28,14 +30,15 @@ func newDedup(store idempotency.Store, retention time.Duration, logger *slog.Log
 		return nil, errors.New("Retention must be at least a minute") //nolint:staticcheck // a field's name
 	}
 	if store == nil {
-		store = idempotency.NewMemoryStore(idempotency.MemoryConfig{})
+		store = newRecentEvents()
 	}
 	engine := once.New(store, once.Config{
+		WorkTimeout:     once.WorkTimeout,
 		StoreTimeout:    once.StoreTimeout,
 		MaxUnsavedBytes: once.MaxUnsavedBytes,
 		Logger:          logger,
 	})
-	return &dedup{engine: engine, retention: retention}, nil
+	return &dedup{engine: engine, retention: retention, logger: cmp.Or(logger, slog.New(slog.DiscardHandler))}, nil
 }
 
 // serve runs next unless an event with this key has been recorded. With no key it always does.
@@ -43,15 +46,12 @@ func (d *dedup) serve(
 	w http.ResponseWriter, r *http.Request, next http.Handler, key, owner string,
 ) *signature.Error {
 	if key == "" {
-		answer, err := runHandler(r.Context(), w, r, next)
-		if err != nil {
-			return err
-		}
-		answer.Send()
-		return nil
+		return serveUnremembered(w, r, next)
 	}
 
-	attempt, found, err := d.engine.Begin(r.Context(), once.Claim{
+	ctx, cancel := once.Detach(r.Context(), once.WorkTimeout)
+	defer cancel()
+	attempt, found, err := d.engine.Begin(ctx, once.Claim{
 		Key:         key,
 		Fingerprint: "event",
 		Owner:       owner,
@@ -61,6 +61,9 @@ func (d *dedup) serve(
 	switch {
 	case attempt != nil:
 		return serveFirst(attempt, w, r, next)
+	case errors.Is(err, once.ErrFull): // a duplicate is allowed, and a lost event is not
+		d.logger.WarnContext(ctx, "ucpsig: event not remembered, so a duplicate of it will not be dropped", "error", err)
+		return serveUnremembered(w, r, next)
 	case found.State == once.Done:
 		w.Header().Set(idempotency.ReplayedHeader, "true")
 		w.WriteHeader(http.StatusAccepted)
@@ -70,6 +73,15 @@ func (d *dedup) serve(
 		return signature.NewError(signature.CodeUnavailable, message, nil)
 	}
 	return errNotRecorded(err)
+}
+
+func serveUnremembered(w http.ResponseWriter, r *http.Request, next http.Handler) *signature.Error {
+	answer, err := runHandler(r.Context(), w, r, next)
+	if err != nil {
+		return err
+	}
+	answer.Send()
+	return nil
 }
 
 // serveFirst runs next for the delivery that holds the event's key. The event counts as seen

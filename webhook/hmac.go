@@ -11,6 +11,7 @@ import (
 
 	"github.com/ucpsig/ucpsig/internal/config"
 	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/refusal"
 	"github.com/ucpsig/ucpsig/signature"
 )
 
@@ -66,7 +67,7 @@ type hmacGate struct {
 	dialect      dialect
 	secrets      func() []string // a function, so that printing a receiver shows no secret
 	maxBodyBytes int64
-	budget       *httpx.Budget
+	budget       *signature.Budget
 	reject       signature.RejectFunc
 }
 
@@ -88,8 +89,8 @@ func newHMACGate(d dialect, cfg hmacConfig) (*hmacGate, error) {
 		dialect:      d,
 		secrets:      func() []string { return secrets },
 		maxBodyBytes: cfg.maxBodyBytes,
-		budget:       (*httpx.Budget)(cfg.budget).OrDefault(),
-		reject:       httpx.Rejecter(cfg.reject, cfg.logger),
+		budget:       httpx.BudgetOrDefault(cfg.budget),
+		reject:       refusal.Rejecter(cfg.reject, cfg.logger),
 	}, nil
 }
 
@@ -102,18 +103,18 @@ func (g *hmacGate) middleware(next bodyHandler) http.Handler {
 }
 
 func (g *hmacGate) serve(w http.ResponseWriter, r *http.Request, next bodyHandler) *signature.Error {
-	claimed, refusal := g.dialect.parse(r.Header.Get(g.dialect.header))
-	if refusal != nil {
-		return refusal
+	claimed, failure := g.dialect.parse(r.Header.Get(g.dialect.header))
+	if failure != nil {
+		return failure
 	}
-	account := g.budget.Open("")
+	account := httpx.OpenAccount(g.budget, "")
 	defer account.Close()
 	body, err := account.ReadBody(&r.Body, r.ContentLength, g.maxBodyBytes)
 	if err != nil {
-		return httpx.BodyRefusal(signature.NewError, err, g.maxBodyBytes)
+		return refusal.Body(err, g.maxBodyBytes)
 	}
-	if refusal := g.dialect.check(claimed, body, g.secrets()); refusal != nil {
-		return refusal
+	if failure := g.dialect.check(claimed, body, g.secrets()); failure != nil {
+		return failure
 	}
 	return next(w, r, body)
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -15,6 +16,7 @@ import (
 	"github.com/ucpsig/ucpsig/idempotency"
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/once"
+	"github.com/ucpsig/ucpsig/internal/refusal"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 )
@@ -60,8 +62,9 @@ type ReceiverConfig struct {
 	// twice because Event has a copy. By default the Receiver has its own.
 	Budget *signature.Budget
 
-	// Store remembers events, to drop duplicates. By default they are remembered in memory,
-	// which replicas do not share. It can be the one that guards requests.
+	// Store remembers events, to drop duplicates. By default the latest 100,000 are remembered
+	// in memory, which replicas do not share. It can be the one that guards requests. While it
+	// is full, new events are accepted without being remembered.
 	Store     idempotency.Store
 	Retention time.Duration // how long an event is remembered; the default is 48 hours
 
@@ -82,7 +85,7 @@ type ReceiverConfig struct {
 type Receiver struct {
 	cfg        ReceiverConfig
 	duplicates *dedup
-	budget     *httpx.Budget
+	budget     *signature.Budget
 	reject     signature.RejectFunc
 }
 
@@ -109,8 +112,8 @@ func NewReceiver(cfg ReceiverConfig) (*Receiver, error) {
 	return &Receiver{
 		cfg:        cfg,
 		duplicates: duplicates,
-		budget:     (*httpx.Budget)(cfg.Budget).OrDefault(),
-		reject:     httpx.Rejecter(cfg.Reject, cfg.Logger),
+		budget:     httpx.BudgetOrDefault(cfg.Budget),
+		reject:     refusal.Rejecter(cfg.Reject, cfg.Logger),
 	}, nil
 }
 
@@ -127,15 +130,15 @@ func (rc *Receiver) Middleware(next http.Handler) http.Handler {
 			rc.reject(w, r, err)
 			return
 		}
-		account := rc.budget.Open(id.Profile)
+		r = r.WithContext(signature.WithIdentity(r.Context(), id))
+		account := httpx.OpenAccount(rc.budget, id.Profile)
 		defer account.Close()
 		event, err := rc.readEvent(r, id, account)
 		if err != nil {
 			rc.reject(w, r, err)
 			return
 		}
-		ctx := signature.WithIdentity(r.Context(), id)
-		ctx = context.WithValue(ctx, eventKey{}, event)
+		ctx := context.WithValue(r.Context(), eventKey{}, event)
 		err = rc.duplicates.serve(w, r.WithContext(ctx), next, duplicateKey(r, id, event), id.Profile)
 		if err != nil {
 			rc.reject(w, r, err)
@@ -164,7 +167,7 @@ func (rc *Receiver) VerifyRequest(r *http.Request) (signature.Identity, Event, e
 	if err != nil {
 		return signature.Identity{}, Event{}, err
 	}
-	account := rc.budget.Open(id.Profile)
+	account := httpx.OpenAccount(rc.budget, id.Profile)
 	defer account.Close()
 	event, err := rc.readEvent(r, id, account)
 	if err != nil {
@@ -187,14 +190,14 @@ func (rc *Receiver) verifySignature(r *http.Request) (signature.Identity, *signa
 			return id, nil
 		}
 	}
-	refusal, _ := errors.AsType[*signature.Error](err) // as VerifyRequest promises
-	return signature.Identity{}, asWebhookRefusal(*refusal)
+	failure, _ := errors.AsType[*signature.Error](err) // as VerifyRequest promises
+	return signature.Identity{}, asWebhookRefusal(*failure)
 }
 
 // verifyAsOwner gives a second chance to a business whose profile there was no budget to
 // fetch. It asks Owner first, so the URL that it fetches is one from the user's own records.
 func (rc *Receiver) verifyAsOwner(r *http.Request) (signature.Identity, bool) {
-	account := rc.budget.Open("")
+	account := httpx.OpenAccount(rc.budget, "")
 	defer account.Close()
 	body, err := account.ReadBody(&r.Body, r.ContentLength, httpx.BodyLimit)
 	if err != nil {
@@ -240,11 +243,15 @@ func (rc *Receiver) readEvent(
 ) (Event, *signature.Error) {
 	body, err := httpx.ReadBody(&r.Body, r.ContentLength, httpx.Unlimited) // the verifier has limited it
 	if err != nil {
-		return Event{}, httpx.BodyRefusal(signature.NewError, err, httpx.Unlimited)
+		return Event{}, refusal.Body(err, httpx.Unlimited)
 	}
 	fits := account.Take(2 * int64(len(body)))
 	if !fits {
-		return Event{}, httpx.BodyRefusal(signature.NewError, httpx.ErrOverBudget, 0)
+		return Event{}, refusal.Body(httpx.ErrOverBudget, 0)
+	}
+	if encoding := httpx.ContentEncoding(r.Header); encoding != "" && !json.Valid(body) {
+		message := fmt.Sprintf("the body is compressed (Content-Encoding %.20q); send the order's JSON as it is", encoding)
+		return Event{}, signature.NewError(signature.CodeInvalidRequest, message, nil)
 	}
 	claim, idInBody, err := readOrder(body)
 	if err != nil {
@@ -276,9 +283,19 @@ func (rc *Receiver) checkOwner(ctx context.Context, c Claim) *signature.Error {
 	if err != nil {
 		return signature.NewError(signature.CodeUnavailable, "the order's owner could not be looked up; try again", err)
 	}
-	owner, err = profile.NormalizeURL(owner)
-	if err != nil || owner != c.Signer {
-		return signature.NewError(CodeOrderNotOwned, notOwned, err)
+	normal, err := profile.NormalizeURL(owner)
+	if err == nil && normal == c.Signer {
+		return nil
 	}
-	return nil
+	if profile.IsBusinessURL(normal) || owner == "" {
+		return signature.NewError(CodeOrderNotOwned, notOwned, nil)
+	}
+	mistake := fmt.Errorf("the Owner function returned %.200q, which is not a business's profile URL; "+
+		"that is an origin and %s, as in Business.ProfileURL", httpx.WithoutQuery(owner), profile.WellKnownPath)
+	if httpx.OriginOf(normal) == httpx.OriginOf(c.Signer) { // the sender retries a 503, so its event is not lost
+		const message = "this platform has recorded the order's owner by its origin and not by its profile URL, " +
+			"which its operator has to mend; try again"
+		return signature.NewError(signature.CodeUnavailable, message, mistake)
+	}
+	return signature.NewError(CodeOrderNotOwned, notOwned, mistake)
 }

@@ -15,7 +15,7 @@ import (
 	"fmt"
 
 	"github.com/ucpsig/ucpsig/idempotency"
-	"github.com/ucpsig/ucpsig/internal/once"
+	"github.com/ucpsig/ucpsig/internal/replay"
 )
 
 // An Execer is a transaction, such as a *sql.Tx. The merchant guide has an adapter for pgx.Tx.
@@ -33,46 +33,27 @@ type Execer interface {
 // It returns [idempotency.ErrLeaseLost] if another attempt has taken the request over.
 // After any error, roll tx back.
 //
+// On REST the answer has the headers that the handler has set by then. If the handler goes on to
+// send this same answer, retries get all the headers that it was sent with.
+//
 // The request must be guarded with s, or with a Store that wraps s and passes its contexts
-// on. Such a wrapper sees the answer in a call of Complete, and so can encrypt it. In a
-// stateful MCP session a tool does not get its own request's context, so SaveAnswer fails there.
+// on. Such a wrapper sees the answer in a call of Complete, and so can encrypt it.
 func (s *Store) SaveAnswer(ctx context.Context, tx Execer, status int, body []byte) error {
 	if tx == nil || tx == (*sql.Tx)(nil) {
 		return errors.New("SaveAnswer needs a transaction")
 	}
-	run := once.RunFrom(ctx)
+	run := replay.From(ctx)
 	if run == nil {
-		return errors.New("SaveAnswer was called outside a guarded request: it needs the context of a running handler " +
-			"whose request has an idempotency key, and on MCP a stateless server")
+		return errors.New("SaveAnswer was called outside a guarded request: " +
+			"it needs the context of a running handler whose request has an idempotency key")
 	}
-	response, err := run.Encode(status, body)
-	if err != nil {
-		return fmt.Errorf("saving the answer: %w", err)
-	}
-	// Another store would complete the key at once, so first see which one the calls reach.
-	d := &diversion{tx: tx}
-	ctx = context.WithValue(ctx, diversionKey{}, d)
-	_ = run.Renew(ctx)
-	if d.reached != s {
+	if !run.IsGuardedBy(s) { // another store would complete the key at once
 		return errors.New("SaveAnswer was called on another store than the one that guards this request")
 	}
-	if err := run.Save(ctx, response); err != nil {
+	if err := run.SaveAnswer(tx, status, body); err != nil {
 		return fmt.Errorf("saving the answer: %w", err)
 	}
 	return nil
-}
-
-// A diversion marks the calls that SaveAnswer makes through the request's Store.
-type diversion struct {
-	tx      Execer
-	reached *Store
-}
-
-type diversionKey struct{}
-
-func diversionOf(ctx context.Context) *diversion {
-	d, _ := ctx.Value(diversionKey{}).(*diversion)
-	return d
 }
 
 func (s *Store) insertAnswer(ctx context.Context, tx Execer, c idempotency.Claim, response []byte) error {

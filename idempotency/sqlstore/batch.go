@@ -14,6 +14,7 @@ package sqlstore
 import (
 	"context"
 	"database/sql"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -79,6 +80,7 @@ func (b *batcher) commit(ctx context.Context, w *write) bool {
 }
 
 func (b *batcher) run() {
+	runtime.Gosched() // a key and its turn are written at the same moment, by two goroutines
 	pauses := newPauses()
 	var batch []*write
 	for {

@@ -130,6 +130,7 @@ func (s *Store) create(ctx context.Context) error {
 
 // Claim implements [idempotency.Store].
 func (s *Store) Claim(ctx context.Context, c idempotency.Claim) (idempotency.Record, error) {
+	once.StoreCallFrom(ctx).Reached = s
 	isNew := s.batches.commit(ctx, &write{Claim: c})
 	if isNew {
 		return idempotency.Record{State: idempotency.Claimed}, nil
@@ -210,18 +211,15 @@ func (s *Store) read(ctx context.Context, c idempotency.Claim) (reading, error) 
 
 // Renew implements [idempotency.Store].
 func (s *Store) Renew(ctx context.Context, c idempotency.Claim) error {
-	if d := diversionOf(ctx); d != nil {
-		d.reached = s
-		return nil
-	}
 	rows, err := s.db.exec(ctx, s.sql.renew, c.Key, c.Token, c.Lease.Milliseconds(), c.Retention.Milliseconds())
 	return lostUnlessChanged(rows, err)
 }
 
 // Complete implements [idempotency.Store].
 func (s *Store) Complete(ctx context.Context, c idempotency.Claim, response []byte) error {
-	if d := diversionOf(ctx); d != nil {
-		return s.insertAnswer(ctx, d.tx, c, response)
+	call := once.StoreCallFrom(ctx)
+	if call.Tx != nil {
+		return s.insertAnswer(ctx, call.Tx, c, response)
 	}
 	// The batch gets a copy, because it may outlast this call.
 	committed := s.batches.commit(ctx, &write{Claim: c, complete: true, response: bytes.Clone(response)})
@@ -233,7 +231,7 @@ func (s *Store) Complete(ctx context.Context, c idempotency.Claim, response []by
 
 // Release implements [idempotency.Store].
 func (s *Store) Release(ctx context.Context, c idempotency.Claim) error {
-	if once.MayHaveSaved(ctx) { // a commit that seemed to fail may land yet
+	if once.StoreCallFrom(ctx).MayHaveSaved { // a commit that seemed to fail may land yet
 		if err := s.fence(ctx, c, c.Token); err != nil {
 			return err
 		}

@@ -4,7 +4,7 @@ package httpx
 
 import (
 	"bytes"
-	"context"
+	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
@@ -30,8 +30,7 @@ var ErrTooLarge = errors.New("body too large")
 // A buffer is a body that is wholly in memory.
 type buffer struct {
 	bytes.Reader
-	data     []byte
-	sentOnce bool // see SetBodyOnce
+	data []byte
 }
 
 func (*buffer) Close() error { return nil }
@@ -101,6 +100,17 @@ func (a *Account) ReadBody(rc *io.ReadCloser, declared, limit int64) ([]byte, er
 	return data, nil
 }
 
+// HoldBody is ReadBody for a request's own account. It also charges a body that an earlier
+// step has buffered and given back.
+func (a *Account) HoldBody(r *http.Request, limit int64) ([]byte, error) {
+	_, wasBuffered := r.Body.(*buffer)
+	data, err := a.ReadBody(&r.Body, r.ContentLength, limit)
+	if wasBuffered {
+		a.Charge(int64(len(data)))
+	}
+	return data, err
+}
+
 // readAll believes a declared length only up to the size of a connection's own buffer.
 func readAll(r io.Reader, declared int64) ([]byte, error) {
 	if declared <= 0 || declared > 4<<10 {
@@ -121,28 +131,12 @@ func (p *partial) Close() error { return p.source.Close() }
 
 // SetBody makes data the body of an outgoing request.
 func SetBody(r *http.Request, data []byte) {
-	if b, ok := r.Body.(*buffer); ok && b.sentOnce {
-		SetBodyOnce(r, data)
-		return
-	}
-	setBody(r, data, false)
-	if len(data) > 0 {
-		r.GetBody = func() (io.ReadCloser, error) { return NewBody(data), nil }
-	}
-}
-
-// SetBodyOnce is SetBody without GetBody, also after a later SetBody. With GetBody and an
-// Idempotency-Key, net/http sends a request again by itself if a reused connection drops.
-func SetBodyOnce(r *http.Request, data []byte) { setBody(r, data, true) }
-
-func setBody(r *http.Request, data []byte, sentOnce bool) {
 	r.ContentLength = int64(len(data))
-	r.GetBody = nil
 	r.Body = http.NoBody
+	r.GetBody = nil
 	if len(data) > 0 {
-		b := &buffer{data: data, sentOnce: sentOnce}
-		b.Reset(data)
-		r.Body = b
+		r.Body = NewBody(data)
+		r.GetBody = func() (io.ReadCloser, error) { return NewBody(data), nil }
 	}
 }
 
@@ -228,26 +222,28 @@ func Close(rc io.Closer) {
 	}
 }
 
-// CloseWith closes a body when ctx ends.
-func CloseWith(ctx context.Context, rc io.Closer) {
-	context.AfterFunc(ctx, func() { Close(rc) })
-}
-
 // IsEnd reports the orderly end of a body. A failure may wrap io.EOF, and is not that.
 func IsEnd(err error) bool {
 	return err == io.EOF //nolint:errorlint // see above
 }
 
-// BodyRefusal words an error from ReadBody for the sender. newError is
-// signature.NewError, which this package cannot import.
-func BodyRefusal[C ~string, E error](newError func(C, string, error) E, err error, limit int64) E {
+// Explain words an error from ReadBody for the sender, with the code to refuse it under.
+func Explain(err error, limit int64) (code, message string) {
 	if errors.Is(err, ErrTooLarge) {
-		message := fmt.Sprintf("the body is larger than is accepted (%d bytes at most)", limit)
-		return newError("body_too_large", message, nil)
+		return "body_too_large", fmt.Sprintf("the body is larger than is accepted (%d bytes at most)", limit)
 	}
 	if errors.Is(err, ErrOverBudget) {
-		return newError("unavailable",
-			"too many bodies are being held in memory, so nothing was run; try again shortly", err)
+		return "unavailable", "too many bodies are being held in memory, so nothing was run; try again shortly"
 	}
-	return newError("invalid_request", "the body could not be read to its end", err)
+	return "invalid_request", "the body could not be read to its end"
+}
+
+// Gunzip unpacks a body that has at most limit bytes once it is unpacked.
+func Gunzip(data []byte, limit int64) ([]byte, error) {
+	unpacker, err := gzip.NewReader(bytes.NewReader(data))
+	if err != nil {
+		return nil, err
+	}
+	var source io.ReadCloser = unpacker
+	return ReadBody(&source, 0, limit)
 }

@@ -11,7 +11,7 @@ var ErrOverBudget = errors.New("the budget for buffered bodies is spent; see sig
 // ordinary is the size up to which a body may use the last quarter of a limit.
 const ordinary = 64 << 10
 
-// A Budget is signature.Budget, which documents it.
+// A Budget is signature.Budget, which documents it. It has no methods, which users would see.
 type Budget struct {
 	total int64
 	share int64 // the most that one sender may use
@@ -29,8 +29,8 @@ func NewBudget(total int64) *Budget {
 	return &Budget{total: total, share: total / 4, bySender: map[string]int64{}}
 }
 
-// OrDefault returns b, or a new Budget if b was not made by NewBudget.
-func (b *Budget) OrDefault() *Budget {
+// BudgetOrDefault returns b, or a new Budget if b was not made by NewBudget.
+func BudgetOrDefault(b *Budget) *Budget {
 	if b == nil || b.bySender == nil {
 		return NewBudget(0)
 	}
@@ -45,10 +45,10 @@ type Account struct {
 	closed bool
 }
 
-// Open returns an empty Account, which must be closed. Senders count by the origin of
+// OpenAccount returns an empty Account, which must be closed. Senders count by the origin of
 // their profile URL, since any path or query makes a new URL. Unidentified senders
 // share the URL "".
-func (b *Budget) Open(profileURL string) *Account {
+func OpenAccount(b *Budget, profileURL string) *Account {
 	if b == nil {
 		return nil
 	}

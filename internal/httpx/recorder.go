@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"fmt"
+	"io"
 	"maps"
 	"net"
 	"net/http"
@@ -27,6 +28,7 @@ type Recorder struct {
 	limit   int64
 	mode    Mode
 	account *Account
+	closed  bool
 }
 
 // A Mode says what a Recorder is for.
@@ -50,7 +52,7 @@ func (w *Recorder) Header() http.Header { return w.live }
 
 // WriteHeader implements http.ResponseWriter.
 func (w *Recorder) WriteHeader(status int) {
-	if w.Status != 0 {
+	if w.Status != 0 || w.closed {
 		return
 	}
 	if status < 100 || status > 999 {
@@ -75,6 +77,9 @@ func isInterim(status int) bool { return status/100 == 1 && status != http.Statu
 
 // Write implements http.ResponseWriter.
 func (w *Recorder) Write(p []byte) (int, error) {
+	if w.closed {
+		return 0, io.ErrClosedPipe
+	}
 	w.WriteHeader(http.StatusOK)
 	if len(p) > 0 && !BodyAllowed(w.Status) {
 		return 0, http.ErrBodyNotAllowed
@@ -105,6 +110,9 @@ func (w *Recorder) Write(p []byte) (int, error) {
 // Flush makes the response a stream, unless it is one JSON document or has a
 // declared length: proxies and compressors flush those too.
 func (w *Recorder) Flush() {
+	if w.closed {
+		return
+	}
 	w.WriteHeader(http.StatusOK)
 	isOneDocument := IsJSON(w.Sent) || w.Sent.Get("Content-Length") != ""
 	canStream := !isOneDocument && !w.Overflow && BodyAllowed(w.Status)
@@ -140,6 +148,10 @@ func (w *Recorder) pass() {
 		_, _ = w.dst.Write(w.Body) // fails only if the client has gone
 	}
 }
+
+// Close drops whatever is written from now on. A router such as echo handles errors only
+// after its middleware has returned, and then still writes here.
+func (w *Recorder) Close() { w.closed = true }
 
 // Stopped returns why ctx ended, if the handler returned after that without
 // writing. Its silence then means "gave up", and must not become a success.

@@ -2,9 +2,11 @@ package httpx
 
 import (
 	"errors"
-	"log/slog"
 	"net/http"
+	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -14,6 +16,12 @@ const HeaderKey = "Idempotency-Key"
 // HeaderRan marks an error of our own that came after the handler had run. Whatever
 // its status, a guard further out must not take it for "not done".
 const HeaderRan = "Idempotent-Ran"
+
+// HeaderReplayed marks a response that came from the store.
+const HeaderReplayed = "Idempotent-Replayed"
+
+// IsReplay reports whether a response has that mark.
+func IsReplay(h http.Header) bool { return strings.EqualFold(h.Get(HeaderReplayed), "true") }
 
 // WriteJSON writes a body that no cache keeps and no browser takes for a page.
 func WriteJSON(w http.ResponseWriter, status int, retryAfter time.Duration, data []byte) {
@@ -48,33 +56,51 @@ func RetryAfter(value string) time.Duration {
 // as opposed to one with half a signature.
 var ErrUnsigned = errors.New("unsigned")
 
-// A Refusal is a *signature.Error, which this package cannot import.
-type Refusal interface {
-	error
-	http.Handler
-}
-
-// Rejecter returns reject, or the default if that is nil, with logging if there is a logger.
-func Rejecter[E Refusal](
-	reject func(http.ResponseWriter, *http.Request, E), logger *slog.Logger,
-) func(http.ResponseWriter, *http.Request, E) {
-	return func(w http.ResponseWriter, r *http.Request, err E) {
-		if logger != nil {
-			logger.WarnContext(r.Context(), "ucpsig: request refused",
-				"method", r.Method, "path", r.URL.Path, "error", err)
-		}
-		// net/http would wait for the rest of the body, and hold on to its start meanwhile.
-		body, started := r.Body.(*partial)
+// HangUpOnUnreadBody prepares the refusal of r, which err explains. net/http would wait for
+// the rest of the body, and hold on to its start meanwhile. Call done after the refusal.
+func HangUpOnUnreadBody(w http.ResponseWriter, r *http.Request, err error) (done func()) {
+	body, started := r.Body.(*partial)
+	if r.ProtoMajor == 1 && (started || errors.Is(err, ErrOverBudget)) {
+		w.Header().Set("Connection", "close")
+	}
+	return func() {
 		if started {
-			defer func() { r.Body = body.source }()
+			r.Body = body.source
 		}
-		if r.ProtoMajor == 1 && (started || errors.Is(err, ErrOverBudget)) {
-			w.Header().Set("Connection", "close")
-		}
-		if reject == nil {
-			err.ServeHTTP(w, r)
-			return
-		}
-		reject(w, r, err)
 	}
 }
+
+// ContentEncoding returns a message's encodings in lower case, or "" if it is not compressed.
+func ContentEncoding(h http.Header) string {
+	name := strings.ToLower(strings.Join(h.Values("Content-Encoding"), ", "))
+	if name == "identity" {
+		return ""
+	}
+	return name
+}
+
+// ForgetBytes removes the headers that describe a body which is about to change.
+func ForgetBytes(h http.Header) {
+	for _, name := range [...]string{"Content-Length", "Content-Encoding", "Etag", "Content-Digest", "Repr-Digest"} {
+		h.Del(name)
+	}
+}
+
+// SaysNotDone reports a response that asks for the same request again, later, elsewhere or
+// with other credentials, and so says that nothing was done.
+func SaysNotDone(status int, h http.Header) bool {
+	if h.Get(HeaderRan) != "" {
+		return false
+	}
+	switch status {
+	case http.StatusTemporaryRedirect, http.StatusPermanentRedirect, http.StatusUnauthorized, http.StatusTooManyRequests:
+		return true
+	case http.StatusServiceUnavailable:
+		return h.Get("Retry-After") != ""
+	case http.StatusForbidden:
+		return slices.ContainsFunc(h.Values("Www-Authenticate"), insufficientScope.MatchString)
+	}
+	return false
+}
+
+var insufficientScope = regexp.MustCompile(`(?i)\berror\s*=\s*"?insufficient_scope\b`)

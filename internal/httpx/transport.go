@@ -1,9 +1,16 @@
 package httpx
 
 import (
+	"cmp"
 	"context"
 	"net/http"
+	"net/url"
+	"strings"
 	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/ucpsig/ucpsig/internal/ctxkey"
 )
 
 // A SendFunc sends r through base. It may change r and its header.
@@ -48,6 +55,27 @@ func Changes(method string) bool {
 	return false
 }
 
+// EnsureKey gives r an Idempotency-Key if it has none. That is the key of the request which
+// was redirected to r, or else the one in r's context, or else a new one.
+func EnsureKey(r *http.Request) {
+	if strings.TrimSpace(r.Header.Get(HeaderKey)) != "" {
+		return
+	}
+	key, _ := r.Context().Value(ctxkey.IdempotencyKey).(string)
+	if r.Response != nil && r.Response.Request != nil {
+		key = cmp.Or(r.Response.Request.Header.Get(HeaderKey), key)
+	}
+	if key == "" {
+		key = uuid.NewString()
+	}
+	r.Header[HeaderKey] = []string{key}
+}
+
+// SameOrigin reports whether two URLs have the same scheme, host and port.
+func SameOrigin(a, b *url.URL) bool {
+	return a.Scheme == b.Scheme && Authority(a.Scheme, a.Host) == Authority(b.Scheme, b.Host)
+}
+
 // Sleep waits for d, or returns why ctx ended before that.
 func Sleep(ctx context.Context, d time.Duration) error {
 	select {
@@ -56,24 +84,6 @@ func Sleep(ctx context.Context, d time.Duration) error {
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
-}
-
-// ForbidResend completes SetBodyOnce for a request that changes something and has no body.
-// net/http would send that again by itself, but not one with a body that it cannot rewind.
-// So r gets such a body, which is empty, and looks on the wire as it did without.
-func ForbidResend(r *http.Request) {
-	if r.ContentLength > 0 || !Changes(r.Method) {
-		return
-	}
-	r.Body = &buffer{sentOnce: true}
-	r.TransferEncoding = []string{"identity"}
-	r.Header["content-length"] = []string{"0"} //nolint:staticcheck // net/http drops the canonical spelling
-}
-
-// IsSentOnce reports a request that comes from a retry loop, which alone may send it again.
-func IsSentOnce(r *http.Request) bool {
-	b, ok := r.Body.(*buffer)
-	return ok && b.sentOnce
 }
 
 // NotSent marks an error of ours that came before any byte left.

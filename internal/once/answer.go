@@ -6,44 +6,56 @@ package once
 
 import (
 	"context"
+	"database/sql"
 	"errors"
+
+	"github.com/ucpsig/ucpsig/internal/ctxkey"
 )
 
-// A Run is a running request, as its handler's context carries it.
-type Run struct {
-	attempt *Attempt
-
-	// Encode returns the stored form of a JSON answer.
-	Encode func(status int, body []byte) ([]byte, error)
+// Execer is sqlstore.Execer.
+type Execer interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 }
 
-type runKey struct{}
+// A StoreCall is what the engine and a store that saves answers tell each other, beyond the
+// arguments of a Store's method.
+type StoreCall struct {
+	// Reached is set by Claim, to the store that the call has reached through any wrappers.
+	Reached Store
 
-// WithRun returns the context for the handler that runs under a.
-func (a *Attempt) WithRun(encode func(status int, body []byte) ([]byte, error)) context.Context {
-	return context.WithValue(a.Context, runKey{}, &Run{attempt: a, Encode: encode})
+	// Tx makes Complete write in the handler's transaction.
+	Tx Execer
+
+	// Confirms tells Complete that its response is the saved answer as it was then sent, with
+	// all its headers. It is to be replayed in that answer's place.
+	Confirms bool
+
+	// MayHaveSaved tells Release that Complete has been called with a Tx.
+	MayHaveSaved bool
 }
 
-// RunFrom returns the request that is running under ctx, or nil.
-func RunFrom(ctx context.Context) *Run {
-	run, _ := ctx.Value(runKey{}).(*Run)
-	if run == nil || run.attempt.settled.Load() {
-		return nil
+// StoreCallFrom returns the StoreCall in the context of a Store's method. It is never nil.
+func StoreCallFrom(ctx context.Context) *StoreCall {
+	if call, ok := ctx.Value(ctxkey.StoreCall).(*StoreCall); ok {
+		return call
 	}
-	return run
+	return new(StoreCall)
 }
 
-// Renew calls that method of the request's store, with the values of ctx.
-func (r *Run) Renew(ctx context.Context) error {
-	return r.attempt.engine.store.renew(ctx, r.attempt.claim)
+func (a *Attempt) tell(call *StoreCall) context.Context {
+	return context.WithValue(a.values, ctxkey.StoreCall, call)
 }
 
-// Save calls the Complete method of the request's store, with the values of ctx, which
-// must make the store write in the handler's transaction.
-func (r *Run) Save(ctx context.Context, response []byte) error {
-	a := r.attempt
+// IsGuardedBy reports whether s is the store that holds the attempt's key.
+func (a *Attempt) IsGuardedBy(s Store) bool { return a.claiming.Reached == s }
+
+// Save completes the key as part of tx, in a store that IsGuardedBy has confirmed.
+func (a *Attempt) Save(tx Execer, response []byte) error {
+	if a.settled.Load() {
+		return errors.New("the request has ended")
+	}
 	a.mayHaveSaved.Store(true)
-	err := a.engine.store.complete(ctx, a.claim, response)
+	err := a.engine.store.complete(a.tell(&StoreCall{Tx: tx}), a.claim, response)
 	if err != nil && errors.Is(context.Cause(a.Context), ErrLost) { // that has ended the transaction
 		err = errors.Join(ErrLost, err)
 	}
@@ -53,11 +65,12 @@ func (r *Run) Save(ctx context.Context, response []byte) error {
 	return err
 }
 
+// Confirm is Complete for a response that is the answer which Save was given, with more headers.
+func (a *Attempt) Confirm(response []byte) {
+	a.confirms = true
+	a.Complete(response)
+}
+
 // IsFenced reports that Save found the key taken over. Whatever the handler answers after
 // that is not the request's outcome.
 func (a *Attempt) IsFenced() bool { return a.fenced.Load() }
-
-type savedKey struct{}
-
-// MayHaveSaved reports, to a store's Release, that Save was called for the claim.
-func MayHaveSaved(ctx context.Context) bool { return ctx.Value(savedKey{}) != nil }

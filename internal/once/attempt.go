@@ -18,7 +18,7 @@ const (
 
 // An Attempt holds a key. Its first call of Complete or Release decides the outcome.
 type Attempt struct {
-	// Context outlives the client, keeps its deadline, and ends once the lease may have lapsed.
+	// Context is the one that the key was claimed with. It also ends once the lease may have lapsed.
 	Context  context.Context
 	TookOver bool
 
@@ -31,35 +31,37 @@ type Attempt struct {
 	renewal        *time.Timer
 	renewalStopped atomic.Bool
 
-	// These two belong to answer.go.
+	// These belong to answer.go.
+	claiming     StoreCall
+	confirms     bool
 	mayHaveSaved atomic.Bool
 	fenced       atomic.Bool
 
-	status   status     // guarded by the engine's lock
-	response []byte     // set once, before the status becomes unsaved
-	inDoubt  bool       // the claim got no answer
-	busy     sync.Mutex // held while the claim is being taken back
+	status   status        // guarded by the engine's lock
+	response []byte        // set once, before the status becomes unsaved
+	inDoubt  bool          // the claim got no answer
+	leftFor  time.Duration // if not zero, the record is to stay, with a lease of this length
+	busy     sync.Mutex    // held while the claim is being taken back
 }
 
 // hold sets a.Context, and keeps renewing a lease that was asked for at since.
 func (a *Attempt) hold(parent context.Context, since time.Time) {
-	ctx, lose := context.WithCancelCause(a.values)
-	stopDeadline := func() {}
-	if deadline, ok := parent.Deadline(); ok {
-		ctx, stopDeadline = context.WithDeadline(ctx, deadline)
-	}
+	ctx, lose := context.WithCancelCause(parent)
 	lease := a.claim.Lease
 	lapse := time.AfterFunc(lease-time.Since(since), func() { lose(ErrLost) })
 	a.Context = ctx
 	a.cancel = func() {
 		lapse.Stop()
 		lose(nil)
-		stopDeadline()
 	}
 
 	// Renewing goes on after a lapse, because the claim can be saved if nobody took over.
 	renew := func() {
 		asked := time.Now()
+		hangs := asked.Sub(since) > a.engine.cfg.WorkTimeout && !a.settled.Load()
+		if hangs {
+			return
+		}
 		err := a.engine.store.renew(a.values, a.claim)
 		if a.renewalStopped.Load() {
 			return
@@ -119,11 +121,26 @@ func (a *Attempt) Complete(response []byte) {
 }
 
 // Release says that this attempt had no effect.
-func (a *Attempt) Release() {
+func (a *Attempt) Release() { a.letGo(0) }
+
+// Leave keeps the record unfinished, so that the next claim is told that it took over. That
+// claim succeeds only after a pause.
+func (a *Attempt) Leave(pause time.Duration) { a.letGo(max(pause, time.Millisecond)) }
+
+// drop is Leave for when it does not matter how long the lease lasts, so the store is not told.
+func (a *Attempt) drop() {
+	if wasOpen := a.settle(); wasOpen {
+		a.stopRenewing()
+		a.engine.forget(a)
+	}
+}
+
+func (a *Attempt) letGo(leftFor time.Duration) {
 	wasOpen := a.settle()
 	if !wasOpen {
 		return
 	}
+	a.leftFor = leftFor
 	a.stopRenewing()
 	if err := a.free(); err != nil {
 		a.logError("ucpsig: key not freed yet", err)
@@ -136,7 +153,7 @@ func (a *Attempt) Release() {
 // save returns an error if it is worth calling again.
 func (a *Attempt) save(response []byte) error {
 	s := a.engine.store
-	err := s.complete(a.values, a.claim, response)
+	err := s.complete(a.tell(&StoreCall{Confirms: a.confirms}), a.claim, response)
 	if errors.Is(err, ErrLost) {
 		err = a.claimAgainAndSave(response)
 	}
@@ -175,7 +192,7 @@ func (a *Attempt) free() error {
 
 func (a *Attempt) giveBack() error {
 	s := a.engine.store
-	mayHaveRun := a.TookOver || a.IsFenced()
+	mayHaveRun := a.TookOver || a.IsFenced() || a.leftFor > 0
 	if a.inDoubt {
 		// Renew finds out whether the claim landed, without making one.
 		if err := s.renew(a.values, a.claim); err != nil {
@@ -189,12 +206,8 @@ func (a *Attempt) giveBack() error {
 	}
 	if mayHaveRun { // releasing would erase the only sign of that, so the lease is left to lapse
 		lapsing := a.claim
-		lapsing.Lease = time.Millisecond
+		lapsing.Lease = max(a.leftFor, time.Millisecond)
 		return s.renew(a.values, lapsing)
 	}
-	ctx := a.values
-	if a.mayHaveSaved.Load() {
-		ctx = context.WithValue(ctx, savedKey{}, true)
-	}
-	return s.release(ctx, a.claim)
+	return s.release(a.tell(&StoreCall{MayHaveSaved: a.mayHaveSaved.Load()}), a.claim)
 }

@@ -1,5 +1,5 @@
 // Package once claims, renews and finishes a key in a store. It is the one engine
-// under requests, MCP calls and webhooks.
+// under requests, webhooks and the turns at a checkout (see turn.go).
 //
 // An attempt first claims its key, which the store grants to one attempt at a time for a
 // lease. The attempt renews the lease while its handler runs. Then it either completes
@@ -28,12 +28,16 @@ import (
 	"log/slog"
 	"sync"
 	"time"
+
+	"github.com/ucpsig/ucpsig/internal/httpx"
 )
 
 // Defaults.
 const (
 	Lease           = 30 * time.Second
 	Retention       = 48 * time.Hour
+	Wait            = 2 * time.Second
+	WorkTimeout     = 2 * time.Minute
 	StoreTimeout    = 5 * time.Second
 	MaxUnsavedBytes = 32 << 20
 )
@@ -41,6 +45,7 @@ const (
 // Config configures an Engine.
 type Config struct {
 	Wait            time.Duration // how long a duplicate waits for a running attempt's result
+	WorkTimeout     time.Duration // after this, the lease of an attempt that hangs is left to lapse
 	StoreTimeout    time.Duration
 	MaxUnsavedBytes int64
 	NotKept         []byte // stands in for a response that there is no room for
@@ -50,7 +55,7 @@ type Config struct {
 // An Engine lets one attempt at a time hold a key.
 type Engine struct {
 	cfg     Config
-	store   store
+	store   timedStore
 	freeing chan struct{} // limits the background calls that free keys
 
 	mu      sync.Mutex
@@ -60,30 +65,43 @@ type Engine struct {
 }
 
 // New returns an Engine.
-func New[C ~Claim, S ~int, R ~record[S]](s Store[C, S, R], cfg Config) *Engine {
+func New(s Store, cfg Config) *Engine {
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
 	return &Engine{
 		cfg:     cfg,
-		store:   adapt(s, cfg.StoreTimeout),
+		store:   timedStore{store: s, timeout: cfg.StoreTimeout},
 		freeing: make(chan struct{}, maxFreeing),
 		local:   map[string]*Attempt{},
 	}
 }
 
+// Detach returns a context for work that must not be abandoned halfway. It outlives the
+// client, keeps ctx's deadline, and lasts for timeout at most.
+func Detach(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	deadline := time.Now().Add(timeout)
+	if sooner, ok := ctx.Deadline(); ok && sooner.Before(deadline) {
+		deadline = sooner
+	}
+	return context.WithDeadline(context.WithoutCancel(ctx), deadline)
+}
+
 // Begin claims c.Key under a new token. It returns an Attempt if the caller is to
 // run, and otherwise what it found. It waits a while for a key that is running.
-func (e *Engine) Begin(ctx context.Context, c Claim) (*Attempt, Record, error) {
-	giveUp := time.Now().Add(e.cfg.Wait)
+func (e *Engine) Begin(ctx context.Context, c Claim) (a *Attempt, found Record, err error) {
+	poll(ctx, e.cfg.Wait, func() (isDone bool) {
+		a, found, err = e.try(ctx, c)
+		return found.State != Running
+	})
+	return a, found, err
+}
+
+// poll calls try until that is done, or the time to wait is over, or ctx has ended.
+func poll(ctx context.Context, wait time.Duration, try func() (isDone bool)) {
+	giveUp := time.Now().Add(wait)
 	pause := 5 * time.Millisecond
-	for {
-		a, found, err := e.try(ctx, c)
-		if found.State != Running || !time.Now().Before(giveUp) {
-			return a, found, err
-		}
-		select {
-		case <-time.After(min(pause, time.Until(giveUp))):
-		case <-ctx.Done():
-			return nil, found, nil
+	for !try() && time.Now().Before(giveUp) {
+		if httpx.Sleep(ctx, min(pause, time.Until(giveUp))) != nil {
+			return
 		}
 		pause = min(2*pause, 250*time.Millisecond)
 	}
@@ -97,7 +115,7 @@ func (e *Engine) try(ctx context.Context, c Claim) (*Attempt, Record, error) {
 	c.Token = rand.Text()
 	a := &Attempt{engine: e, claim: c, values: context.WithoutCancel(ctx)}
 	asked := time.Now()
-	found, err = e.store.claim(ctx, c)
+	found, err = e.store.claim(a.tell(&a.claiming), c)
 	switch {
 	case errors.Is(err, ErrFull):
 		return nil, Record{}, err

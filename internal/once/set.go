@@ -7,23 +7,16 @@ import (
 	"time"
 )
 
-// SetConfig configures a Set. Mark and Value are stored with each member.
-type SetConfig struct {
-	Mark         string // the records' fingerprint
-	Value        []byte // their response
-	Retention    time.Duration
-	StoreTimeout time.Duration
-}
-
 // A Set remembers keys in a store that replicas share. A member is a completed key.
 type Set struct {
-	cfg   SetConfig
-	store store
+	store     timedStore
+	mark      string // stored as each member's fingerprint and response
+	retention time.Duration
 }
 
 // NewSet returns a Set.
-func NewSet[C ~Claim, S ~int, R ~record[S]](s Store[C, S, R], cfg SetConfig) *Set {
-	return &Set{cfg: cfg, store: adapt(s, cfg.StoreTimeout)}
+func NewSet(s Store, mark string, retention time.Duration) *Set {
+	return &Set{store: timedStore{store: s, timeout: StoreTimeout}, mark: mark, retention: retention}
 }
 
 // Add makes key a member. owner is the profile URL whose space it uses.
@@ -32,8 +25,8 @@ func (s *Set) Add(ctx context.Context, key, owner string) error {
 	if err != nil || isMember {
 		return err
 	}
-	c.Retention = s.cfg.Retention
-	return s.store.complete(ctx, c, s.cfg.Value)
+	c.Retention = s.retention
+	return s.store.complete(ctx, c, []byte(s.mark))
 }
 
 // Has reports whether key is a member. A store cannot be read without claiming, so
@@ -49,8 +42,8 @@ func (s *Set) Has(ctx context.Context, key, owner string) (bool, error) {
 // claim takes a key unless it is a member. It waits for others who hold it, since
 // they do so only from one call of the store to the next.
 func (s *Set) claim(ctx context.Context, key, owner string) (_ Claim, isMember bool, _ error) {
-	brief := 2 * s.cfg.StoreTimeout
-	c := Claim{Key: key, Fingerprint: s.cfg.Mark, Token: rand.Text(), Owner: owner, Lease: brief, Retention: brief}
+	brief := 2 * StoreTimeout
+	c := Claim{Key: key, Fingerprint: s.mark, Token: rand.Text(), Owner: owner, Lease: brief, Retention: brief}
 	for attempt := range 12 {
 		time.Sleep(time.Duration(attempt) * 10 * time.Millisecond)
 		found, err := s.store.claim(ctx, c)

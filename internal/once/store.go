@@ -12,14 +12,28 @@ import (
 	"github.com/google/uuid"
 )
 
-// The errors of package idempotency, which documents them.
+// Package idempotency exports these errors, and the types below, and documents them.
 var (
 	ErrLost = errors.New("the claim's lease was lost")
 	ErrFull = errors.New("the idempotency store is full")
 )
 
-// Claim has the fields of idempotency.Claim.
-type Claim = struct {
+// ErrNoStore follows the name of a config that lacks its Store.
+//
+//nolint:staticcheck // it starts with a field's name
+var ErrNoStore = errors.New("Store is required: " +
+	"use sqlstore or redisstore, or idempotency.NewMemoryStore while you try things out")
+
+// Store is idempotency.Store.
+type Store interface {
+	Claim(ctx context.Context, c Claim) (Record, error)
+	Renew(ctx context.Context, c Claim) error
+	Complete(ctx context.Context, c Claim, response []byte) error
+	Release(ctx context.Context, c Claim) error
+}
+
+// Claim is idempotency.Claim.
+type Claim struct {
 	Key         string
 	Fingerprint string
 	Token       string
@@ -28,7 +42,7 @@ type Claim = struct {
 	Retention   time.Duration
 }
 
-// A State has the values of idempotency.State.
+// State is idempotency.State.
 type State int
 
 // The states.
@@ -39,64 +53,49 @@ const (
 	Conflict
 )
 
-type record[S ~int] = struct {
-	State    S
+// Record is idempotency.Record.
+type Record struct {
+	State    State
 	Response []byte
 	TookOver bool
 }
 
-// Record has the fields of idempotency.Record.
-type Record = record[State]
-
-// Store is idempotency.Store, whose types this package cannot import. The
-// compiler holds C and R to the fields above.
-type Store[C ~Claim, S ~int, R ~record[S]] interface {
-	Claim(context.Context, C) (R, error)
-	Renew(context.Context, C) error
-	Complete(context.Context, C, []byte) error
-	Release(context.Context, C) error
-}
-
-// A store gives each call a time limit of its own. The client leaving must not
+// A timedStore gives each call a time limit of its own. The client leaving must not
 // cut one short, which would leave its effect unknown.
-type store struct {
-	claim    func(context.Context, Claim) (Record, error)
-	renew    func(context.Context, Claim) error
-	complete func(context.Context, Claim, []byte) error
-	release  func(context.Context, Claim) error
+type timedStore struct {
+	store   Store
+	timeout time.Duration
 }
 
-func adapt[C ~Claim, S ~int, R ~record[S]](s Store[C, S, R], timeout time.Duration) store {
-	call := func(ctx context.Context, f func(context.Context) error) (err error) {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
-		defer cancel()
-		defer func() {
-			if p := recover(); p != nil { // on a timer it would end the process, and every outcome that is held
-				err = fmt.Errorf("the Store panicked: %v", p)
-			}
-		}()
-		return f(ctx)
-	}
-	return store{
-		claim: func(ctx context.Context, c Claim) (Record, error) {
-			var found R
-			err := call(ctx, func(ctx context.Context) (err error) {
-				found, err = s.Claim(ctx, C(c))
-				return err
-			})
-			r := record[S](found)
-			return Record{State: State(r.State), Response: r.Response, TookOver: r.TookOver}, err
-		},
-		renew: func(ctx context.Context, c Claim) error {
-			return call(ctx, func(ctx context.Context) error { return s.Renew(ctx, C(c)) })
-		},
-		complete: func(ctx context.Context, c Claim, response []byte) error {
-			return call(ctx, func(ctx context.Context) error { return s.Complete(ctx, C(c), response) })
-		},
-		release: func(ctx context.Context, c Claim) error {
-			return call(ctx, func(ctx context.Context) error { return s.Release(ctx, C(c)) })
-		},
-	}
+func (s timedStore) call(ctx context.Context, f func(context.Context) error) (err error) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.timeout)
+	defer cancel()
+	defer func() {
+		if p := recover(); p != nil { // on a timer it would end the process, and every outcome that is held
+			err = fmt.Errorf("the Store panicked: %v", p)
+		}
+	}()
+	return f(ctx)
+}
+
+func (s timedStore) claim(ctx context.Context, c Claim) (found Record, err error) {
+	err = s.call(ctx, func(ctx context.Context) (err error) {
+		found, err = s.store.Claim(ctx, c)
+		return err
+	})
+	return found, err
+}
+
+func (s timedStore) renew(ctx context.Context, c Claim) error {
+	return s.call(ctx, func(ctx context.Context) error { return s.store.Renew(ctx, c) })
+}
+
+func (s timedStore) complete(ctx context.Context, c Claim, response []byte) error {
+	return s.call(ctx, func(ctx context.Context) error { return s.store.Complete(ctx, c, response) })
+}
+
+func (s timedStore) release(ctx context.Context, c Claim) error {
+	return s.call(ctx, func(ctx context.Context) error { return s.store.Release(ctx, c) })
 }
 
 // Hash returns 64 hex digits that differ for any other list of parts. Stored

@@ -1,15 +1,15 @@
 package wire
 
 import (
-	"context"
 	"encoding/json"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
+	"github.com/ucpsig/ucpsig/signature"
 )
 
 // A Binding is a way of writing operations down.
@@ -36,8 +36,8 @@ type Call struct {
 	// Operation is a name from the table, if the request is exactly that operation.
 	Operation string
 
-	// Fault says why the request could not be read. It may then be any operation.
-	Fault *Fault
+	// Err says why the request could not be read. It may then be any operation.
+	Err *signature.Error
 
 	// The rest is set only on MCP.
 	Method  string // of JSON-RPC
@@ -45,46 +45,18 @@ type Call struct {
 	Profile string // the profile URL that the call claims
 	Key     string // the idempotency key in the call itself
 
+	httpMethod string
 	mayBe      []*Operation // all that some router might take the request for
 	onCheckout bool
-	source     source
-	paths      []string // on REST, decoded
+	paths      []string // on REST, escaped: as it was sent, and as middleware has rewritten it
 	id         json.RawMessage
 	fields     jsonobj.Fields
 }
 
-// A source identifies the request that a Call was read from.
-type source struct {
-	method     string
-	path       string
-	requestURI string
-	body       []byte // on MCP
-}
-
-// A Fault is a reason to refuse a request. It has the arguments of signature.NewError.
-type Fault struct {
-	Code    string
-	Message string
-	Err     error
-}
-
-func (f *Fault) Error() string { return f.Code + ": " + f.Message }
-
-// BodyFault words an error from reading a body.
-func BodyFault(err error, limit int64) *Fault {
-	return httpx.BodyRefusal(func(code, message string, detail error) *Fault {
-		return &Fault{Code: code, Message: message, Err: detail}
-	}, err, limit)
-}
-
 // Read returns the call in a request. On MCP it needs the whole body, which must
-// not change afterwards. If an outer layer has read the same request and attached
-// its Call, that one is returned.
+// not change afterwards.
 func (b Binding) Read(r *http.Request, body []byte, site Site) *Call {
-	if c := From(r.Context()); c != nil && c.Binding == b && c.isOf(r, body) {
-		return c
-	}
-	c := &Call{Binding: b, source: source{method: r.Method, path: r.URL.Path, requestURI: r.RequestURI}}
+	c := &Call{Binding: b, httpMethod: r.Method}
 	if b == REST {
 		c.readREST(r, site)
 	} else {
@@ -93,68 +65,17 @@ func (b Binding) Read(r *http.Request, body []byte, site Site) *Call {
 	return c
 }
 
-// ReadIncoming is Read for a server. On MCP it reads the body, and charges it to account.
-func (b Binding) ReadIncoming(r *http.Request, site Site, account *httpx.Account, limit int64) (*Call, *Fault) {
+// Skim returns enough of the call in a request to refuse it. On MCP that is its id, which
+// is looked for only at the start of a body that is not in memory yet.
+func (b Binding) Skim(r *http.Request, site Site) *Call {
 	if b == REST {
-		return b.Read(r, nil, site), nil
+		return b.Read(r, nil, site)
 	}
-	body, err := account.ReadBody(&r.Body, r.ContentLength, limit)
-	if err != nil {
-		return nil, BodyFault(err, limit)
+	var body io.Reader = http.NoBody
+	if r.Body != nil {
+		body = httpx.Reread(r.Body, maxIDSearch)
 	}
-	return b.Read(r, body, site), nil
-}
-
-// ReadOutgoing is Read for a client, which may not have been told the binding.
-func ReadOutgoing(r *http.Request, body []byte) *Call {
-	if c := From(r.Context()); c != nil && c.isOf(r, body) {
-		return c
-	}
-	onREST := REST.Read(r, nil, Site{})
-	if len(onREST.mayBe) > 0 || onREST.Effect == Completes {
-		return onREST
-	}
-	onMCP := MCP.Read(r, body, Site{})
-	if onMCP.IsToolsCall() || onMCP.fields.Get("jsonrpc") != nil || onMCP.resumesStream() {
-		return onMCP
-	}
-	return onREST
-}
-
-func (c *Call) isOf(r *http.Request, body []byte) bool {
-	if c.source.method != r.Method || c.source.path != r.URL.Path || c.source.requestURI != r.RequestURI {
-		return false
-	}
-	if c.Binding == REST {
-		return true
-	}
-	if len(body) != len(c.source.body) {
-		return false
-	}
-	return len(body) == 0 || &body[0] == &c.source.body[0]
-}
-
-type callKey struct{}
-
-// Attach returns a context that carries c, so that inner layers need not read the
-// request again. Call release when the request has been served. An MCP server keeps
-// the context for a whole session, and release makes it let go of the body.
-func Attach(ctx context.Context, c *Call) (_ context.Context, release func()) {
-	held := new(atomic.Pointer[Call])
-	held.Store(c)
-	release = func() {
-		held.Store(&Call{Binding: c.Binding, Method: c.Method, Tool: c.Tool, Profile: c.Profile})
-	}
-	return context.WithValue(ctx, callKey{}, held), release
-}
-
-// From returns the attached Call, or nil.
-func From(ctx context.Context) *Call {
-	held, ok := ctx.Value(callKey{}).(*atomic.Pointer[Call])
-	if !ok {
-		return nil
-	}
-	return held.Load()
+	return &Call{Binding: MCP, id: findID(body)}
 }
 
 // OwnTool starts the name by which a shop refers to an MCP tool that is not in the table.
@@ -163,14 +84,14 @@ const OwnTool = "tool:"
 // Is reports whether the call is exactly the named operation or tool.
 func (c *Call) Is(name string) bool {
 	if tool, own := strings.CutPrefix(name, OwnTool); own {
-		return c.Fault == nil && c.Tool == tool && !c.isMisspelt()
+		return c.Err == nil && c.Tool == tool && !c.isMisspelt()
 	}
 	return c.Operation == name
 }
 
 // MayBe reports whether some router might take the call for the named operation or tool.
 func (c *Call) MayBe(name string) bool {
-	if c.Fault != nil {
+	if c.Err != nil {
 		return true
 	}
 	if tool, own := strings.CutPrefix(name, OwnTool); own {
@@ -213,6 +134,35 @@ func (c *Call) RunsOnce(h http.Header) bool {
 	return c.KeyUse == KeyOptional && h.Get(httpx.HeaderKey) != ""
 }
 
+// ForHandler returns the header that a shop's handler is to see in place of h.
+func (c *Call) ForHandler(h http.Header) http.Header {
+	h = h.Clone()
+	if c.onCheckout {
+		h.Del("Range") // a part of a checkout could not be read or signed
+	}
+	h.Del("Accept-Encoding") // a compressed reply could be neither read nor replayed to every retry
+	if c.Binding == REST {
+		return h
+	}
+	h.Del(headerSession) // a session would lend the tool another request's context
+	if c.Key != "" {
+		h.Set(httpx.HeaderKey, c.Key)
+	}
+	if c.acceptsOnlyJSON(h) { // the official SDKs would refuse that
+		h.Set("Accept", strings.Join(h["Accept"], ", ")+", text/event-stream")
+	}
+	return h
+}
+
+// acceptsOnlyJSON reports a client, such as Shopify's ucp-cli, that cannot read an event stream.
+func (c *Call) acceptsOnlyJSON(h http.Header) bool {
+	if c.Binding != MCP || c.httpMethod != http.MethodPost {
+		return false
+	}
+	accept := strings.Join(h["Accept"], ", ")
+	return strings.Contains(accept, "application/json") && !strings.Contains(accept, "text/event-stream")
+}
+
 // WantsSignedReply reports whether the reply may tell the outcome of a completion.
 // That is so for the completion itself, for the poll of a task, and for the read by
 // which a platform recovers a lost answer.
@@ -221,15 +171,6 @@ func (c *Call) WantsSignedReply(h http.Header) bool {
 		return true
 	}
 	return c.onCheckout && h.Get(headerAcceptSignature) != ""
-}
-
-// ResourceID returns the id of the checkout that a completion names. It fails if the
-// shop's handler might read another id from the request.
-func (c *Call) ResourceID() (string, error) {
-	if c.Binding == REST {
-		return c.restResourceID()
-	}
-	return c.mcpResourceID()
 }
 
 // Mandate returns the value of the call's ap2.checkout_mandate, or "". On REST it
@@ -249,9 +190,12 @@ func (c *Call) Mandate(body []byte) (string, error) {
 	return firstMandate(fields, mandatePath)
 }
 
-const mandatePath = "ap2.checkout_mandate"
+const (
+	mandatePath = "ap2.checkout_mandate"
+	cartPath    = "cart_id"
+)
 
-var restMembers = jsonobj.Select(mandatePath)
+var restMembers = jsonobj.Select(mandatePath, cartPath)
 
 func firstMandate(fields jsonobj.Fields, paths ...string) (string, error) {
 	var first json.RawMessage

@@ -8,6 +8,7 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
 )
@@ -54,10 +55,7 @@ func (s *scanner) feed(p []byte) (events []Event, _ error) {
 			s.afterCR = false
 			continue
 		}
-		end := bytes.IndexAny(p, "\r\n")
-		if end < 0 {
-			end = len(p)
-		}
+		end := lineEnd(p)
 		if int64(len(s.event.fields)+len(s.event.Data)+len(s.line)+end) > s.limit {
 			return events, fmt.Errorf("an event is larger than %d bytes: %w", s.limit, httpx.ErrTooLarge)
 		}
@@ -70,6 +68,21 @@ func (s *scanner) feed(p []byte) (events []Event, _ error) {
 		events = s.endLine(events)
 	}
 	return events, nil
+}
+
+// lineEnd returns the place of p's first line break, or len(p). It looks in pieces, so that
+// a stream with only one kind of break is not searched to its end for the other at each line.
+func lineEnd(p []byte) int {
+	at := 0
+	for piece := range slices.Chunk(p, 512) {
+		line, _, _ := bytes.Cut(piece, []byte("\n"))
+		line, _, _ = bytes.Cut(line, []byte("\r"))
+		at += len(line)
+		if len(line) < len(piece) {
+			break
+		}
+	}
+	return at
 }
 
 func (s *scanner) endLine(events []Event) []Event {
@@ -149,22 +162,16 @@ func (r *eventReader) next() (Event, error) {
 	return event, nil
 }
 
-// findResponse returns the JSON-RPC response in a whole stream, or else the ID to
-// resume the stream from.
-func findResponse(stream []byte) (response []byte, lastID string) {
-	events := newEventReader(bytes.NewReader(stream), httpx.Unlimited)
-	for {
-		event, err := events.next()
-		if err != nil {
-			return nil, lastID
-		}
+// findResponse returns the JSON-RPC response in a whole stream, or nil.
+func findResponse(stream []byte) []byte {
+	s := scanner{limit: httpx.Unlimited}
+	events, _ := s.feed(stream) // there is no limit to pass
+	for _, event := range append(events, s.end()...) {
 		if IsResponse(event.Data) {
-			return event.Data, ""
-		}
-		if event.id != "" {
-			lastID = event.id
+			return event.Data
 		}
 	}
+	return nil
 }
 
 // A pieceBody is a response body that is produced piece by piece.

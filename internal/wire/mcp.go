@@ -9,22 +9,21 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"strings"
 	"unicode"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
+	"github.com/ucpsig/ucpsig/internal/refusal"
+	"github.com/ucpsig/ucpsig/signature"
 )
 
 const (
-	maxText       = 8 << 10  // of an id, a method, a name, a profile URL or a key
-	maxInitialize = 64 << 10 // an MCP server keeps it for as long as the session lasts
-	maxIDSearch   = 64 << 10 // of a request that is refused before it is read
+	maxText     = 8 << 10  // of an id, a method, a name, a profile URL or a key
+	maxIDSearch = 64 << 10 // of a request that is refused before it is read
 
 	toolsCall = "tools/call"
 
@@ -33,13 +32,18 @@ const (
 	januaryProfile  = "params._meta.ucp.profile"
 	januaryKey      = "idempotency_key"
 	inputResponses  = "params.inputResponses"
+	watchedTasks    = "params.notifications.taskIds"
 	headerLastEvent = "Last-Event-Id"
+	headerSession   = "Mcp-Session-Id"
 )
 
 var callMembers = func() *jsonobj.Selection {
-	paths := []string{"jsonrpc", "id", "method", "params.name", "params.taskId", inputResponses, januaryProfile}
+	paths := []string{
+		"jsonrpc", "id", "method", "params.name", "params.taskId", watchedTasks, inputResponses, januaryProfile,
+	}
 	arguments := []string{
-		profileInMeta, keyInMeta, januaryKey, "id", "checkout.id", mandatePath, "checkout." + mandatePath,
+		profileInMeta, keyInMeta, januaryKey, "id", "checkout.id", "cart.id",
+		mandatePath, "checkout." + mandatePath, cartPath, "checkout." + cartPath,
 	}
 	for _, path := range arguments {
 		paths = append(paths, "params."+path, "params.arguments."+path)
@@ -48,19 +52,14 @@ var callMembers = func() *jsonobj.Selection {
 }()
 
 func (c *Call) readMCP(r *http.Request, body []byte) {
-	c.source.body = body
 	if r.Method != http.MethodPost && len(body) == 0 { // a handler may overlook the method
 		c.onCheckout = r.Header.Get(headerLastEvent) != "" // a resumed stream may bring the answer to any call
 		return
 	}
 	c.Effect = Writes // until it is known to be less
-	if err := c.parse(new(reader)); err != nil {
-		c.Fault = &Fault{
-			Code:    "invalid_request",
-			Message: "the body must be one unambiguous JSON-RPC message: " + err.Error(),
-		}
-	} else if c.Method == "initialize" && len(body) > maxInitialize {
-		c.Fault = BodyFault(httpx.ErrTooLarge, maxInitialize)
+	if err := c.parse(body, new(reader)); err != nil {
+		const problem = "the body must be one unambiguous JSON-RPC message: "
+		c.Err = signature.NewError(signature.CodeInvalidRequest, problem+err.Error(), nil)
 	}
 	c.classify()
 	// Of the three places for a key, this argument of a tool counts last.
@@ -69,9 +68,9 @@ func (c *Call) readMCP(r *http.Request, body []byte) {
 	}
 }
 
-func (c *Call) parse(read *reader) error {
+func (c *Call) parse(body []byte, read *reader) error {
 	var err error
-	c.fields, err = callMembers.Read(c.source.body)
+	c.fields, err = callMembers.Read(body)
 	if err != nil {
 		return fmt.Errorf("it is %w", err)
 	}
@@ -109,7 +108,7 @@ func (c *Call) parse(read *reader) error {
 
 func (c *Call) classify() {
 	if c.Tool == "" {
-		if c.Fault == nil {
+		if c.Err == nil {
 			c.Effect = Reads
 		}
 		return
@@ -119,7 +118,7 @@ func (c *Call) classify() {
 	name := foldCase(strings.TrimSpace(c.Tool))
 	exact := Find(c.Tool)
 	switch {
-	case exact != nil && c.Fault == nil && !c.isMisspelt():
+	case exact != nil && c.Err == nil && !c.isMisspelt():
 		c.Operation = exact.Name
 		c.Effect = exact.Effect
 		c.KeyUse = exact.KeyOnMCP
@@ -164,10 +163,7 @@ func looseName(name string) string {
 	}, foldCase(name))
 }
 
-func isCheckoutTool(tool string) bool {
-	return strings.HasSuffix(foldCase(strings.TrimSpace(tool)), "_checkout") ||
-		slices.ContainsFunc(operationsLike(tool), (*Operation).onCheckout)
-}
+func isCheckoutTool(tool string) bool { return isCompletable(kindOfTool(tool)) }
 
 // isOwnMethod reports one of MCP's own messages. A response has no method at all.
 func isOwnMethod(method string) bool {
@@ -193,7 +189,7 @@ func (c *Call) argument(path string) string {
 // Connects reports a message that a client needs in order to call any tool at all.
 // Reading resources, prompts and tasks is not among them, since those may be private.
 func (c *Call) Connects() bool {
-	if c.Binding != MCP || c.Fault != nil {
+	if c.Binding != MCP || c.Err != nil {
 		return false
 	}
 	switch c.Method {
@@ -211,7 +207,7 @@ func (c *Call) ListsTools() bool { return c.Method == "tools/list" }
 
 // Listens reports a request that only opens a stream for the server's messages.
 func (c *Call) Listens() bool {
-	isPlainGet := c.source.method == http.MethodGet && c.Method == ""
+	isPlainGet := c.httpMethod == http.MethodGet && c.Method == ""
 	return c.Binding == MCP && (isPlainGet || c.Method == "subscriptions/listen")
 }
 
@@ -220,45 +216,11 @@ func (c *Call) PollsTask() bool { return c.Method == "tasks/get" || c.Method == 
 
 func (c *Call) resumesStream() bool { return c.Listens() && c.onCheckout }
 
-func (c *Call) mcpResourceID() (string, error) {
-	outer, outerErr := c.fields.Only(c.argument("id"))
-	inner, innerErr := c.fields.Only(c.argument("checkout.id"))
-	if err := cmp.Or(outerErr, innerErr); err != nil {
-		return "", err
-	}
-	id, _ := jsonobj.String(outer)
-	if innerID, _ := jsonobj.String(inner); innerID != "" && innerID != id {
-		return "", errors.New("the call's id is not that of its checkout")
-	}
-	return id, nil
-}
-
-// CheckMeta refuses a call that names another profile or key than its request does.
-// sender is the authenticated profile URL, or "". The functions are package profile's.
-func (c *Call) CheckMeta(h http.Header, sender string, parseAgent func(http.Header) (string, error),
-	normalizeURL func(string) (string, error),
-) *Fault {
-	if c.Fault != nil {
-		return c.Fault
-	}
-	isNamed := sender != "" || len(h["Ucp-Agent"]) > 0
-	if isNamed && c.Profile != "" {
-		if sender == "" {
-			sender, _ = parseAgent(h) // a broken one agrees with nothing
-		}
-		if claimed, err := normalizeURL(c.Profile); err != nil || claimed != sender {
-			return &Fault{
-				Code:    "profile_not_trusted",
-				Message: "the profile in meta is not the one that UCP-Agent or the credentials name",
-			}
-		}
-	}
+// CheckKey refuses a call whose key is not that of its request.
+func (c *Call) CheckKey(h http.Header) *signature.Error {
 	if keys := h[httpx.HeaderKey]; c.Key != "" && len(keys) > 0 && strings.Join(keys, ", ") != c.Key {
-		return &Fault{
-			Code: "idempotency_key_invalid",
-			Message: "the idempotency-key in meta is not the one in the Idempotency-Key header; " +
-				"in Go, sign with mcpauth.Transport",
-		}
+		return signature.NewError(refusal.KeyInvalid,
+			"the idempotency-key in meta is not the one in the Idempotency-Key header", nil)
 	}
 	return nil
 }
@@ -302,19 +264,12 @@ func (r *reader) fail(path, problem string) {
 	r.err = cmp.Or(r.err, fmt.Errorf("%q %s", path, problem))
 }
 
-// requestID returns the id for a refusal of r, if that is a string or a number.
-func requestID(r *http.Request) json.RawMessage {
-	var id json.RawMessage
-	if c := From(r.Context()); c != nil {
-		id = c.id
-	}
-	if id == nil && r.Body != nil {
-		id = findID(io.LimitReader(httpx.Reread(r.Body, maxIDSearch), maxIDSearch))
-	}
-	if len(id) == 0 || len(id) > maxText || bytes.ContainsAny(id[:1], "{[tfn") {
+// idForRefusal returns the call's id, if that is a string or a number.
+func (c *Call) idForRefusal() json.RawMessage {
+	if len(c.id) == 0 || len(c.id) > maxText || bytes.ContainsAny(c.id[:1], "{[tfn") {
 		return nil
 	}
-	return id
+	return c.id
 }
 
 // findID stops at the id, so the rest of the body need not arrive or be valid.

@@ -2,7 +2,9 @@ package wire
 
 import (
 	"cmp"
+	"encoding/json"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -15,22 +17,32 @@ import (
 // headerAcceptSignature asks for a signed response, as in RFC 9421 section 5.1.
 const headerAcceptSignature = "Accept-Signature"
 
-// KeyOf returns the idempotency key that the caller gave to an outgoing request, or "".
-// inCall is the key in its body, and inContext the one in its context.
-func KeyOf(r *http.Request, inCall, inContext string) string {
-	var beforeRedirect string
-	if r.Response != nil && r.Response.Request != nil {
-		beforeRedirect = r.Response.Request.Header.Get(httpx.HeaderKey)
+// ReadOutgoing is Read for a client. The request is MCP if isMCP says so, or if it looks like it.
+// On MCP it first fills in the call's meta, and it returns the body to send.
+func ReadOutgoing(r *http.Request, body []byte, isMCP bool, site Site, profileURL string) (*Call, []byte) {
+	if isMCP {
+		body = fillMeta(r, body, profileURL)
+		return MCP.Read(r, body, site), body
 	}
-	return cmp.Or(inCall, strings.TrimSpace(r.Header.Get(httpx.HeaderKey)), inContext, beforeRedirect)
+	onREST := REST.Read(r, nil, site)
+	if len(onREST.mayBe) > 0 || onREST.Effect == Completes {
+		return onREST, body
+	}
+	onMCP := MCP.Read(r, body, site) // it may be at a URL that the profile does not name
+	if onMCP.IsToolsCall() || onMCP.fields.Get("jsonrpc") != nil || onMCP.resumesStream() {
+		return onMCP, body
+	}
+	return onREST, body
 }
 
-// FillMeta completes the tool call in body, makes the result r's body, and returns it.
-// It adds the profile URL and, unless the tool's name says that it only reads, a key,
-// which also goes in r's header. Any other body is returned as it is.
-func FillMeta(r *http.Request, body []byte, profileURL, keyInContext string) []byte {
-	c := &Call{Binding: MCP, source: source{body: body}}
-	if err := c.parse(&reader{blankIsUnset: true}); err != nil || c.Tool == "" {
+// InSession reports whether r belongs to an MCP session.
+func InSession(r *http.Request) bool { return len(r.Header[headerSession]) > 0 }
+
+// fillMeta returns the tool call in body with the profile URL and, unless the tool's name says
+// that it only reads, a key, which also goes in r's header. Any other body is returned as it is.
+func fillMeta(r *http.Request, body []byte, profileURL string) []byte {
+	c := &Call{Binding: MCP}
+	if err := c.parse(body, &reader{blankIsUnset: true}); err != nil || c.Tool == "" {
 		return body // the server says what is wrong with it
 	}
 	if c.isDirect() && Find(c.Tool) == nil {
@@ -42,8 +54,11 @@ func FillMeta(r *http.Request, body []byte, profileURL, keyInContext string) []b
 		if Find(c.Tool) != nil {
 			inCall = cmp.Or(inCall, c.fields.Text(c.argument(januaryKey)))
 		}
-		key = cmp.Or(KeyOf(r, inCall, keyInContext), uuid.NewString())
-		r.Header.Set(httpx.HeaderKey, key)
+		if inCall != "" {
+			r.Header.Set(httpx.HeaderKey, inCall)
+		}
+		httpx.EnsureKey(r)
+		key = cmp.Or(inCall, strings.TrimSpace(r.Header.Get(httpx.HeaderKey)))
 	}
 
 	profilePath := c.argument(profileInMeta)
@@ -60,7 +75,6 @@ func FillMeta(r *http.Request, body []byte, profileURL, keyInContext string) []b
 	} else {
 		body = setMember(body, keyPath, jsonobj.Quote(key))
 	}
-	httpx.SetBody(r, body)
 	return body
 }
 
@@ -80,35 +94,70 @@ func setMember(valid []byte, path string, value []byte) []byte {
 	return object.With(name, value).Bytes()
 }
 
-// ReadOfCheckout returns a new request that reads the checkout which the completion r
-// names, or nil if there is no way to ask. By UCP's convention, /x/{id}/complete is
-// read at /x/{id}, and complete_x by get_x.
-func (c *Call) ReadOfCheckout(r *http.Request) *http.Request {
+// ReadOfCheckout returns a new request that reads the checkout which the completion r names,
+// and its body. The request is nil if there is no way to ask. By UCP's convention,
+// /x/{id}/complete is read at /x/{id}, and complete_x by get_x.
+func (c *Call) ReadOfCheckout(r *http.Request) (_ *http.Request, body []byte) {
 	read := r.Clone(r.Context())
-	read.Response = nil
 	read.Header.Set("Request-Id", uuid.NewString())
 	read.Header.Set("Cache-Control", "no-cache")
 	read.Header.Set(headerAcceptSignature, `sig1=("@status" "content-digest" "content-type")`)
-	var canRead bool
 	if c.Binding == REST {
-		canRead = restRead(read)
-	} else {
-		canRead = c.mcpRead(read)
+		return restRead(read), nil
 	}
-	if !canRead {
-		return nil
-	}
-	return read
+	return c.mcpRead(read)
 }
 
-// mcpRead makes r, which is a copy of the completion c, the call that reads its checkout.
-func (c *Call) mcpRead(r *http.Request) bool {
+var endOfCompletion = regexp.MustCompile(`(?is)/+` + completeWord + `(?:[;.][^/]*)?/*$`)
+
+// restRead makes r, which is a copy of a completion, the request that reads its checkout.
+func restRead(r *http.Request) *http.Request {
+	escaped := r.URL.EscapedPath()
+	end := endOfCompletion.FindStringIndex(escaped)
+	if end == nil {
+		return nil
+	}
+	r.Method = http.MethodGet
+	r.URL.RawPath = escaped[:end[0]]
+	r.URL.Path = unescape(r.URL.RawPath)
+	r.Header.Del("Content-Type")
+	r.Header.Del(httpx.HeaderKey)
+	return r
+}
+
+// Completed returns a name for what an outgoing completion is about, which for a checkout
+// or a booking is the same on REST and MCP. It returns "" if the call names nothing.
+func (c *Call) Completed() string {
+	if c.Binding == MCP {
+		id := c.idOfCheckout()
+		if id == nil {
+			return ""
+		}
+		text, _ := jsonobj.String(id)
+		return cmp.Or(kindOfTool(c.Tool), c.Tool) + " " + cmp.Or(text, string(id))
+	}
+	path := endOfCompletion.ReplaceAllString(c.paths[0], "")
+	segments := decodedSegments(path)
+	at := slices.IndexFunc(segments, func(segment string) bool { return isCheckoutCollection(wordIn(segment)) })
+	if at < 0 {
+		return path
+	}
+	return kindOfCollection[wordIn(segments[at])] + " " + strings.Join(segments[at+1:], "/")
+}
+
+func (c *Call) idOfCheckout() json.RawMessage {
 	id := c.fields.Get(c.argument("id"))
 	if id == nil {
 		id = c.fields.Get(c.argument("checkout.id"))
 	}
+	return id
+}
+
+// mcpRead makes r, which is a copy of the completion c, the call that reads its checkout.
+func (c *Call) mcpRead(r *http.Request) (_ *http.Request, body []byte) {
+	id := c.idOfCheckout()
 	if id == nil || c.id == nil {
-		return false
+		return nil, nil
 	}
 	completion := foldCase(strings.TrimSpace(c.Tool))
 	if len(c.mayBe) > 0 {
@@ -122,7 +171,6 @@ func (c *Call) mcpRead(r *http.Request) bool {
 	if meta != nil {
 		arguments = arguments.With("meta", meta.With("idempotency-key", nil).Bytes())
 	}
-	r.Header.Set(httpx.HeaderKey, uuid.NewString())
 
 	method := tool
 	params := arguments
@@ -133,22 +181,42 @@ func (c *Call) mcpRead(r *http.Request) bool {
 			{Name: "arguments", Value: arguments.Bytes()},
 		}
 	}
-	params = params.With("_meta", c.fields.Get("params._meta")) // it has the protocol's version
-	if r.Header.Get("Mcp-Name") != "" {
-		r.Header.Set("Mcp-Name", tool)
+	if r.Header.Get(headerName) != "" {
+		r.Header.Set(headerName, tool)
+	}
+	return r, c.sibling(r, method, params)
+}
+
+// sibling returns the body of another call to the server that c is for, to be sent as r.
+func (c *Call) sibling(r *http.Request, method string, params jsonobj.Object) []byte {
+	r.Header.Set(httpx.HeaderKey, uuid.NewString())
+	for name := range r.Header {
+		if strings.HasPrefix(name, paramHeader) { // those mirror the arguments of c
+			delete(r.Header, name)
+		}
 	}
 
-	// Under the completion's own id, a signed reply can be passed on unchanged. But a
-	// session refuses an id that is in use, and the completion may still be running.
-	callID := c.id
+	// Under the id of c, a signed reply can be passed on unchanged. But a session refuses
+	// an id that is in use, and c may still be running.
+	id := c.id
 	if InSession(r) {
-		callID = jsonobj.Quote(uuid.NewString())
+		id = jsonobj.Quote(uuid.NewString())
 	}
-	httpx.SetBody(r, jsonobj.Object{
+	params = params.With("_meta", c.fields.Get("params._meta")) // it has the protocol's version
+	return jsonobj.Object{
 		{Name: "jsonrpc", Value: jsonobj.Quote("2.0")},
-		{Name: "id", Value: callID},
+		{Name: "id", Value: id},
 		{Name: "method", Value: jsonobj.Quote(method)},
 		{Name: "params", Value: params.Bytes()},
-	}.Bytes())
-	return true
+	}.Bytes()
+}
+
+// Resume returns the request that asks for the rest of the streamed reply to r, after an event.
+func Resume(r *http.Request, lastEventID string) *http.Request {
+	resume := r.Clone(r.Context())
+	resume.Method = http.MethodGet
+	resume.Header.Set(headerLastEvent, lastEventID)
+	resume.Header.Del("Content-Type")
+	resume.Header.Del(httpx.HeaderKey)
+	return resume
 }

@@ -1,18 +1,17 @@
 package wire
 
 import (
-	"bytes"
-	"cmp"
 	"encoding/json"
 	"maps"
 	"net/http"
 	"strconv"
 
-	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
+	"github.com/ucpsig/ucpsig/internal/refusal"
+	"github.com/ucpsig/ucpsig/signature"
 )
 
-// A Reply is a whole response. It has the fields of idempotency.Response.
+// A Reply is a whole response.
 type Reply struct {
 	Status int
 	Header http.Header
@@ -46,21 +45,15 @@ func (c *Call) Result(status int, body []byte) *Reply {
 	return reply
 }
 
-// WriteErrorResult sends UCP's error envelope, which is an operation's own answer and
-// so has status 200.
-func (c *Call) WriteErrorResult(w http.ResponseWriter, envelope []byte) {
-	httpx.WriteJSON(w, http.StatusOK, 0, c.Result(http.StatusBadRequest, envelope).Body)
-}
-
 // MarkErrorResult returns a JSON-RPC message with isError set, if its structured
 // content is UCP's error envelope. Otherwise it returns nil.
 func MarkErrorResult(message []byte) []byte {
-	top, _ := jsonobj.Parse(message)
-	result, _ := jsonobj.Split(top.At("result"))
-	structured, _ := jsonobj.Split(result.At("structuredContent"))
-	if !isErrorEnvelope(structured) {
+	fields, _ := answerMembers.Read(message)
+	if !(output{fields: fields, at: inStructured}).isErrorEnvelope() {
 		return nil
 	}
+	top, _ := jsonobj.Split(message)
+	result, _ := jsonobj.Split(top.At("result"))
 	result = result.With("isError", []byte("true"))
 	if result.At("resultType") == nil {
 		result = result.With("resultType", jsonobj.Quote("complete"))
@@ -77,15 +70,14 @@ func rpcResponse(id json.RawMessage, member string, value []byte) []byte {
 	}.Bytes()
 }
 
-// Refuse answers r with a refusal in the binding's form. The refusal is a
-// *signature.Error, which writes itself in REST's form. MCP has the same status and
-// header, and that body as the data of a JSON-RPC error.
-func (b Binding) Refuse(w http.ResponseWriter, r *http.Request, refusal http.Handler) {
-	if b == REST {
-		refusal.ServeHTTP(w, r)
+// Refuse sends a refusal in the call's form. MCP has the status and header of REST, and
+// REST's body as the data of a JSON-RPC error.
+func (c *Call) Refuse(w http.ResponseWriter, err *signature.Error) {
+	if c.Binding == REST {
+		err.ServeHTTP(w, nil)
 		return
 	}
-	reply := rpcRefusal(r, refusal)
+	reply := c.rpcRefusal(err)
 	w.Header().Del("Content-Length")
 	maps.Copy(w.Header(), reply.Header)
 	w.WriteHeader(reply.Status)
@@ -93,20 +85,26 @@ func (b Binding) Refuse(w http.ResponseWriter, r *http.Request, refusal http.Han
 	_, _ = w.Write(append(reply.Body, '\n')) //nolint:gosec // JSON, and sent as such
 }
 
-func rpcRefusal(r *http.Request, refusal http.Handler) *Reply {
-	held := holdReply(http.Header{}, httpx.Unlimited, nil)
-	refusal.ServeHTTP(held, r)
-	reply := &Reply{Status: held.Status, Header: held.Sent, Body: bytes.TrimSpace(held.Body)}
+func (c *Call) rpcRefusal(err *signature.Error) *Reply {
+	reply := &Reply{Header: http.Header{}}
+	err.ServeHTTP(replyWriter{reply}, nil)
 	data, _ := jsonobj.Parse(reply.Body)
-	code := data.Text("code")
-	if code == codeSessionNotFound { // the Go SDK opens a new session only if its 404 is no JSON-RPC error
-		return reply
-	}
 	if seconds := reply.Header.Get("Retry-After"); seconds != "" {
 		data = data.With("retry_after", []byte(seconds))
 	}
-	reply.Body = rpcError(requestID(r), rpcCode(code), data.Text("content"), data.Bytes())
+	reply.Body = rpcError(c.idForRefusal(), rpcCodeOf(err.Code), err.Message, data.Bytes())
 	return reply
+}
+
+// A replyWriter keeps what is written to it.
+type replyWriter struct{ reply *Reply }
+
+func (w replyWriter) Header() http.Header    { return w.reply.Header }
+func (w replyWriter) WriteHeader(status int) { w.reply.Status = status }
+
+func (w replyWriter) Write(p []byte) (int, error) {
+	w.reply.Body = append(w.reply.Body, p...)
+	return len(p), nil
 }
 
 func rpcError(id json.RawMessage, code int, message string, data []byte) []byte {
@@ -117,36 +115,32 @@ func rpcError(id json.RawMessage, code int, message string, data []byte) []byte 
 	return rpcResponse(id, "error", failure.With("data", data).Bytes())
 }
 
-// JSON-RPC's error codes, and the two that UCP adds.
+// The error codes of JSON-RPC, UCP and MCP.
 const (
-	rpcServerError    = -32000
-	rpcDiscoveryError = -32001
-	rpcInvalidRequest = -32600
-	rpcInternalError  = -32603
+	rpcParseError         = -32700
+	rpcInvalidRequest     = -32600
+	rpcNoSuchMethod       = -32601
+	rpcInvalidParams      = -32602
+	rpcInternalError      = -32603
+	rpcServerError        = -32000
+	rpcDiscoveryError     = -32001
+	rpcHeaderMismatch     = -32020
+	rpcUnsupportedVersion = -32022
 )
 
-func rpcCode(code string) int {
+func rpcCodeOf(code signature.Code) int {
 	switch code {
-	case "invalid_profile_url", "profile_unreachable", "profile_malformed", "version_unsupported":
+	case signature.CodeInvalidProfileURL, signature.CodeProfileUnreachable, signature.CodeProfileMalformed,
+		signature.CodeVersionUnsupported:
 		return rpcDiscoveryError
-	case "digest_mismatch", "algorithm_unsupported", "invalid_request", "body_too_large",
-		"idempotency_key_missing", "idempotency_key_invalid":
+	case signature.CodeDigestMismatch, signature.CodeAlgorithmUnsupported, signature.CodeInvalidRequest,
+		signature.CodeBodyTooLarge, refusal.KeyMissing, refusal.KeyInvalid:
 		return rpcInvalidRequest
+	case refusal.NotFound:
+		return rpcInvalidParams
 	}
 	return rpcServerError
 }
-
-// holdReply returns a Recorder that sends nothing on.
-func holdReply(h http.Header, limit int64, account *httpx.Account) *httpx.Recorder {
-	return httpx.NewRecorder(nowhere(h), limit, httpx.Record, account)
-}
-
-// nowhere is a ResponseWriter that keeps only its header.
-type nowhere http.Header
-
-func (n nowhere) Header() http.Header       { return http.Header(n) }
-func (nowhere) WriteHeader(int)             {}
-func (nowhere) Write(p []byte) (int, error) { return len(p), nil }
 
 var responseMembers = jsonobj.Select("id", "method")
 
@@ -158,100 +152,3 @@ func IsResponse(message []byte) bool {
 
 // WithOwnID returns a JSON-RPC response under the id of c.
 func (c *Call) WithOwnID(response []byte) []byte { return setMember(response, "id", c.id) }
-
-// An Answer is what a reply says, in the same terms for both bindings.
-type Answer struct {
-	// Refused reports an error of any kind: in the HTTP status, in JSON-RPC, in a
-	// tool's isError or in UCP's error envelope.
-	Refused bool
-
-	Code   string // UCP's, if the error has one
-	Status string // of the checkout, if the reply shows one and is no error
-
-	AsksToRetry     bool // a JSON-RPC error has retry_after
-	IsInternalError bool // a JSON-RPC error says that the server failed, as status 500 does
-
-	needsInput bool
-}
-
-// IsSettled reports a checkout that no further completion may be sent for.
-func (a Answer) IsSettled() bool {
-	return a.Status == "completed" || a.Status == "complete_in_progress" || a.Status == "canceled"
-}
-
-// Answer reads a reply's JSON body, or the JSON-RPC response from its stream.
-func (c *Call) Answer(status int, message []byte) Answer {
-	a := Answer{Refused: status/100 != 2}
-	body, _ := jsonobj.Parse(bytes.TrimPrefix(message, []byte("\ufeff")))
-	failure, _ := jsonobj.Split(body.At("error"))
-	if failure != nil && (c.Binding == MCP || a.Refused) {
-		data, _ := jsonobj.Split(failure.At("data"))
-		number, _ := strconv.Atoi(string(failure.At("code")))
-		a.Refused = true
-		a.Code = codeOf(data)
-		a.AsksToRetry = data.At("retry_after") != nil
-		a.IsInternalError = number == rpcInternalError && !a.AsksToRetry
-		return a
-	}
-	if c.Binding == MCP && body.At("result") != nil {
-		result, _ := jsonobj.Split(body.At("result"))
-		a.Refused = a.Refused || string(result.At("isError")) == "true"
-		a.needsInput = result.Text("resultType") == "input_required"
-		body = toolOutput(result)
-	}
-	a.Refused = a.Refused || isErrorEnvelope(body)
-	if a.Refused {
-		a.Code = codeOf(body)
-		return a
-	}
-	inner, _ := jsonobj.Split(body.At("checkout"))
-	a.Status = cmp.Or(inner.Text("status"), body.Text("status"))
-	return a
-}
-
-// toolOutput returns the object that a tool gave as its result.
-func toolOutput(result jsonobj.Object) jsonobj.Object {
-	if structured, _ := jsonobj.Split(result.At("structuredContent")); structured != nil {
-		return structured
-	}
-	if result.At("taskId") != nil { // its status is the task's
-		return nil
-	}
-	var content []struct{ Text string }
-	_ = json.Unmarshal(result.At("content"), &content) // without it, the result is the object
-	for _, part := range content {
-		if object, _ := jsonobj.Parse([]byte(part.Text)); object != nil {
-			return object
-		}
-	}
-	return result
-}
-
-// isErrorEnvelope knows today's envelope, and January's, which has messages and no id.
-func isErrorEnvelope(o jsonobj.Object) bool {
-	if status, _ := jsonobj.String(o.At("ucp", "status")); status != "" {
-		return status == "error"
-	}
-	isResource := o.At("id") != nil || o.At("checkout") != nil
-	if isResource || o.At("messages") == nil {
-		return false
-	}
-	status := o.Text("status")
-	if status == "" {
-		return errorInMessages(o) != ""
-	}
-	return status == "requires_escalation"
-}
-
-func codeOf(o jsonobj.Object) string { return cmp.Or(o.Text("code"), errorInMessages(o)) }
-
-func errorInMessages(o jsonobj.Object) (code string) {
-	var messages []struct{ Type, Code string }
-	_ = json.Unmarshal(o.At("messages"), &messages) // without them there is no code
-	for _, m := range messages {
-		if m.Type == "error" {
-			return m.Code
-		}
-	}
-	return ""
-}

@@ -7,11 +7,9 @@ package wire
 // is exactly one operation and may be another counts as neither exactly.
 
 import (
-	"errors"
 	"net/http"
 	"net/url"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -38,9 +36,9 @@ func hasAction(route []string) bool { return len(route) == 3 }
 func (c *Call) readREST(r *http.Request, site Site) {
 	sent := site.StrippedPrefix + sentPath(r)
 	exact, route := findExact(r.Method, sent, site.Endpoints)
-	c.paths = []string{unescape(route)}
+	c.paths = []string{route}
 	if !strings.HasSuffix(unescape(sent), r.URL.Path) { // other middleware has rewritten it
-		c.paths = append(c.paths, r.URL.Path)
+		c.paths = append(c.paths, r.URL.EscapedPath())
 	}
 	var actsOnResource, endsInComplete bool
 	for _, words := range spellings(c.paths) {
@@ -90,9 +88,13 @@ func unescape(escaped string) string {
 	return escaped
 }
 
-// findExact returns the operation that a request is exactly, and its path without the
-// endpoint. If there is none, it returns the whole path.
+// decodePath returns a path as the most lenient router would see it.
+func decodePath(escaped string) string { return strings.ReplaceAll(unescape(escaped), `\`, "/") }
+
+// findExact returns the operation that a request is exactly, or nil, and its path without
+// the endpoint, whose own words are no part of a route.
 func findExact(method, sent string, endpoints []string) (_ *Operation, route string) {
+	route = sent
 	for _, endpoint := range endpoints {
 		under, ok := strings.CutPrefix(sent, endpoint+"/")
 		if !ok {
@@ -104,8 +106,11 @@ func findExact(method, sent string, endpoints []string) (_ *Operation, route str
 				return &Table[row], "/" + under
 			}
 		}
+		if len(under) < len(route) && !hasDotSegment(under) {
+			route = "/" + under
+		}
 	}
-	return nil, sent
+	return nil, route
 }
 
 func segmentFits(wanted, segment string) bool {
@@ -113,14 +118,14 @@ func segmentFits(wanted, segment string) bool {
 		return segment == wanted
 	}
 	// A router might drop or resolve an id such as ".." or "x%2F..".
-	id := "/" + strings.ReplaceAll(unescape(segment), `\`, "/") + "/"
+	id := "/" + decodePath(segment) + "/"
 	return segment != "" && !strings.Contains(id, "/./") && !strings.Contains(id, "/..")
 }
 
 // spellings returns the words of each path, with its dot segments and without them.
 func spellings(paths []string) (all [][]string) {
 	for _, p := range paths {
-		p = strings.ReplaceAll(p, `\`, "/")
+		p = decodePath(p)
 		all = append(all, wordsOf(p))
 		if strings.Contains(p, "/.") {
 			all = append(all, wordsOf(path.Clean(p)))
@@ -129,18 +134,26 @@ func spellings(paths []string) (all [][]string) {
 	return all
 }
 
-// wordsOf returns a path's segments in lower case, each without a suffix such as
-// ".json" or ";v=1".
+// wordsOf returns the word in each of a path's segments.
 func wordsOf(p string) (words []string) {
-	isSuffix := func(r rune) bool { return r != '-' && r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) }
-	for segment := range strings.FieldsFuncSeq(p, func(r rune) bool { return r == '/' }) {
-		segment = strings.TrimSpace(segment)
-		if end := strings.IndexFunc(segment, isSuffix); end >= 0 {
-			segment = segment[:end]
-		}
-		words = append(words, foldCase(segment))
+	for _, segment := range segmentsOf(p) {
+		words = append(words, wordIn(segment))
 	}
 	return words
+}
+
+func segmentsOf(p string) []string {
+	return strings.FieldsFunc(p, func(r rune) bool { return r == '/' })
+}
+
+// wordIn returns a segment in lower case, without a suffix such as ".json" or ";v=1".
+func wordIn(segment string) string {
+	isSuffix := func(r rune) bool { return r != '-' && r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) }
+	segment = strings.TrimSpace(segment)
+	if end := strings.IndexFunc(segment, isSuffix); end >= 0 {
+		segment = segment[:end]
+	}
+	return foldCase(segment)
 }
 
 // foldCase goes through upper case so that the long s becomes an s.
@@ -178,17 +191,7 @@ func wordsFit(route, words []string) bool {
 	return !hasAction(route) || slices.Contains(words[collection+2:], route[2])
 }
 
-// checkoutCollections has the first segment of each completion's route.
-var checkoutCollections = func() (names []string) {
-	for row, op := range Table {
-		if op.Effect == Completes {
-			names = append(names, routes[row][0])
-		}
-	}
-	return names
-}()
-
-func isCheckoutCollection(word string) bool { return slices.Contains(checkoutCollections, word) }
+func isCheckoutCollection(word string) bool { return isCompletable(kindOfCollection[word]) }
 
 // isCatalogRead matches the catalog's routes under any prefix. It goes by the escaped
 // path, so that no id can pass for one of them.
@@ -197,42 +200,4 @@ func isCatalogRead(r *http.Request) bool {
 		inCatalog := op.Capability == search || op.Capability == lookup
 		return inCatalog && r.Method == op.Method && strings.HasSuffix(r.URL.EscapedPath(), op.Path)
 	})
-}
-
-const completeSuffix = `/+` + completeWord + `(?:[;.][^/]*)?/*$`
-
-var (
-	endOfCompletion = regexp.MustCompile(`(?is)` + completeSuffix)
-	idOfOwnRoute    = regexp.MustCompile(`(?is)([^/]*)` + completeSuffix)
-	idOfCheckout    = regexp.MustCompile(
-		`(?is)\b(?:` + strings.Join(checkoutCollections, "|") + `)(?:;[^/]*)?/+(.+?)` + completeSuffix)
-)
-
-func (c *Call) restResourceID() (string, error) {
-	pattern := idOfOwnRoute
-	if c.MayBeUCPCompletion() {
-		pattern = idOfCheckout
-	}
-	for _, p := range slices.Backward(c.paths) { // the router sees a rewritten path
-		if match := pattern.FindStringSubmatch(p); match != nil {
-			return match[1], nil
-		}
-	}
-	return "", errors.New("the path of a completion must end in /{id}/complete")
-}
-
-// restRead makes r, which is a copy of a completion, the request that reads its checkout.
-func restRead(r *http.Request) bool {
-	escaped := r.URL.EscapedPath()
-	end := endOfCompletion.FindStringIndex(escaped)
-	if end == nil {
-		return false
-	}
-	r.Method = http.MethodGet
-	r.URL.RawPath = escaped[:end[0]]
-	r.URL.Path = unescape(r.URL.RawPath)
-	r.Header.Del("Content-Type")
-	r.Header.Del(httpx.HeaderKey)
-	httpx.SetBody(r, nil)
-	return true
 }

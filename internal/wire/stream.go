@@ -11,87 +11,61 @@ import (
 )
 
 // A Stream is the streamed reply to one MCP call, as a client reads it. It yields whole
-// events only, so that when it is cut, another reply to the same call can continue it.
+// messages only, so that when it is cut, another reply to the same call can continue it.
 type Stream struct {
-	events   *eventReader
-	answered bool
-	mayEnd   bool // the server can be polled for the rest, or does not speak JSON-RPC
+	// LastID is the ID from which the server can be asked for the rest, or "".
+	LastID string
+
+	events *eventReader
 }
 
 // OpenStream returns the Stream in a response to c, or nil if the response is none.
 func (c *Call) OpenStream(resp *http.Response) *Stream {
-	streams := resp.StatusCode == http.StatusOK && httpx.IsEventStream(resp.Header)
-	if !streams || !c.ExpectsResponse() || ContentEncoding(resp.Header) != "" {
+	if !isPlainStream(resp) || !c.ExpectsResponse() {
 		return nil
 	}
 	return &Stream{events: newEventReader(resp.Body, httpx.BodyLimit)}
 }
 
-// Next returns the next event that is more than a sign of life, and whether it is the
-// call's response. Its error is io.EOF only if the stream ended as it should.
-func (s *Stream) Next() (_ Event, isResponse bool, _ error) {
+// ContinueWith goes on in the response to a request from Resume, if that is a stream too.
+func (s *Stream) ContinueWith(resp *http.Response) bool {
+	s.events = newEventReader(resp.Body, httpx.BodyLimit)
+	return isPlainStream(resp)
+}
+
+func isPlainStream(resp *http.Response) bool {
+	return resp.StatusCode == http.StatusOK && httpx.IsEventStream(resp.Header) && httpx.ContentEncoding(resp.Header) == ""
+}
+
+// Next returns the next message. It is not to be called after the call's response.
+func (s *Stream) Next() ([]byte, error) {
 	for {
 		event, err := s.events.next()
-		if err != nil {
-			return Event{}, false, s.explain(err)
+		if httpx.IsEnd(err) {
+			err = io.ErrUnexpectedEOF
 		}
-		isEmpty := event.isComment || (event.Data == nil && event.fields == nil)
-		isCut := event.unfinished && !json.Valid(event.Data)
-		if isEmpty || isCut {
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w", errNoResult, err)
+		}
+		if event.unfinished && !json.Valid(event.Data) {
 			continue
 		}
-		fields, _ := responseMembers.Read(event.Data)
-		isRequest := fields.Get("method") != nil
-		isResponse = !s.answered && !isRequest && fields.Get("id") != nil
-		s.answered = s.answered || isResponse
-		canBeResumed := event.id != ""
-		hasContent := !isRequest && len(bytes.TrimSpace(event.Data)) > 0
-		s.mayEnd = s.mayEnd || canBeResumed || hasContent
-		return event, isResponse, nil
-	}
-}
-
-func (s *Stream) explain(err error) error {
-	if s.answered || (httpx.IsEnd(err) && s.mayEnd) {
-		return io.EOF
-	}
-	if httpx.IsEnd(err) {
-		err = io.ErrUnexpectedEOF
-	}
-	return fmt.Errorf("the reply ended before its result: %w", err)
-}
-
-// StreamOf returns a Stream whose only event is a JSON-RPC response.
-func StreamOf(response []byte) *Stream {
-	var compact bytes.Buffer
-	_ = json.Compact(&compact, response) // it is valid JSON
-	event := Event{Data: compact.Bytes()}.Bytes()
-	return &Stream{events: newEventReader(bytes.NewReader(event), httpx.Unlimited)}
-}
-
-// A continuedBody is the body that Continue makes.
-type continuedBody struct{ pieceBody }
-
-// Continue gives resp a body that yields first, and then the events from next. MCP clients
-// drop an error from a body, so a failure of next is also sent as a JSON-RPC error.
-func (c *Call) Continue(resp *http.Response, first []byte, next func() ([]byte, error), stop func()) {
-	body := &continuedBody{pieceBody{ready: first}}
-	body.next = func() ([]byte, error) {
-		event, err := next()
-		if err != nil && !httpx.IsEnd(err) {
-			event = Event{Data: rpcError(c.id, rpcServerError, err.Error(), nil)}.Bytes()
+		if event.id != "" {
+			s.LastID = event.id
 		}
-		return event, err
+		if len(bytes.TrimSpace(event.Data)) > 0 {
+			return event.Data, nil
+		}
 	}
-	body.close = func() error {
-		stop()
-		return nil
-	}
-	setStream(resp, body)
 }
 
-// IsContinued reports a response whose stream already recovers from being cut.
-func IsContinued(resp *http.Response) bool {
-	_, ok := resp.Body.(*continuedBody)
-	return ok
+// MessageEvent returns a JSON-RPC message as it goes in a stream.
+func MessageEvent(message []byte) []byte {
+	return Event{fields: []byte("event: message\n"), Data: message}.Bytes()
+}
+
+// ErrorEvent returns the event that ends the reply to c with err. MCP clients drop an error
+// that comes from reading a body.
+func (c *Call) ErrorEvent(err error) []byte {
+	return MessageEvent(rpcError(c.id, rpcServerError, err.Error(), nil))
 }

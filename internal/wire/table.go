@@ -10,7 +10,10 @@
 // the exact name, or to the exact route under one of the shop's endpoints.
 package wire
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // An Effect is what an operation does. A later one needs more protection.
 type Effect int
@@ -109,10 +112,47 @@ func Names() (names []string) {
 	return slices.Compact(names)
 }
 
-// onCheckout reports whether the operation's resource is one that can be completed.
-// Such a resource is called a checkout here, also when it is a booking session.
-func (op *Operation) onCheckout() bool {
-	return slices.ContainsFunc(Table, func(other Operation) bool {
-		return other.Effect == Completes && other.Capability == op.Capability
-	})
+// The kinds of thing that a call can name.
+const (
+	Checkout = "checkout"
+	Cart     = "cart"
+	Booking  = "booking"
+	Order    = "order"
+	Task     = "task"
+)
+
+// kindOfCollection goes by the first segment of a route, and kindOfSuffix by the end of a tool's name.
+var (
+	kindOfCollection = map[string]string{
+		"checkout-sessions": Checkout,
+		"carts":             Cart,
+		"booking-sessions":  Booking,
+		"orders":            Order,
+	}
+	kindOfSuffix = map[string]string{
+		"_checkout":        Checkout,
+		"_cart":            Cart,
+		"_booking_session": Booking,
+		"_order":           Order,
+	}
+)
+
+// isCompletable reports a kind that can be completed. Such a thing is called a checkout
+// here, also when it is a booking session.
+func isCompletable(kind string) bool { return kind == Checkout || kind == Booking }
+
+// kind returns what the operation is about, or "".
+func (op *Operation) kind() string {
+	collection, _, _ := strings.Cut(op.Path[1:], "/")
+	return kindOfCollection[collection]
+}
+
+// OwnedCapabilities returns the capabilities whose operations name something that has an owner.
+func OwnedCapabilities() (names []string) {
+	for _, op := range Table {
+		if op.kind() != "" && !slices.Contains(names, op.Capability) {
+			names = append(names, op.Capability)
+		}
+	}
+	return names
 }

@@ -7,21 +7,20 @@
 // The steps are also here one by one. A business signs with [SignCheckout], and the
 // platform checks that with [VerifyCheckout]. Once the buyer agrees, the platform makes a
 // checkout mandate with [IssueMandate] and sends it in the request that completes the
-// checkout. The business checks it with [VerifyMandate] before it charges. To compose
-// them over HTTP by hand, a business uses a [Merchant] and a platform [NewTransport].
+// checkout. The business checks it with [VerifyMandate] before it charges.
 //
 // Only ES256 and ES384 keys can be used. A checkout or a mandate may have 4 MiB,
 // and each JSON text in it 128 levels and 400,000 values. A mandate may have 256
-// disclosures, and a response 256 checkouts. A failure is a [*signature.Error]
+// disclosures. A failure is a [*signature.Error]
 // with one of the codes below.
 package ap2
 
 import (
-	"errors"
+	"context"
 	"fmt"
 	"slices"
 
-	"github.com/ucpsig/ucpsig/internal/wire"
+	"github.com/ucpsig/ucpsig/internal/ctxkey"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 )
@@ -37,10 +36,7 @@ const (
 	CodeScopeMismatch        signature.Code = "mandate_scope_mismatch"
 )
 
-const (
-	maxDisclosures = 256
-	maxCheckouts   = 256 // in one response
-)
+const maxDisclosures = 256
 
 // The capability has the first name in current UCP, and the second in older releases.
 var capabilityNames = [...]string{"dev.ucp.common.payment.ap2_mandate", "dev.ucp.shopping.ap2_mandate"}
@@ -63,13 +59,8 @@ func refuse(code signature.Code, format string, args ...any) *signature.Error {
 	return signature.NewError(code, fmt.Sprintf(format, args...), nil)
 }
 
-// failureOf words any error from reading or editing a message.
-func failureOf(err error) *signature.Error {
-	if failure, ok := errors.AsType[*signature.Error](err); ok {
-		return failure
-	}
-	if fault, ok := errors.AsType[*wire.Fault](err); ok {
-		return signature.NewError(signature.Code(fault.Code), fault.Message, fault.Err)
-	}
-	return refuse(CodeAuthorizationInvalid, "%v", err)
+// MandateFrom returns the mandate that a ucpsig.Merchant verified for the running request.
+func MandateFrom(ctx context.Context) (Mandate, bool) {
+	m, _ := ctx.Value(ctxkey.Mandate).(Mandate)
+	return m, m.Token != ""
 }

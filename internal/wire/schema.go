@@ -1,14 +1,35 @@
-package ap2
+package wire
 
 import (
+	"encoding/json"
+
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
-	"github.com/ucpsig/ucpsig/internal/wire"
 )
 
-// declareAP2 makes room for the signature in the output schemas of a list of tools. A
-// schema that an SDK infers from a type forbids other members, and clients enforce it.
-func declareAP2(_ int, message []byte) ([]byte, error) {
-	return wire.EditOutputSchemas(message, allowAP2), nil
+// DeclareAP2 makes room for AP2's signature in the output schemas of a response to tools/list.
+// A schema that an SDK infers from a type forbids other members, and clients enforce it. It
+// returns nil if no schema needs a change.
+func DeclareAP2(message []byte) []byte {
+	top, _ := jsonobj.Parse(message)
+	tools := toolsIn(top)
+	changed := false
+	for i, raw := range tools {
+		tool, _ := jsonobj.Split(raw)
+		if schema := allowAP2(tool.At("outputSchema"), isCheckoutTool(tool.Text("name"))); schema != nil {
+			tools[i] = tool.With("outputSchema", schema).Bytes()
+			changed = true
+		}
+	}
+	if !changed {
+		return nil
+	}
+	list, _ := json.Marshal(tools) // each element is valid JSON
+	return setMember(message, "result.tools", list)
+}
+
+func toolsIn(response jsonobj.Object) (tools []json.RawMessage) {
+	_ = json.Unmarshal(response.At("result", "tools"), &tools) // any other message has no tools
+	return tools
 }
 
 // allowAP2 returns a schema with the signature declared in each place where a finder may

@@ -1,4 +1,4 @@
-package idempotency
+package replay
 
 import (
 	"encoding/binary"
@@ -8,25 +8,20 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-)
 
-// A Response is a handler's answer as it is stored and replayed.
-type Response struct {
-	Status int
-	Header http.Header // the end-to-end fields that the handler set
-	Body   []byte
-}
+	"github.com/ucpsig/ucpsig/internal/wire"
+)
 
 // The stored form is a version byte, then as unsigned varints the status and the
 // number of header lines, then each line's name and value after its length, then
 // the body. Status 0 marks a request that ran but whose response was not kept.
 const responseFormat = 1
 
-var notKept = new(Response).encode()
+var notKept = encode(new(wire.Reply))
 
 var errDamaged = errors.New("the stored response is damaged")
 
-func (r *Response) encode() []byte {
+func encode(r *wire.Reply) []byte {
 	lines := 0
 	for _, values := range r.Header {
 		lines += len(values)
@@ -49,7 +44,7 @@ func appendText(out []byte, text string) []byte {
 	return append(out, text...)
 }
 
-func decodeResponse(data []byte) (*Response, error) {
+func decode(data []byte) (*wire.Reply, error) {
 	if len(data) == 0 {
 		return nil, errDamaged
 	}
@@ -72,7 +67,7 @@ func decodeResponse(data []byte) (*Response, error) {
 	if d.damaged || isInterim {
 		return nil, errDamaged
 	}
-	return &Response{Status: status, Header: header, Body: d.rest}, nil
+	return &wire.Reply{Status: status, Header: header, Body: d.rest}, nil
 }
 
 // A decoder reads the parts of a stored response. Its results mean nothing once damaged is set.

@@ -1,7 +1,6 @@
-package idempotency
+package replay
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"fmt"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/once"
+	"github.com/ucpsig/ucpsig/internal/refusal"
 	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
@@ -19,24 +19,18 @@ import (
 // by twice that, so that no signature outlives its key even if clocks differ.
 const maxAhead = 5 * time.Minute
 
-// scopedKey returns the key under which the request is stored, which also says whose key
-// it is. The parts of its hash must never change.
-func (g *Guard) scopedKey(r *http.Request, id signature.Identity) (string, *signature.Error) {
-	scope := ""
-	if g.cfg.Scope != nil {
-		restoreBody := httpx.Preserve(r)
-		scope = g.cfg.Scope(r)
-		restoreBody()
-	}
+// Key returns the key under which a request with this header is stored, which also says whose
+// key it is. scope narrows that, or is "". The parts of its hash must never change.
+func (g *Guard) Key(h http.Header, id signature.Identity, scope string) (string, *signature.Error) {
 	if id.Profile == "" && scope == "" {
 		return "", signature.NewError(signature.CodeSignatureMissing,
 			"a request that changes something must be authenticated, so that its Idempotency-Key has an owner", nil)
 	}
-	key, err := g.keyIn(r.Header)
+	key, err := g.keyIn(h)
 	if err != nil {
 		return "", err
 	}
-	if err := g.checkAge(id); err != nil {
+	if err := CheckAge(id, g.cfg.Retention); err != nil { // or the signature could outlive its key
 		return "", err
 	}
 	if scope != "" && id.Subject != "" {
@@ -50,53 +44,36 @@ func (g *Guard) keyIn(h http.Header) (string, *signature.Error) {
 	lines := h[httpx.HeaderKey]
 	key := strings.Trim(strings.Join(lines, ""), " \t")
 	if key == "" {
-		return "", signature.NewError(CodeKeyMissing,
+		return "", signature.NewError(refusal.KeyMissing,
 			"this request needs an Idempotency-Key header, such as a random UUID", nil)
 	}
 	if len(lines) > 1 || len(key) > g.cfg.MaxKeyBytes {
-		return "", signature.NewError(CodeKeyInvalid,
+		return "", signature.NewError(refusal.KeyInvalid,
 			fmt.Sprintf("send one Idempotency-Key, of %d bytes at most", g.cfg.MaxKeyBytes), nil)
 	}
 	if once.IsUnset(key) {
-		return "", signature.NewError(CodeKeyInvalid, "the Idempotency-Key is the all-zero UUID, "+
+		return "", signature.NewError(refusal.KeyInvalid, "the Idempotency-Key is the all-zero UUID, "+
 			"which a client sends when the field was left unset; send a random UUID", nil)
 	}
 	return key, nil
 }
 
-// checkAge refuses a signature that could outlive its key in the Store.
-func (g *Guard) checkAge(id signature.Identity) *signature.Error {
+// CheckAge refuses a signature that says it is older than limit, since that could be a replay.
+func CheckAge(id signature.Identity, limit time.Duration) *signature.Error {
 	if id.Created.IsZero() {
 		return nil
 	}
 	now := cmp.Or(id.Verified, time.Now())
 	age := now.Sub(id.Created)
-	if age > g.cfg.Retention {
+	if age > limit {
 		return signature.NewError(signature.CodeSignatureInvalid,
-			"the signature was created longer ago than keys are remembered, so it could be a replay", nil)
+			fmt.Sprintf("the signature was created more than %v ago, so it could be a replay", limit), nil)
 	}
 	if age < -maxAhead {
 		return signature.NewError(signature.CodeSignatureInvalid,
 			"the signature's created time is well ahead of this server's clock", nil)
 	}
 	return nil
-}
-
-// payload returns the bytes that tell a retry from another request.
-func (g *Guard) payload(r *http.Request, op Operation, account *httpx.Account) ([]byte, error) {
-	if !account.Fits(0) { // its response will be held
-		return nil, httpx.ErrOverBudget
-	}
-	if op.Payload != nil {
-		return op.Payload, nil
-	}
-	body, err := account.ReadBody(&r.Body, r.ContentLength, g.cfg.MaxBodyBytes)
-	if err != nil || g.cfg.Fingerprint == nil {
-		return body, err
-	}
-	restoreBody := httpx.Preserve(r)
-	defer restoreBody()
-	return g.cfg.Fingerprint(r, bytes.Clone(body)), nil // the handler must read what was verified
 }
 
 func fingerprint(r *http.Request, payload []byte) string {

@@ -1,0 +1,289 @@
+package purchase
+
+// This file is the loop that carries decisions out. What must stay true:
+//
+//   - A completion is recorded in the store before it is sent.
+//   - A call that changes something ends in the business's answer, in a result that means that
+//     nothing ran, or with its doubt listed for Track.
+//   - It is so listed from before it is sent until its outcome is handed over, because whatever
+//     wraps the client may return first, or drop our error.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+
+	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/once"
+	"github.com/ucpsig/ucpsig/internal/wire"
+)
+
+// A message is a request that can be sent any number of times.
+type message struct {
+	request   *http.Request
+	body      []byte
+	operation *wire.Call
+}
+
+// A call is one request of the caller's, with all its attempts and reads.
+type call struct {
+	*Client
+	message
+	ctx      context.Context
+	stop     context.CancelFunc
+	deadline time.Time
+	pauses   backoff.ExponentialBackOff
+	key      string // empty if the call changes nothing
+	doubt    *doubt
+	turn     *once.Turn // nil unless it is a completion
+	relay    *relay     // nil unless its reply may be a stream
+
+	known   known
+	sent    int
+	denials int      // reads in a row that lacked credentials
+	last    *attempt // at the call itself
+	read    *attempt // at reading the checkout, since then
+}
+
+func (c *Client) newCall(m message) *call {
+	ctx, stop := context.WithCancel(m.request.Context())
+	x := &call{
+		Client:  c,
+		message: m,
+		ctx:     ctx,
+		stop:    stop,
+		last:    &attempt{err: errors.New("the request was not sent")},
+		pauses: backoff.ExponentialBackOff{
+			InitialInterval:     100 * time.Millisecond,
+			MaxInterval:         4 * time.Second,
+			Multiplier:          1.6,
+			RandomizationFactor: 0.5,
+		},
+	}
+	limit := c.Platform.limits.For
+	if m.operation.Effect != wire.Reads && httpx.Changes(m.request.Method) {
+		x.key = m.request.Header.Get(httpx.HeaderKey)
+		x.known.completes = m.operation.Effect == wire.Completes
+	}
+	if x.known.completes {
+		limit = c.Platform.forCompletion
+	}
+	x.deadline = time.Now().Add(limit)
+	if sooner, ok := ctx.Deadline(); ok && sooner.Before(x.deadline) {
+		x.deadline = sooner
+	}
+	return x
+}
+
+// run makes the call from its start to its end.
+func (c *call) run() *attempt {
+	if c.known.completes {
+		err := c.takeTurn()
+		defer c.turn.Keep(c.Platform.limits.ResendAfter) // only a panic leaves it anything to do
+		if err != nil {
+			c.turn.Undo()
+			return &attempt{err: fmt.Errorf("the completion was not sent, because it could not be recorded: %w", err)}
+		}
+	} else if c.key != "" {
+		c.doubt = newDoubt(c.ctx, RouteOf(c.request.URL)+" "+c.operation.Tool+" "+c.key, c.key)
+		c.known.resumed = c.doubt.wasListed()
+	}
+	for {
+		if c.known.inDoubt() {
+			c.doubt.raise(c.cause())
+		}
+		switch next := decide(c.known); next {
+		case send:
+			c.send()
+		case readCheckout:
+			c.readCheckout()
+		case wait:
+			c.wait()
+		default:
+			return c.end(next)
+		}
+	}
+}
+
+func (c *call) takeTurn() error {
+	checkout := c.operation.Completed()
+	if checkout == "" { // so only its own key can be protected
+		checkout = "key " + c.key
+	}
+	subject := once.Hash("purchase", c.Business, checkout)
+	c.doubt = newDoubt(c.ctx, subject, c.key)
+
+	// An attempt can outlast its process's last renewal by one lease, and a lease is renewed
+	// when a quarter of it has passed. So after a crash, the pledge still holds for ResendAfter.
+	resendAfter := c.Platform.limits.ResendAfter
+	lease := min(max(resendAfter/6, 2*time.Second), once.Lease)
+	c.turn = c.Platform.turns.NewTurn(once.TurnClaim{
+		Subject:     subject,
+		Holder:      once.Hash(c.key),
+		Owner:       httpx.OriginOf(c.Business), // the business's events do not use up this space
+		Lease:       lease,
+		PledgeLease: (resendAfter + lease) / 3 * 4,
+		Retention:   once.Retention,
+	})
+	return c.renewStanding()
+}
+
+func (c *call) renewStanding() error {
+	err := c.turn.Take(c.ctx)
+	c.known.standing = c.turn.Standing
+	c.known.visited = c.turn.Visited
+	c.known.resumed = c.known.resumed || c.turn.Resumed
+	return err
+}
+
+func (c *call) send() {
+	c.doubt.raise(errNoAnswerYet)
+	c.last.close()
+	c.last = c.exchange(c.message, forCaller)
+	c.read = nil
+	c.sent++
+	if c.last.home != nil { // the checkout is read where a redirect has led
+		c.request.URL = c.last.home
+	}
+
+	k := &c.known
+	k.last = c.last.classify(k.completes, k.inDoubt())
+	k.reading = unread
+	k.rested = false
+	k.isSpent = c.sent == c.Platform.limits.Attempts || (c.last.strayed && c.key != "") // another origin is not told the key
+	c.checkTime()
+	if c.key != "" && (k.last.mayHaveRun() || c.last.hintsAtRun()) {
+		k.resumed = true
+	}
+	if k.completes && k.last.mayHaveRun() {
+		c.turn.Pause(c.Platform.limits.ResendAfter)
+		k.standing = c.turn.Standing
+	}
+	if !k.inDoubt() && k.last == notDone {
+		c.doubt.clear()
+	}
+}
+
+func (c *call) readCheckout() {
+	defer c.checkTime()
+	request, body := c.operation.ReadOfCheckout(c.request)
+	if request == nil {
+		c.known.reading = cannotAsk
+		return
+	}
+	operation := c.operation.Binding.Read(request, body, c.Site)
+	c.read = c.exchange(message{request: request, body: body, operation: operation}, forRecovery)
+	c.read.close()
+	c.known.reading = c.read.asReading()
+
+	// Credentials are asked for afresh each time, so one refusal may be the last of an old token.
+	const maxDenials = 3
+	c.denials++
+	if !c.read.needsCredentials() {
+		c.denials = 0
+	}
+	if c.denials == maxDenials {
+		c.known.reading = denied
+	}
+}
+
+// wait pauses, unless that would be in vain.
+func (c *call) wait() {
+	pause := max(c.latest().retryAfter(), c.pauses.NextBackOff())
+	if pause >= time.Until(c.deadline) || httpx.Sleep(c.ctx, pause) != nil {
+		c.known.isTimeUp = true
+		return
+	}
+	c.known.rested = true
+	c.known.reading = unread
+	if c.turn != nil {
+		_ = c.renewStanding() // after an error the standing is Busy, which allows nothing
+	}
+	c.checkTime()
+}
+
+func (c *call) checkTime() {
+	c.known.isTimeUp = c.ctx.Err() != nil || !time.Now().Before(c.deadline)
+}
+
+func (c *call) latest() *attempt {
+	if c.read != nil {
+		return c.read
+	}
+	return c.last
+}
+
+var (
+	errNoAnswerYet = errors.New("no answer has come")
+	errAtWork      = errors.New("another call is completing this checkout, or the store cannot tell")
+	errAnotherKey  = errors.New("a completion of this checkout under another key may have run, " +
+		"so this one was not sent; that one has to be sent again first")
+)
+
+// cause says what stands between the call and its answer. What went wrong last comes first.
+func (c *call) cause() error {
+	var causes []error
+	if c.read != nil && (c.known.reading == failed || c.known.reading == denied || c.read.needsCredentials()) {
+		causes = append(causes, fmt.Errorf("reading the checkout: %w", c.read.failure()))
+	}
+	isAnothers := c.known.standing == once.Pledged || (c.known.standing == once.Finished && !c.known.resumed)
+	switch {
+	case c.sent > 0 || !c.known.inDoubt():
+		causes = append(causes, c.last.failure())
+	case isAnothers:
+		causes = append(causes, errAnotherKey)
+	case c.known.standing == once.Busy:
+		causes = append(causes, errAtWork)
+	default:
+		causes = append(causes, errNoAnswerYet)
+	}
+	if stopped := context.Cause(c.ctx); stopped != nil && !errors.Is(errors.Join(causes...), stopped) {
+		causes = append(causes, stopped)
+	}
+	return errors.Join(causes...)
+}
+
+// end settles the turn and the doubt, and returns what the caller gets.
+func (c *call) end(d decision) *attempt {
+	final := c.last
+	if d == answerWithCheckout {
+		c.last.close()
+		final = c.read
+		final.giveOwnID(c.operation)
+	}
+	isKnown := d == answer || d == answerWithCheckout
+	hasOutcome := d == answerWithCheckout || (d == answer && (c.known.last == answered || c.known.last == refused))
+	switch {
+	case c.turn == nil:
+	case !hasOutcome:
+		c.turn.Undo()
+	case final.answer.IsFinal():
+		c.turn.Finish(final.answer.Status)
+	default:
+		c.turn.Free(true)
+	}
+
+	// A caller whose context has ended may have stopped waiting, and never see the outcome.
+	isStopped := c.ctx.Err() != nil
+	switch {
+	case hasOutcome && isStopped:
+		c.doubt.raise(context.Cause(c.ctx))
+	case hasOutcome:
+		c.doubt.resolve()
+	case isKnown:
+		c.doubt.clear()
+	}
+	if d == unknown {
+		final.close()
+		return &attempt{err: &UnknownOutcomeError{Key: c.key, Err: c.cause()}}
+	}
+	if !hasOutcome && (final.err != nil || isStopped) {
+		final.close()
+		return &attempt{err: c.cause()}
+	}
+	return final
+}

@@ -1,0 +1,272 @@
+package wire
+
+// This file finds what a call names, so that its owner can be asked for. It must name whatever
+// the shop's own router or decoder might read, and fails where those could differ from it.
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/ucpsig/ucpsig/internal/httpx"
+	"github.com/ucpsig/ucpsig/internal/jsonobj"
+)
+
+const maxNamed = 32 // in one call, since each costs a lookup
+
+// A Resource is something that a call names.
+type Resource struct{ Kind, ID string }
+
+// An Action is what a call does to a checkout.
+type Action int
+
+// The actions. All but the first take turns.
+const (
+	Leaves Action = iota
+	Updates
+	Cancels
+	Pays
+)
+
+// A Target is what a call is about.
+type Target struct {
+	Named []Resource
+
+	// Checkout is the one of those that Action applies to. For a completion of the shop's
+	// own, which has no Action, only its ID is set, and may be empty.
+	Checkout Resource
+	Action   Action
+}
+
+// Target returns what the call names. On REST it needs the request's header and body.
+func (c *Call) Target(h http.Header, body []byte) (Target, error) {
+	var t Target
+	var err error
+	if c.Binding == REST {
+		t, err = c.restTarget(h, body)
+	} else {
+		t, err = c.mcpTarget()
+	}
+	if err != nil {
+		return Target{}, err
+	}
+	if len(t.Named) > maxNamed {
+		return Target{}, fmt.Errorf("it names more than %d things", maxNamed)
+	}
+	isBad := func(r rune) bool { return r == utf8.RuneError || unicode.IsControl(r) } // parsers mend these differently
+	for _, named := range t.Named {
+		isTrimmed := named.ID != "" && named.ID == strings.TrimSpace(named.ID)
+		if !isTrimmed || len(named.ID) > maxText || strings.ContainsFunc(named.ID, isBad) {
+			return Target{}, fmt.Errorf("the id of its %s is missing, or is not a string of plain text", named.Kind)
+		}
+	}
+	if c.Effect == Reads {
+		t.Action = Leaves
+	}
+	return t, nil
+}
+
+// mayAct reports whether the call may be the operation whose name starts with verb, on a checkout.
+func (c *Call) mayAct(verb string) bool {
+	return slices.ContainsFunc(c.mayBe, func(op *Operation) bool {
+		return isCompletable(op.kind()) && strings.HasPrefix(op.Name, verb)
+	})
+}
+
+func (c *Call) action(mayUpdate bool) Action {
+	switch {
+	case c.MayBeUCPCompletion():
+		return Pays
+	case c.mayAct("cancel"):
+		return Cancels
+	case mayUpdate:
+		return Updates
+	}
+	return Leaves
+}
+
+func (c *Call) restTarget(h http.Header, body []byte) (Target, error) {
+	t, err := c.targetInPath()
+	if err != nil {
+		return Target{}, err
+	}
+	mayNameCart := t.Action == Updates || (c.Effect == Writes && c.mayAct("create"))
+	if !mayNameCart {
+		return t, nil
+	}
+	cartID, err := cartInBody(h, body)
+	t.addCart(cartID)
+	return t, err
+}
+
+func (t *Target) addCart(id json.RawMessage) {
+	if id != nil && string(id) != `""` { // a generated client sends that for a field that is unset
+		text, _ := jsonobj.String(id)
+		t.Named = append(t.Named, Resource{Kind: Cart, ID: text})
+	}
+}
+
+// targetInPath goes by the path that the router sees, or else by the one that was sent.
+func (c *Call) targetInPath() (Target, error) {
+	for _, path := range slices.Backward(c.paths) {
+		// Routers disagree on whether an escaped slash ends a segment.
+		for _, segments := range [][]string{decodedSegments(path), segmentsOf(decodePath(path))} {
+			t, err := c.targetIn(segments)
+			if err == nil && len(t.Named) > 0 && hasDotSegment(path) {
+				err = errors.New(`its path has a segment "." or ".."`)
+			}
+			if err != nil || len(t.Named) > 0 {
+				return t, err
+			}
+		}
+	}
+	if c.MayBeUCPCompletion() {
+		return Target{}, errors.New("the path of a completion must end in /{id}/complete")
+	}
+	var own Target
+	if segments := decodedSegments(c.paths[len(c.paths)-1]); c.Effect == Completes && len(segments) > 1 {
+		own.Checkout.ID = segments[len(segments)-2]
+	}
+	return own, nil
+}
+
+// targetIn takes the segment after each collection's name for an id.
+func (c *Call) targetIn(segments []string) (Target, error) {
+	var t Target
+	for i := 0; i+1 < len(segments); i++ {
+		kind := kindOfCollection[wordIn(segments[i])]
+		if kind == "" {
+			continue
+		}
+		i++
+		named := Resource{Kind: kind, ID: segments[i]}
+		// A router may drop a parameter or an outer slash. "gid:" is the start of a URL.
+		if strings.Contains(named.ID, ";") || strings.Trim(named.ID, `/\:`) != named.ID {
+			return Target{}, errors.New(`an id in its path has a ";", or slashes that are not escaped as a whole`)
+		}
+		t.Named = append(t.Named, named)
+		if !isCompletable(kind) {
+			continue
+		}
+		if t.Checkout.ID != "" {
+			return Target{}, errors.New("its path names two checkouts")
+		}
+		isLast := i == len(segments)-1
+		t.Checkout = named
+		t.Action = c.action(isLast || c.httpMethod == http.MethodPut)
+		if isLast && t.Action != Updates {
+			return Target{}, errors.New("its path has an escaped slash before its last word")
+		}
+	}
+	if len(t.Named) > 0 && t.Checkout.ID == "" && c.MayBeUCPCompletion() {
+		return Target{}, errors.New("its path names the checkout in another way than its other ids")
+	}
+	return t, nil
+}
+
+// decodedSegments splits an escaped path first, so that an id keeps its escaped slashes.
+func decodedSegments(path string) []string {
+	segments := segmentsOf(path)
+	for i, segment := range segments {
+		segments[i] = unescape(segment)
+	}
+	return segments
+}
+
+func hasDotSegment(path string) bool {
+	return slices.ContainsFunc(segmentsOf(decodePath(path)), func(segment string) bool {
+		name, _, _ := strings.Cut(segment, ";")
+		return strings.Trim(name, ". ") == "" && strings.Contains(name, ".")
+	})
+}
+
+// cartInBody returns the value of cart_id. A body that is no JSON object is left for the
+// handler to refuse, unless a more lenient decoder might find a cart in it.
+func cartInBody(h http.Header, body []byte) (json.RawMessage, error) {
+	if encoding := httpx.ContentEncoding(h); encoding != "" && len(body) > 0 {
+		plain, err := httpx.Gunzip(body, httpx.BodyLimit)
+		if err != nil || encoding != "gzip" {
+			return nil, fmt.Errorf("its body is compressed, but is not gzip that unpacks to %d bytes at most", httpx.BodyLimit)
+		}
+		body = plain
+	}
+	fields, err := restMembers.Read(bytes.TrimPrefix(body, []byte("\ufeff")))
+	if err == nil {
+		return fields.Only(cartPath)
+	}
+	if bytes.ContainsAny(body, "{=") {
+		return nil, fmt.Errorf("its body is %w", err)
+	}
+	return nil, nil
+}
+
+func (c *Call) mcpTarget() (Target, error) {
+	if c.Tool == "" {
+		return c.taskTarget()
+	}
+	read := reader{fields: c.fields, blankIsUnset: true}
+	kind := kindOfTool(c.Tool)
+	if kind == "" && c.Effect != Completes {
+		return Target{}, nil
+	}
+	var t Target
+	id := read.value(c.argument("id"))
+	t.Checkout.ID, _ = jsonobj.String(id)
+	namesOne := id != nil // in a tool of the shop's own, it is optional
+	if len(c.mayBe) > 0 {
+		namesOne = strings.Contains(c.mayBe[0].Path, anyID)
+	}
+	if namesOne && kind != "" {
+		t.Checkout.Kind = kind
+		t.Named = append(t.Named, t.Checkout)
+		t.Action = c.action(c.mayAct("update"))
+	}
+	for _, path := range []string{"checkout.id", "cart.id"} { // a tool may take its id from there
+		inner := read.text(c.argument(path))
+		if namesOne && inner != "" && inner != t.Checkout.ID {
+			return Target{}, fmt.Errorf("its id is not its %s", path)
+		}
+	}
+	if isCompletable(kind) {
+		t.addCart(read.value(c.argument("checkout." + cartPath)))
+		t.addCart(read.value(c.argument(cartPath)))
+	}
+	return t, read.err
+}
+
+// kindOfTool goes by the end of a tool's name, so that it covers the shop's own tools.
+func kindOfTool(tool string) string {
+	if like := operationsLike(tool); len(like) > 0 {
+		return like[0].kind()
+	}
+	for suffix, kind := range kindOfSuffix {
+		if strings.HasSuffix(foldCase(strings.TrimSpace(tool)), suffix) {
+			return kind
+		}
+	}
+	return ""
+}
+
+func (c *Call) taskTarget() (Target, error) {
+	read := reader{fields: c.fields}
+	method := foldCase(strings.TrimSpace(c.Method))
+	var ids []string
+	if strings.HasPrefix(method, "tasks/") && method != "tasks/list" {
+		ids = append(ids, read.text("params.taskId"))
+	}
+	if watched := read.value(watchedTasks); watched != nil && len(ids) == 0 {
+		read.err = cmp.Or(read.err, json.Unmarshal(watched[:min(len(watched), maxText)], &ids))
+	}
+	var t Target
+	for _, id := range ids {
+		t.Named = append(t.Named, Resource{Kind: Task, ID: id})
+	}
+	return t, read.err
+}
