@@ -15,11 +15,9 @@ import (
 
 	utf "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-
-	"github.com/ucpsig/ucpsig/cmd/ucpsig/capture"
 )
 
-const maxFile = capture.MaxSize
+const maxFile = 16 << 20
 
 // readBytes returns a file, or standard input for "-", unchanged.
 func (c *cli) readBytes(name string) ([]byte, error) {

@@ -14,7 +14,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/ucpsig/ucpsig/cmd/ucpsig/capture"
+	"github.com/ucpsig/ucpsig/cmd/ucpsig/internal/capture"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/internal/wire"
 )

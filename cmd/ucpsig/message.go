@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/ucpsig/ucpsig/cmd/ucpsig/capture"
+	"github.com/ucpsig/ucpsig/cmd/ucpsig/internal/capture"
 	"github.com/ucpsig/ucpsig/internal/httpx"
 )
 

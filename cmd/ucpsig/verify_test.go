@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/ucpsig/ucpsig/cmd/ucpsig/capture"
+	"github.com/ucpsig/ucpsig/cmd/ucpsig/internal/capture"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/signaturetest"

@@ -1,8 +1,6 @@
-// Package capture is part of the ucpsig command, and other programs need none of it.
-//
-// It finds HTTP messages in the files that people save: raw HTTP, curl's output, a copied
-// curl command, HAR, an HTTP/2 listing and an editor's .http file. It reads only the bytes
-// that it is given. It runs no command and opens no file that they name.
+// Package capture finds HTTP messages in the files that people save: raw HTTP, curl's output,
+// a copied curl command, HAR, an HTTP/2 listing and an editor's .http file. It reads only the
+// bytes that it is given. It runs no command and opens no file that they name.
 package capture
 
 import (
@@ -17,9 +15,6 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
-
-// MaxSize is the largest file that [Read] takes, in bytes.
-const MaxSize = 16 << 20
 
 const (
 	maxHead     = 1 << 20
@@ -63,9 +58,6 @@ var unsupportedFormats = []struct {
 // Read returns the messages in a file, in order, and at least one. It leaves out
 // interim responses such as 100 Continue, and a proxy's CONNECT.
 func Read(data []byte) ([]*Message, error) {
-	if len(data) > MaxSize {
-		return nil, fmt.Errorf("it is larger than %d bytes", MaxSize)
-	}
 	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data) // its decoders replace, and never fail
 	data = bytes.TrimLeft(data, blanks)
 	messages, err := readAnyFormat(data)

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/ucpsig/ucpsig/cmd/ucpsig/capture"
+	"github.com/ucpsig/ucpsig/cmd/ucpsig/internal/capture"
 	"github.com/ucpsig/ucpsig/digest"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 )
@@ -312,7 +312,6 @@ func TestLimits(t *testing.T) {
 	many := func(s string) string { return strings.Repeat(s, 10_001) }
 	const mebibyte = 1 << 20
 	for file, want := range map[string]string{
-		strings.Repeat(" ", capture.MaxSize+1):                                "larger than",
 		many("HTTP/1.1 204 No Content\n\n"):                                   "more than 10000 messages",
 		many("> GET / HTTP/2\n>\n"):                                           "more than 10000 messages",
 		many("curl h\n"):                                                      "more than 10000 messages",
