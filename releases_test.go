@@ -225,7 +225,29 @@ func TestAShopServesPlatformsOfEachRelease(t *testing.T) {
 		cfg.Profiles = signaturetest.Profiles(party)
 		api := Must(ucpsig.NewMerchant(cfg)).REST(http.HandlerFunc(answerAsTheGuide))
 		got := party.Do(api, "POST", shopOrigin+"/ucp/checkout-sessions", "{}").Body.String()
-		Equal(t, release, got, `{"version":"`+release+`","capabilities":`+capabilities+`}`)
+		handlers := `,"payment_handlers":{}`
+		if release == "2026-01-11" {
+			handlers = ""
+		}
+		Equal(t, release, got, `{"version":"`+release+`","capabilities":`+capabilities+handlers+`}`)
+	}
+}
+
+func TestACheckoutListsThePaymentHandlersOfItsRelease(t *testing.T) {
+	const (
+		pay    = `"com.example.pay":[{"id":"p","version":"2025-05-05"}]`
+		wallet = `"com.example.wallet":[{"id":"w","version":"2025-05-05","requires":{"protocol":{"min":"2026-08-25"}}}]`
+	)
+	document := strings.Replace(string(ShopProfile(current, shopOrigin, Checkout)),
+		`"payment_handlers":{}`, `"payment_handlers":{`+pay+","+wallet+"}", 1)
+	for release, want := range map[string]string{current: pay + "," + wallet, older: pay} {
+		party := signaturetest.NewParty(t, agentOrigin+"/profile.json")
+		party.SetDocument(string(AgentProfile(release, agentOrigin, Checkout)))
+		cfg := offlineShop([]byte(document), older)
+		cfg.Profiles = signaturetest.Profiles(party)
+		api := Must(ucpsig.NewMerchant(cfg)).REST(http.HandlerFunc(answerAsTheGuide))
+		got := party.Do(api, "POST", shopOrigin+"/ucp/checkout-sessions", "{}").Body.String()
+		Contains(t, got, `"payment_handlers":{`+want+"}")
 	}
 }
 

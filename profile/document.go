@@ -22,6 +22,7 @@ type Document struct {
 	raw        string
 	version    string
 	webhookURL string
+	handlers   string // the JSON of "payment_handlers", or "" unless that is an object
 	keys       jwk.Set
 	services   map[string]endpoints // by name; each has at least one
 	offers     map[string][]offer   // by capability, newest first
@@ -66,6 +67,7 @@ func parse(data []byte, maxBytes int64, maxKeys int) (*Document, *Error) {
 	}
 	doc.readCapabilities(ucp.At("capabilities"))
 	doc.readServices(ucp.At("services"))
+	doc.readPaymentHandlers(ucp.At("payment_handlers"))
 	doc.readSupportedVersions(ucp.At("supported_versions"))
 	return doc, nil
 }
@@ -185,7 +187,7 @@ func (d *Document) size() int64 {
 	if d == nil {
 		return 0
 	}
-	size := len(d.raw) + len(d.version) + len(d.webhookURL)
+	size := len(d.raw) + len(d.version) + len(d.webhookURL) + len(d.handlers)
 	for name, service := range d.services {
 		size += 128 + len(name) + len(service.rest) + len(service.mcp)
 	}

@@ -1,7 +1,7 @@
 package profile
 
-// This file reads the services, capabilities and older versions that a profile lists. The
-// profile may be a stranger's, so whatever does not fit is skipped and is never an error.
+// This file reads the services, capabilities, payment handlers and older versions that a profile
+// lists. The profile may be a stranger's, so whatever does not fit is skipped and is never an error.
 
 import (
 	"cmp"
@@ -159,6 +159,12 @@ func entryEndpoint(entry jsonobj.Object, transport string) string {
 	}
 	url, _ := jsonobj.String(entry.At(transport, "endpoint")) // the shape of 2026-01-11
 	return url
+}
+
+func (d *Document) readPaymentHandlers(value json.RawMessage) {
+	if _, err := jsonobj.Parse(value); err == nil {
+		d.handlers = string(value)
+	}
 }
 
 func (d *Document) readSupportedVersions(value json.RawMessage) {

@@ -162,7 +162,7 @@ func TestNegotiateAgreesWithTheModel(t *testing.T) {
 func TestResponsesTakeTheAgreedShape(t *testing.T) {
 	a := Must(profile.Negotiate(t.Context(), parsed(current, shop), parsed(current, shop), nil))
 	Equal(t, "ucp", string(a.UCP(checkout)), string(dated(current,
-		`{"version":"@","capabilities":{"dev.ucp.a":[{"version":"@"}],"dev.ucp.b":[{"version":"@"}],"dev.ucp.shopping.checkout":[{"version":"@"}]}}`)))
+		`{"version":"@","capabilities":{"dev.ucp.a":[{"version":"@"}],"dev.ucp.b":[{"version":"@"}],"dev.ucp.shopping.checkout":[{"version":"@"}]},"payment_handlers":{}}`)))
 	Equal(t, "an inactive capability", string(a.UCP("dev.ucp.cart")), `{"version":"2026-08-25","capabilities":{}}`)
 	Equal(t, "incompatible", string(a.Incompatible(`a"b`, "https://s.example/")), `{"ucp":{"version":"2026-08-25","status":"error","capabilities":{}},`+
 		`"messages":[{"type":"error","code":"capabilities_incompatible","content":"This operation needs the capability a\"b, and the two profiles do not `+
@@ -176,6 +176,28 @@ func TestResponsesTakeTheAgreedShape(t *testing.T) {
 	for _, part := range []string{`"capabilities":[]},"status":"requires_escalation"`, `"message":"This`, `"severity":"requires_buyer_input"}]}`} {
 		Contains(t, string(a.Incompatible("a.b", "")), part)
 	}
+}
+
+func TestOnlyResponsesThatTakePaymentListTheHandlers(t *testing.T) {
+	const handlers = `{"com.example.pay":[{"id":"p","version":"2025-05-05","config":{"merchant":"m"}}]}`
+	for _, test := range []struct{ business, listed, platform, capability, want string }{
+		{current, handlers, current, checkout, handlers},
+		{current, handlers, current, "dev.ucp.food.checkout", handlers},
+		{current, handlers, current, "dev.ucp.lodging.booking", handlers},
+		{current, handlers, current, "dev.ucp.shopping.order", ""},
+		{current, handlers, current, "dev.ucp.shopping.cart", ""},
+		{current, "[7]", current, checkout, "{}"},
+		{january, handlers, january, checkout, handlers},
+		{january, handlers, first, checkout, ""},
+	} {
+		business := parsed(test.business, shop+`,"payment_handlers":`+test.listed)
+		platform := parsed(test.platform, shop+`,"payment_handlers":{"com.example.other":[]}`)
+		a := Must(profile.Negotiate(t.Context(), business, platform, nil))
+		var ucp map[string]json.RawMessage
+		NoError(t, json.Unmarshal(a.UCP(test.capability), &ucp))
+		Equal(t, fmt.Sprint(test), string(ucp["payment_handlers"]), test.want)
+	}
+	Contains(t, string(profile.Agreement{Version: current}.UCP(checkout)), `"payment_handlers":{}`)
 }
 
 func TestDocumentReadsEveryShape(t *testing.T) {

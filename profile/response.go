@@ -3,15 +3,22 @@ package profile
 // This file writes an Agreement into responses, in the shape of the agreed release.
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"slices"
 )
 
+// paidCapabilities are those whose responses must list the business's payment handlers.
+var paidCapabilities = []string{"dev.ucp.shopping.checkout", "dev.ucp.food.checkout", "dev.ucp.lodging.booking"}
+
 // UCP returns the value of the "ucp" member for a response to an operation of
 // this capability. It holds the version, the capability if it is active, and
 // the active capabilities that extend it, directly or through one another.
-// Add any "payment_handlers" yourself.
+//
+// For a checkout or a booking it also holds the "payment_handlers" of the Business
+// profile. Release 2026-01-11 has no such member, so there put the handlers in the
+// checkout's own "payment".
 func (a Agreement) UCP(capability string) json.RawMessage {
 	extensions := a.extensions()
 	relevant := map[string]string{}
@@ -26,7 +33,12 @@ func (a Agreement) UCP(capability string) json.RawMessage {
 		relevant[name] = version
 		queue = append(queue, extensions[name]...)
 	}
-	return a.encodeUCP("", relevant)
+	member := a.newUCP(relevant)
+	if a.Version >= registryRelease && slices.Contains(paidCapabilities, capability) {
+		member.PaymentHandlers = json.RawMessage(cmp.Or(a.Business.orEmpty().handlers, "{}"))
+	}
+	data, _ := json.Marshal(member) // Parse has checked the handlers
+	return data
 }
 
 // Incompatible returns the whole body of UCP's capabilities_incompatible answer,
@@ -41,10 +53,10 @@ func (a Agreement) Incompatible(capability, continueURL string) json.RawMessage 
 		Severity string `json:"severity"`
 	}
 	type response struct {
-		UCP         json.RawMessage `json:"ucp"`
-		Status      string          `json:"status,omitempty"`
-		Messages    []message       `json:"messages"`
-		ContinueURL string          `json:"continue_url,omitempty"`
+		UCP         responseUCP `json:"ucp"`
+		Status      string      `json:"status,omitempty"`
+		Messages    []message   `json:"messages"`
+		ContinueURL string      `json:"continue_url,omitempty"`
 	}
 	m := message{
 		Type: "error",
@@ -53,7 +65,8 @@ func (a Agreement) Incompatible(capability, continueURL string) json.RawMessage 
 			", and the two profiles do not list it in a common version.",
 		Severity: "unrecoverable",
 	}
-	body := response{UCP: a.encodeUCP("error", nil), ContinueURL: continueURL}
+	body := response{UCP: a.newUCP(nil), ContinueURL: continueURL}
+	body.UCP.Status = "error"
 	if a.Version < exactRelease {
 		body.Status = "requires_escalation"
 		m.Message = m.Content
@@ -64,20 +77,23 @@ func (a Agreement) Incompatible(capability, continueURL string) json.RawMessage 
 	return data
 }
 
-// encodeUCP encodes a response's "ucp" member. capabilities has a version for each name.
-func (a Agreement) encodeUCP(status string, capabilities map[string]string) json.RawMessage {
-	member := struct {
-		Version      string          `json:"version"`
-		Status       string          `json:"status,omitempty"`
-		Capabilities json.RawMessage `json:"capabilities"`
-	}{Version: a.Version, Status: status}
+// A responseUCP is the "ucp" member of a response.
+type responseUCP struct {
+	Version         string          `json:"version"`
+	Status          string          `json:"status,omitempty"`
+	Capabilities    json.RawMessage `json:"capabilities"`
+	PaymentHandlers json.RawMessage `json:"payment_handlers,omitempty"`
+}
+
+// newUCP returns what the "ucp" of every response holds. capabilities has a version for each name.
+func (a Agreement) newUCP(capabilities map[string]string) responseUCP {
+	member := responseUCP{Version: a.Version}
 	if a.Version < registryRelease {
 		member.Capabilities = capabilityArray(capabilities)
 	} else {
 		member.Capabilities = capabilityRegistry(capabilities)
 	}
-	data, _ := json.Marshal(member) // strings always encode
-	return data
+	return member
 }
 
 // A capabilityEntry is one capability in a response.
