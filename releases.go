@@ -5,6 +5,7 @@ package ucpsig
 // UCP's own services and capabilities, whose names start with "dev.ucp.", are dated and
 // linked anew, or left out if the release did not have them. A vendor's entries keep their
 // versions and URLs. Members that are not named here, "config" among them, stay as written.
+// Of a release after the last one named here only the date is known, so it keeps every entry.
 // The main profile has passed profile.Validate, and each derived one must pass it too.
 
 import (
@@ -12,27 +13,30 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/profile"
 )
 
-// The releases that a profile can be derived for. Being dates, they compare as text.
+// UCP's releases. Being dates, they compare as text.
 const (
 	january11 = "2026-01-11"
 	january23 = "2026-01-23"
 	april8    = "2026-04-08"
+	august25  = "2026-08-25"
 )
 
-var olderReleases = []string{april8, january23, january11}
+var olderReleases = []string{august25, april8, january23, january11}
 
 // An olderCapability is one of UCP's capabilities as the older releases published it.
 type olderCapability struct {
-	since  string // the first release that had it
+	since  string // the first release that had it, or "" if all those of its table did
 	spec   string // under https://ucp.dev/<release>/specification/
 	schema string // under https://ucp.dev/<release>/schemas/
 }
 
+// olderCapabilities has those of the releases before 2026-08-25.
 var olderCapabilities = map[string]olderCapability{
 	"dev.ucp.common.identity_linking": {since: january11, spec: "identity-linking", schema: "common/identity_linking"},
 	"dev.ucp.shopping.ap2_mandate":    {since: january11, spec: "ap2-mandates", schema: "shopping/ap2_mandate"},
@@ -46,12 +50,34 @@ var olderCapabilities = map[string]olderCapability{
 	"dev.ucp.shopping.catalog.search": {since: april8, spec: "catalog/search", schema: "shopping/catalog_search"},
 }
 
-// olderName returns what the older releases call a capability.
-func olderName(name string) string {
-	if name == "dev.ucp.common.payment.ap2_mandate" {
-		return "dev.ucp.shopping.ap2_mandate"
-	}
-	return name
+// augustCapabilities has those of 2026-08-25, which moved the specifications to new paths.
+var augustCapabilities = map[string]olderCapability{
+	"dev.ucp.common.identity_linking": {spec: "common/identity-linking", schema: "common/identity_linking"},
+	"dev.ucp.common.location.lookup":  {spec: "common/location/lookup", schema: "common/location_lookup"},
+	"dev.ucp.common.location.search":  {spec: "common/location/search", schema: "common/location_search"},
+	"dev.ucp.common.loyalty":          {spec: "common/extensions/loyalty", schema: "common/loyalty"},
+	"dev.ucp.common.payment.ap2_mandate": {
+		spec:   "payment/extensions/ap2-mandates",
+		schema: "common/payment_ap2_mandate",
+	},
+	"dev.ucp.common.payment.authentication": {
+		spec:   "payment/extensions/authentication",
+		schema: "common/payment_authentication",
+	},
+	"dev.ucp.common.payment.split_payments": {
+		spec:   "payment/extensions/split-payments",
+		schema: "common/payment_split_payments",
+	},
+	"dev.ucp.common.payment.terms":    {spec: "payment/extensions/terms", schema: "common/payment_terms"},
+	"dev.ucp.shopping.buyer_consent":  {spec: "shopping/extensions/buyer-consent", schema: "shopping/buyer_consent"},
+	"dev.ucp.shopping.cart":           {spec: "shopping/cart", schema: "shopping/cart"},
+	"dev.ucp.shopping.catalog.lookup": {spec: "shopping/catalog/lookup", schema: "shopping/catalog_lookup"},
+	"dev.ucp.shopping.catalog.search": {spec: "shopping/catalog/search", schema: "shopping/catalog_search"},
+	"dev.ucp.shopping.checkout":       {spec: "shopping/checkout", schema: "shopping/checkout"},
+	"dev.ucp.shopping.discount":       {spec: "shopping/extensions/discount", schema: "shopping/discount"},
+	"dev.ucp.shopping.fulfillment":    {spec: "shopping/extensions/fulfillment", schema: "shopping/fulfillment"},
+	"dev.ucp.shopping.order":          {spec: "shopping/order", schema: "shopping/order"},
+	"dev.ucp.shopping.permalink":      {spec: "permalink", schema: "shopping/permalink"},
 }
 
 // isVendorName reports whether a name belongs to anyone but UCP itself.
@@ -80,8 +106,8 @@ type derivation struct {
 
 // derive returns the JSON of main's counterpart in an older release.
 func derive(main *profile.Document, release string) ([]byte, error) {
-	if !slices.Contains(olderReleases, release) {
-		return nil, fmt.Errorf("no profile can be derived for %.40q; the known releases are %s, and Profile's own",
+	if !isRelease(release) {
+		return nil, fmt.Errorf("no profile can be derived for %.40q; the known releases are %s, and any later date",
 			release, strings.Join(olderReleases, ", "))
 	}
 	if release > main.Version() || main.Version() < january23 {
@@ -110,6 +136,13 @@ func derive(main *profile.Document, release string) ([]byte, error) {
 	return top.With("ucp", ucp.Bytes()).Bytes(), nil
 }
 
+// isRelease takes any date after the last known release, so that UCP's next one needs no new code.
+func isRelease(text string) bool {
+	_, err := time.Parse(time.DateOnly, text)
+	isLater := err == nil && text > august25
+	return isLater || slices.Contains(olderReleases, text)
+}
+
 // entries lists what an object of the main profile holds, less the vendors' entries that
 // say they need a later release.
 func (d derivation) entries(byName json.RawMessage) []entry {
@@ -130,11 +163,27 @@ func (d derivation) entries(byName json.RawMessage) []entry {
 	return all
 }
 
-// redate makes one of UCP's own entries an entry of the release.
-func (d derivation) redate(e *entry, spec string) {
+// redate makes one of UCP's own entries an entry of the release. spec and schema are the paths
+// that a known release has them under, and schema is empty if it has none.
+func (d derivation) redate(e *entry, spec, schema string) {
 	e.set("version", d.release)
-	e.set("spec", d.link("specification/"+spec))
 	e.Object = e.With("requires", nil)
+	if d.release > august25 {
+		d.redateLink(e, "spec")
+		d.redateLink(e, "schema")
+		return
+	}
+	e.set("spec", d.link(spec))
+	if schema != "" {
+		e.set("schema", d.link(schema))
+	}
+}
+
+// redateLink changes only the date in one of an entry's URLs.
+func (d derivation) redateLink(e *entry, member string) {
+	if url := e.Text(member); url != "" {
+		e.set(member, strings.ReplaceAll(url, d.main.Version(), d.release))
+	}
 }
 
 func (d derivation) link(path string) string { return "https://ucp.dev/" + d.release + "/" + path }
@@ -152,25 +201,37 @@ func (d derivation) services(all []entry) []entry {
 			kept = append(kept, e)
 			continue
 		}
-		if e.name != "dev.ucp.shopping" {
-			continue // the older releases have no other service of UCP's own
+		if !d.hasService(e.name) {
+			continue
 		}
 		repeated := slices.ContainsFunc(kept, func(k entry) bool {
 			return k.name == e.name && k.Text("transport") == transport
 		})
 		// Of several versions of one transport, take the one that the main profile's readers use.
-		inUse := d.main.Endpoint(transport)
+		inUse := d.main.EndpointOf(e.name, transport)
 		superseded := inUse != "" && inUse != e.Text("endpoint")
 		if repeated || superseded {
 			continue
 		}
-		d.redate(&e, "overview")
+		schema := ""
 		if file := d.serviceSchema(transport); file != "" {
-			e.set("schema", d.link("services/shopping/"+file))
+			schema = "services/" + strings.TrimPrefix(e.name, "dev.ucp.") + "/" + file
 		}
+		d.redate(&e, "specification/overview", schema)
 		kept = append(kept, e)
 	}
 	return kept
+}
+
+// hasService reports whether one of UCP's own services can exist in the release.
+func (d derivation) hasService(name string) bool {
+	switch name {
+	case "dev.ucp.shopping":
+		return true
+	case "dev.ucp.common":
+		return d.release >= august25
+	}
+	return d.release > august25
 }
 
 // serviceSchema returns the name of the file that describes a transport. A2A has none.
@@ -189,12 +250,32 @@ func (d derivation) serviceSchema(transport string) string {
 	}[transport]
 }
 
-// hasCapability reports whether a capability, by its older name, can exist in the release.
+// nameOf returns what the release calls a capability. Only AP2's name has changed.
+func (d derivation) nameOf(name string) string {
+	const before, after = "dev.ucp.shopping.ap2_mandate", "dev.ucp.common.payment.ap2_mandate"
+	if name != before && name != after {
+		return name
+	}
+	if d.release < august25 {
+		return before
+	}
+	return after
+}
+
+// published returns the table in which the release's capabilities are.
+func (d derivation) published() map[string]olderCapability {
+	if d.release < august25 {
+		return olderCapabilities
+	}
+	return augustCapabilities
+}
+
+// hasCapability reports whether a capability, by its name in the release, can exist there.
 func (d derivation) hasCapability(name string) bool {
-	if isVendorName(name) {
+	if isVendorName(name) || d.release > august25 {
 		return true
 	}
-	known, ok := olderCapabilities[name]
+	known, ok := d.published()[name]
 	return ok && known.since <= d.release
 }
 
@@ -203,7 +284,7 @@ func (d derivation) capabilities(all []entry) []entry {
 	var kept []entry
 	for _, e := range all {
 		offered := d.main.Lists(e.name)
-		e.name = olderName(e.name)
+		e.name = d.nameOf(e.name)
 		parents, orphaned := d.parents(e)
 		if orphaned || !d.hasCapability(e.name) {
 			continue
@@ -217,9 +298,8 @@ func (d derivation) capabilities(all []entry) []entry {
 		if repeated || !offered {
 			continue
 		}
-		known := olderCapabilities[e.name]
-		d.redate(&e, known.spec)
-		e.set("schema", d.link("schemas/"+known.schema+".json"))
+		known := d.published()[e.name]
+		d.redate(&e, "specification/"+known.spec, "schemas/"+known.schema+".json")
 		kept = append(kept, e)
 	}
 	return kept
@@ -237,8 +317,8 @@ func (d derivation) parents(e entry) (extends json.RawMessage, orphaned bool) {
 	}
 	var kept []json.RawMessage
 	for _, name := range names {
-		if d.hasCapability(olderName(name)) {
-			kept = append(kept, jsonobj.Quote(olderName(name)))
+		if d.hasCapability(d.nameOf(name)) {
+			kept = append(kept, jsonobj.Quote(d.nameOf(name)))
 		}
 	}
 	if len(kept) == 0 {

@@ -130,9 +130,51 @@ func TestEachReleaseGetsItsOwnShape(t *testing.T) {
 			"payment":{"handlers":[{"id":"p","name":"com.example.pay","version":"2025-05-05","spec":"https://example.com/pay",
 				"config_schema":"https://example.com/pay","instrument_schemas":[],"config":{}}]}}`,
 	} {
-		want = strings.NewReplacer("@", release, "~", "https://ucp.dev/"+release).Replace(want)
-		Equal(t, release, keyless(servedFor(shop.ProfileHandler(), release).Raw()), keyless([]byte(want)))
+		Equal(t, release, keyless(servedFor(shop.ProfileHandler(), release).Raw()), keyless(inRelease(release, want)))
 	}
+}
+
+// laterShop is on a release that this library does not know, which has moved its files.
+const laterShop = `{"ucp":{"version":"@","payment_handlers":{},
+	"services":{
+		"dev.ucp.shopping":[{"version":"@","transport":"rest","endpoint":"https://shop.example/ucp"}],
+		"dev.ucp.common":[{"version":"@","transport":"mcp","endpoint":"https://shop.example/mcp","schema":"~/moved/common"}],
+		"dev.ucp.lodging":[{"version":"@","transport":"rest","endpoint":"https://shop.example/rooms"}]},
+	"capabilities":{
+		"dev.ucp.shopping.checkout":[{"version":"@","spec":"~/moved/checkout","schema":"~/moved/checkout.json"}],
+		"dev.ucp.common.location.search":[{"version":"@","schema":"~/moved/search.json"}],
+		"dev.ucp.lodging.booking":[{"version":"@","schema":"~/moved/booking.json"}],
+		"dev.ucp.common.payment.ap2_mandate":[{"version":"@","schema":"~/moved/ap2.json",
+			"extends":["dev.ucp.shopping.checkout","dev.ucp.lodging.booking"]}]}}}`
+
+// inRelease writes a release's date for each @ in a profile, and its site for each ~.
+func inRelease(release, document string) []byte {
+	return []byte(strings.NewReplacer("@", release, "~", "https://ucp.dev/"+release).Replace(document))
+}
+
+func TestALaterProfileListsEveryReleaseBeforeIt(t *testing.T) {
+	const between = "2027-01-15"
+	cfg := offlineShop(inRelease("2027-06-01", laterShop), between, current, older)
+	h := Must(ucpsig.NewMerchant(cfg)).ProfileHandler()
+	for release, want := range map[string]string{
+		between: laterShop,
+		current: `{"ucp":{"version":"@","payment_handlers":{},
+			"services":{
+				"dev.ucp.shopping":[{"version":"@","transport":"rest","endpoint":"https://shop.example/ucp",
+					"spec":"~/specification/overview","schema":"~/services/shopping/rest.openapi.json"}],
+				"dev.ucp.common":[{"version":"@","transport":"mcp","endpoint":"https://shop.example/mcp",
+					"spec":"~/specification/overview","schema":"~/services/common/mcp.openrpc.json"}]},
+			"capabilities":{
+				"dev.ucp.shopping.checkout":[{"version":"@",
+					"spec":"~/specification/shopping/checkout","schema":"~/schemas/shopping/checkout.json"}],
+				"dev.ucp.common.location.search":[{"version":"@",
+					"spec":"~/specification/common/location/search","schema":"~/schemas/common/location_search.json"}],
+				"dev.ucp.common.payment.ap2_mandate":[{"version":"@","extends":"dev.ucp.shopping.checkout",
+					"spec":"~/specification/payment/extensions/ap2-mandates","schema":"~/schemas/common/payment_ap2_mandate.json"}]}}}`,
+	} {
+		Equal(t, release, keyless(servedFor(h, release).Raw()), keyless(inRelease(release, want)))
+	}
+	Equal(t, "April has AP2 under its old name", servedFor(h, older).Lists(oldMandates), true)
 }
 
 func TestDerivedProfilesAreListedAndFollowTheKeys(t *testing.T) {
@@ -167,7 +209,9 @@ func TestBadReleasesSayHowToMendThem(t *testing.T) {
 	schemaless := strings.Replace(string(plain), `"services":{`,
 		`"services":{"com.example.spa":[{"version":"2025-05-05","transport":"rest","endpoint":"https://shop.example/spa"}],`, 1)
 	for want, cfg := range map[string]ucpsig.MerchantConfig{
-		`"2026-04-09"; the known releases are 2026-04-08, 2026-01-23, 2026-01-11`: offlineShop(plain, "2026-04-09"),
+		`"2026-04-09"; the known releases are 2026-08-25, 2026-04-08, 2026-01-23`: offlineShop(plain, "2026-04-09"),
+		`"2026-13-01"; the known releases`:                                        offlineShop(ShopProfile("2027-06-01", shopOrigin), "2026-13-01"),
+		"2027-01-15 is not an earlier release":                                    offlineShop(plain, "2027-01-15"),
 		`Releases: no profile can be derived for ""`:                              offlineShop(plain, ""),
 
 		"not an earlier release":        offlineShop(ShopProfile("2026-01-23", shopOrigin), older),
