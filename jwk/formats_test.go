@@ -46,25 +46,21 @@ func TestDERAndKeySetsLoad(t *testing.T) {
 func TestFilesThatHoldNoOneKey(t *testing.T) {
 	private := string(Must(Must(jwk.Generate(jwk.Ed25519)).ExportJWK()))
 	rsaKey := Must(rsa.GenerateKey(rand.Reader, 1024))
-	for _, test := range []struct {
-		file, reason string
-		unknown      bool
-	}{
-		{"[" + private + "," + private + "]", "2 keys", false},
-		{"[]", "no keys", false},
-		{`{"keys":7}`, "no keys", false},
-		{"[{\n,", "line 2", false},
-		{`{"ciphertext":"x"}`, "encrypted", false},
-		{"\x30\x04\x30\x00\x04\x00", "encrypted", false},
-		{string(x509.MarshalPKCS1PrivateKey(rsaKey)), "RSA", false},
-		{"\x30\x05\x02\x01\x00\x30\x00", "damaged", false},
-		{"\x30\x05\x02\x01\x03\x30\x00", "neither", true}, // PKCS#12
-		{"\x30\x00", "neither", true},
-		{`{"kind":"Secret"}`, `no "kty"`, true},
+	for _, test := range []struct{ file, reason string }{
+		{"[" + private + "," + private + "]", "2 keys"},
+		{"[]", "no keys"},
+		{`{"keys":7}`, "no keys"},
+		{"[{\n,", "line 2"},
+		{`{"ciphertext":"x"}`, "encrypted"},
+		{"\x30\x04\x30\x00\x04\x00", "encrypted"},
+		{string(x509.MarshalPKCS1PrivateKey(rsaKey)), "RSA"},
+		{"\x30\x05\x02\x01\x00\x30\x00", "damaged"},
+		{"\x30\x05\x02\x01\x03\x30\x00", "unwrapped first"}, // PKCS#12
+		{"\x30\x00", "unwrapped first"},
+		{`{"kind":"Secret"}`, "unwrapped first"},
 	} {
 		_, err := jwk.ParsePrivate([]byte(test.file))
 		ErrorContains(t, err, test.reason)
-		Equal(t, test.reason+": the format is unknown", errors.Is(err, jwk.ErrFormat), test.unknown)
 	}
 }
 
@@ -150,8 +146,8 @@ func TestWrongKeyFilesSayWhatTheyAre(t *testing.T) {
 		{block("OPENSSH PRIVATE KEY", []byte("x")), "OpenSSH"},
 		{block("PRIVATE KEY", Must(x509.MarshalPKCS8PrivateKey(Must(ecdsa.GenerateKey(elliptic.P521(), rand.Reader))))), "another curve"},
 		{pemKey + pemKey, "found 2 keys"},
-		{pemKey[:100], "complete PEM key"},
-		{"", "neither"},
+		{pemKey[:100], "no whole key"},
+		{"\n", "empty"},
 		{`{"keys":[]}`, "key set"},
 		{edit(private, map[string]string{"d": `"` + member(Must(other.ExportJWK()), "d") + `"`}), "does not belong"},
 		{edit(private, map[string]string{"d": `"AA"`}), "not a private key"},

@@ -42,9 +42,6 @@ var (
 	ErrNotForSigning = errors.New("the key is not meant for signatures")
 	// ErrPrivate means that a private key was found where a public one belongs.
 	ErrPrivate = errors.New("the key has private members")
-	// ErrFormat means that the data is not PEM, DER or a JWK. A key may still be
-	// inside it, as in base64 or a PKCS#12 file.
-	ErrFormat = errors.New("unknown key format")
 )
 
 // useSupported ends the errors about keys of other types.

@@ -27,6 +27,11 @@ var (
 	errOffCurve   = errors.New("the key's point is not on its curve")
 	errPublicOnly = errors.New("this is only a public key; signing needs the private key")
 	errFileSize   = fmt.Errorf("a key file may have %d bytes at most", maxFile)
+
+	errUnknownForm = errors.New("found no whole key in a form that loads, which is PEM or DER (PKCS#8 or SEC1), " +
+		`a JWK or a key set. A key in base64, on one line with \n for its line ends, or inside a .env file, ` +
+		"a Kubernetes Secret, other JSON, PKCS#12, a Java keystore, a certificate or an OpenSSH file " +
+		"must be unwrapped first; ucpsig's docs/keys.md has the commands")
 )
 
 // ParsePrivate loads a private key from a file's contents, of 64 KiB at most.
@@ -85,6 +90,9 @@ func readKeyFile(data []byte) (keyFile, error) {
 	// These decoders replace what they cannot read, and never fail.
 	data, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	text := bytes.TrimSpace(data)
+	if len(text) == 0 {
+		return keyFile{}, errors.New("the key file is empty")
+	}
 	if !startsJSON.Match(text) {
 		return keyFile{blocks: pemBlocks(text)}, nil
 	}
@@ -107,7 +115,7 @@ func pickJWK(text []byte, member string) ([]byte, error) {
 		return m.Name == "kty" || m.Name == "ciphertext" // the second marks an encrypted one
 	})
 	if !isJWK {
-		return nil, fmt.Errorf(`%w: the JSON has no "kty", as a JWK has, and no "keys", as a key set has`, ErrFormat)
+		return nil, errUnknownForm
 	}
 	return text, nil
 }

@@ -13,12 +13,7 @@ import (
 	"golang.org/x/crypto/cryptobyte/asn1"
 )
 
-var (
-	errEncrypted = errors.New("the key is encrypted; decrypt it first (for PEM: openssl pkey -in FILE -out PLAIN)")
-	errNoPEM     = fmt.Errorf("%w: found neither a JWK, nor DER, nor a complete PEM key "+
-		"with its BEGIN and END markers on lines of their own "+
-		`(if a key is wrapped in something else, the command "ucpsig keys FILE" says how to take it out)`, ErrFormat)
-)
+var errEncrypted = errors.New("the key is encrypted; decrypt it first (for PEM: openssl pkey -in FILE -out PLAIN)")
 
 func errDamaged(err error) error {
 	return fmt.Errorf("the key is damaged or of another type (%s): %w", useSupported, err)
@@ -105,7 +100,7 @@ func ofType(blocks []*pem.Block, suffix string) []*pem.Block {
 func onlyBlock(blocks []*pem.Block) (*pem.Block, error) {
 	switch len(blocks) {
 	case 0:
-		return nil, errNoPEM
+		return nil, errUnknownForm
 	case 1:
 		return blocks[0], nil
 	default:
@@ -130,7 +125,7 @@ func parsePrivateBlocks(all []*pem.Block) (*PrivateKey, error) {
 	case block.Type == "ENCRYPTED PRIVATE KEY" || strings.Contains(block.Headers["Proc-Type"], "ENCRYPTED"):
 		return nil, errEncrypted
 	case block.Type == "OPENSSH PRIVATE KEY":
-		return nil, errors.New("this is an OpenSSH key; use PKCS#8, SEC1 or a JWK")
+		return nil, errUnknownForm
 	case block.Type == "EC PRIVATE KEY":
 		key, err = x509.ParseECPrivateKey(block.Bytes)
 	default:

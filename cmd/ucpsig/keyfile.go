@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -56,7 +55,10 @@ func (c *cli) readPublicKeys(path string) ([]jwk.PublicKey, error) {
 	list := keyList(data)
 	if len(list) == 0 {
 		key, err := publicHalf(data)
-		return []jwk.PublicKey{key}, keyError(path, data, err)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+		return []jwk.PublicKey{key}, nil
 	}
 	var keys []jwk.PublicKey
 	for i, element := range list {
@@ -102,21 +104,8 @@ func (c *cli) readPrivateKey(path, kid string) (*jwk.PrivateKey, error) {
 	if err == nil && kid != "" {
 		key, err = key.WithID(kid)
 	}
-	return key, keyError(path, data, err)
-}
-
-// keyError says how to convert a file whose key is inside something else.
-func keyError(path string, data []byte, err error) error {
-	if err == nil {
-		return nil
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	unexplained := fmt.Errorf("%s: %w", path, err)
-	if len(data) > maxExplained {
-		return unexplained
-	}
-	advice := explainContainer(path, data)
-	if advice == nil && errors.Is(err, jwk.ErrFormat) {
-		advice = explainUnknownForm(path, data)
-	}
-	return cmp.Or(advice, unexplained)
+	return key, nil
 }

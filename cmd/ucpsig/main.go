@@ -74,9 +74,6 @@ func (c *cli) run(args []string) int {
 		return 1
 	}
 	c.notef("%v", err)
-	if form, ok := errors.AsType[conversion](err); ok {
-		_, _ = io.WriteString(c.stderr, "  "+form.command+"\n")
-	}
 	if _, ok := errors.AsType[failure](err); ok {
 		return 1
 	}
