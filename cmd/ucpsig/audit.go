@@ -13,6 +13,7 @@ import (
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
+	"github.com/ucpsig/ucpsig/internal/wire"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 )
@@ -97,6 +98,9 @@ func (a *audit) finish(role profile.Role) {
 		a.Role = roleNames[role]
 		top, _ := jsonobj.Parse(a.doc.Raw())
 		a.checkValidity(role)
+		if role == profile.Business {
+			a.checkEndpoints(top)
+		}
 		a.checkKeys(a.doc.Keys(), keyList(a.doc.Raw()))
 		a.checkPlacement(top)
 		a.checkWebhook(a.doc.WebhookURL(), top)
@@ -116,6 +120,33 @@ func (a *audit) checkValidity(role profile.Role) {
 	for _, warning := range profile.Warnings(a.doc.Raw(), role) {
 		a.warnf("entry_ignored", "%s", warning)
 	}
+}
+
+// checkEndpoints finds the capabilities whose operations no platform can call. UCP's schema
+// allows that, so a profile whose service is misnamed is still valid.
+func (a *audit) checkEndpoints(top jsonobj.Object) {
+	var offered []string
+	for _, operation := range wire.Table {
+		if a.doc.Lists(operation.Capability) && !slices.Contains(offered, operation.Capability) {
+			offered = append(offered, operation.Capability)
+		}
+	}
+	for _, capability := range offered {
+		service := serviceOf(capability)
+		hasA2A := bytes.Contains(top.At("ucp", "services", service), []byte(`"a2a"`))
+		if hasA2A || slices.Contains(a.doc.Services(), service) {
+			continue
+		}
+		a.errorf("no_endpoint", "%s has no endpoint; platforms look for it in ucp.services[%q], "+
+			"and the services that have one are %.60q", capability, service, a.doc.Services())
+	}
+}
+
+// serviceOf returns the service of one of UCP's own capabilities, which is the start of its name.
+func serviceOf(capability string) string {
+	const prefix = "dev.ucp."
+	name, _, _ := strings.Cut(strings.TrimPrefix(capability, prefix), ".")
+	return prefix + name
 }
 
 // checkKeys takes the keys twice: as the library reads them, and in the same order as they are written.

@@ -26,7 +26,8 @@ errors, or if the two share no version or no capability. Warnings alone exit 0.
 Errors:
   Hosting   no answer, a status other than 200, a redirect, or a Cache-Control that is not public
             for at least 60 seconds
-  Validity  anything that profile.Validate refuses for the profile's UCP release and role
+  Validity  anything that profile.Validate refuses for the profile's UCP release and role, or a
+            merchant's capability whose service has no endpoint
   Keys      none that is usable, a broken or private key, a missing or repeated kid, keys under
             "ucp", or "keys" and "signing_keys" that differ
   Webhook   a URL that is not https, or whose host is not public

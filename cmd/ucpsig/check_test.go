@@ -174,3 +174,27 @@ func TestCheckABusinessThatDoesNoShopping(t *testing.T) {
 	Equal(t, "findings", findings(t, r), "|")
 	Equal(t, "role", decode[audit](t, r).Role, "merchant")
 }
+
+func TestCheckFindsACapabilityWithoutAnEndpoint(t *testing.T) {
+	key := newParty(t).key
+	check := func(document string) result {
+		return tool(t, tool(t, document, "keys", "--mirror", "--profile", "-", key).ok(t), "check", "--json", "-")
+	}
+	shop := string(ShopProfile("2026-08-25", "https://shop.example", Checkout, Discount))
+	first := fmt.Sprintf(firstProfile, "https://shop.example")
+	misnamed := strings.NewReplacer(`"dev.ucp.shopping":`, `"dev.ucp.shop":`)
+	for document, want := range map[string]string{
+		shop:                    "|",
+		first:                   "|",
+		misnamed.Replace(shop):  "no_endpoint |",
+		misnamed.Replace(first): "no_endpoint |",
+		strings.ReplaceAll(shop, `"2026-08-25","transport"`, `"2026-04-08","transport"`): "no_endpoint | entry_ignored entry_ignored",
+		strings.NewReplacer(`"rest"`, `"embedded"`, `"mcp"`, `"embedded"`).Replace(shop): "no_endpoint |",
+		strings.NewReplacer(`"rest"`, `"a2a"`, `"mcp"`, `"embedded"`).Replace(shop):      "|",
+		strings.Replace(shop, Discount, "dev.ucp.common.location.search", 1):             "no_endpoint |",
+		string(AgentProfile("2026-08-25", "https://agent.example", Checkout)):            "|",
+	} {
+		Equal(t, document, findings(t, check(document)), want)
+	}
+	check(misnamed.Replace(shop)).fails(t, 1, `ucp.services[\"dev.ucp.shopping\"], and the services that have one are [\"dev.ucp.shop\"]`)
+}
