@@ -14,6 +14,9 @@ import (
 	"github.com/ucpsig/ucpsig/signature/diagnose"
 )
 
+// authorization is the name of the member of "ap2" that holds the business's signature.
+var authorization = []byte("merchant_authorization")
+
 // findCheckouts returns the JSON of each checkout in the body of a REST or MCP reply.
 func findCheckouts(body []byte) [][]byte {
 	var found [][]byte
@@ -36,11 +39,14 @@ func isCheckout(o jsonobj.Object) bool {
 // hasAuthorization looks in every "ap2", so that a repeated one is refused and not passed over.
 func hasAuthorization(checkout jsonobj.Object) bool {
 	return slices.ContainsFunc(checkout, func(m jsonobj.Member) bool {
-		return m.Name == "ap2" && bytes.Contains(m.Value, []byte("merchant_authorization"))
+		return m.Name == "ap2" && bytes.Contains(m.Value, authorization)
 	})
 }
 
 func hasSignedCheckout(body []byte) bool {
+	if !bytes.Contains(body, authorization) {
+		return false // and the body need not be parsed
+	}
 	return slices.ContainsFunc(findCheckouts(body), func(checkout []byte) bool {
 		members, _ := jsonobj.Split(checkout)
 		return hasAuthorization(members)

@@ -29,7 +29,11 @@ func (c *cli) readBytes(name string) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	return readLimited(file, name)
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	return readLimited(file, name, info.Size())
 }
 
 func (c *cli) readStdin() ([]byte, error) {
@@ -38,18 +42,19 @@ func (c *cli) readStdin() ([]byte, error) {
 	}
 	stdin := c.stdin
 	c.stdin = nil
-	return readLimited(stdin, "-")
+	return readLimited(stdin, "-", 0)
 }
 
-func readLimited(source io.Reader, name string) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(source, maxFile+1))
-	if err != nil {
+// readLimited reads all of source. size is how many bytes to make room for, or 0 if that is not known.
+func readLimited(source io.Reader, name string, size int64) ([]byte, error) {
+	data := bytes.NewBuffer(make([]byte, 0, min(size, maxFile)+bytes.MinRead))
+	if _, err := data.ReadFrom(io.LimitReader(source, maxFile+1)); err != nil {
 		return nil, err
 	}
-	if len(data) > maxFile {
+	if data.Len() > maxFile {
 		return nil, fmt.Errorf("%s is larger than %d bytes", name, maxFile)
 	}
-	return data, nil
+	return data.Bytes(), nil
 }
 
 func (c *cli) readText(name string) ([]byte, error) {

@@ -181,7 +181,10 @@ func asResponse(m *capture.Message) *http.Response {
 
 // formatMessage writes the message as HTTP/1.1 with a Content-Length, so that no later
 // reader has to guess where its body ends.
-func formatMessage(m *capture.Message) []byte {
+func formatMessage(m *capture.Message) []byte { return append(formatHead(m), m.Body...) }
+
+// formatHead returns all of formatMessage that comes before the body.
+func formatHead(m *capture.Message) []byte {
 	var out bytes.Buffer
 	if isRequest(m) {
 		fmt.Fprintf(&out, "%s %s HTTP/1.1\r\n", m.Method, m.Target)
@@ -195,6 +198,5 @@ func formatMessage(m *capture.Message) []byte {
 	}
 	_ = header.Write(&out) // a Buffer does not fail
 	out.WriteString("\r\n")
-	out.Write(m.Body)
 	return out.Bytes()
 }

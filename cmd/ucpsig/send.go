@@ -231,7 +231,7 @@ func hasWebURL(r *http.Request) bool {
 }
 
 func (s *sender) print(resp *http.Response) error {
-	body, err := readLimited(resp.Body, "it")
+	body, err := readLimited(resp.Body, "it", 0)
 	if err != nil {
 		return failure{fmt.Errorf("the server answered %d, but reading the body failed: %w", resp.StatusCode, err)}
 	}

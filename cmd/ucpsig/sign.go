@@ -62,7 +62,10 @@ func (c *cli) sign(path string, signing *signing, picker *picker) error {
 	if err != nil {
 		return err
 	}
-	return c.writeMessage(formatMessage(m))
+	if err := c.writeMessage(formatHead(m)); err != nil {
+		return err
+	}
+	return c.writeMessage(m.Body)
 }
 
 // signing holds the flags that say who signs.

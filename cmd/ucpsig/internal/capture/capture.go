@@ -103,15 +103,17 @@ func readAnyFormat(data []byte) ([]*Message, error) {
 			return readEditorFile(data)
 		}
 		return messages, err
-	case !json.Valid(data) && verboseLine.Match(opening(data)):
+	case verboseLine.occursIn(opening(data)) && !json.Valid(data):
 		return readVerbose(data)
 	case startsJSON.Match(first):
 		return readHAR(data)
 	case commandLine.Match(first) || meterTitle.Match(first):
 		// The output of curl -i may stand below its command or its progress meter.
-		quiet := meter.ReplaceAll(data, nil)
-		if at := responseHead.FindIndex(quiet); at != nil {
-			return readRaw(quiet[at[0]:])
+		quiet := withoutMeter(data)
+		for start := range linesWith(quiet, protocol) {
+			if responseHead.Match(quiet[start:]) {
+				return readRaw(quiet[start:])
+			}
 		}
 		return readCommands(data)
 	case editorLine.Match(first):

@@ -284,6 +284,22 @@ func TestWhatEachFileHolds(t *testing.T) {
 	Equal(t, "files that a copied command made", len(Must(os.ReadDir("."))), 0)
 }
 
+// In each file, a long body shares its line with what comes before or after it.
+func TestLongBodiesKeepTheirBytes(t *testing.T) {
+	long := `{"a":"` + strings.Repeat(`2 * 3 < 7 at 0:30 --:-- over HTTP/2, ### a@b [5 bytes data] `, 200) + `"}`
+	header := "Content-Digest: " + digest.Make([]byte(long)) + "\n"
+	for file, want := range map[string]string{
+		"HTTP/1.1 200 OK\n" + header + "\nLONGHTTP/1.1 204 No Content\n\n":           "200 <LONG>; 204 <>",
+		"HTTP/1.1 200 OK\n" + header + "\nLONG\n:status: 204\n":                      "200 <LONG>; 204 <>",
+		meter + "HTTP/1.1 200 OK\n" + header + "\nLONG":                              "200 <LONG>",
+		"< HTTP/2 200\n< " + header + "<\nLONG* Connection #0 to host h left intact": "200 <LONG>",
+		"POST https://h\n\nLONG\n> {% a %}\n###\nGET https://h/b":                    "POST h/ <LONG>; GET h/b <>",
+	} {
+		got := summary(strings.Replace(file, "LONG", long, 1))
+		Equal(t, file, strings.Replace(got, long, "LONG", 1), want)
+	}
+}
+
 func TestHeadersThatCurlWouldSend(t *testing.T) {
 	for command, want := range map[string]string{
 		`curl h -d a -A me -e from -b k=v -u u:p`:                          "Authorization:[Basic dTpw] Content-Type:[application/x-www-form-urlencoded] Cookie:[k=v] Host:[h] Referer:[from] User-Agent:[me]",

@@ -21,16 +21,20 @@ const (
 var (
 	editorLine    = regexp.MustCompile(`^(?:#|//|@[\w.-]+ *=|(?:[A-Z]+ +)?(?:https?://|\{\{)|[A-Z]+ +/\S*$)`)
 	editorRequest = regexp.MustCompile(`^(?:([A-Z]+) +)?((?:https?://|/|\{\{|[\w.-]+[.:]\w).*?)(?: +HTTP/[\d.]+)?$`)
-	separator     = regexp.MustCompile(`(?m)^###.*\n?`)
 	comment       = regexp.MustCompile(`^\s*(?:#|//)`)
-	definition    = regexp.MustCompile(`(?m)^@([\w.-]+) *= *(.*?)[ \t\r]*$`)
 	reference     = regexp.MustCompile(`\{\{ *([\w$.-][^{}\n]*?) *\}\}`)
 	continuation  = regexp.MustCompile(`^(?:\s*[?&]|\s+/)`)
-	inclusion     = regexp.MustCompile(`(?m)^<(?:@\w*)? +\S`)
 	preScript     = regexp.MustCompile(`(?s)^< \{%.*?%\}`)
-	postScript    = regexp.MustCompile(`(?m)^(?:> +(?:\{%|\S+\.js\s*$)|>>!? +\S|<> +\S)`)
 	blankLine     = regexp.MustCompile(`\n[ \t\r]*\n`)
 	headSyntax    = regexp.MustCompile(`(?m)^\s*(?:#|//|[?&])|\{\{`)
+)
+
+// The lines that may stand anywhere in such a file, also below a body.
+var (
+	separator  = linePattern{mark: "###", pattern: regexp.MustCompile(`^###.*\n?`)}
+	definition = linePattern{mark: "@", pattern: regexp.MustCompile(`^@[\w.-]+ *=.*`)}
+	inclusion  = linePattern{mark: "<", pattern: regexp.MustCompile(`^<(?:@\w*)? +\S`)}
+	postScript = linePattern{mark: ">", pattern: regexp.MustCompile(`^(?:> +(?:\{%|\S+\.js\s*$)|>>!? +\S|<> +\S)`)}
 )
 
 // isEditorFile tells a .http file from a raw request, when both start alike. raw
@@ -56,7 +60,7 @@ func isEditorFile(data []byte, raw []*Message) bool {
 }
 
 func hasEditorSyntax(data []byte) bool {
-	if separator.Match(data) {
+	if separator.occursIn(data) {
 		return true
 	}
 	at := blankLine.FindIndex(data)
@@ -65,21 +69,22 @@ func hasEditorSyntax(data []byte) bool {
 	}
 	head := data[:at[0]]
 	body := data[at[1]:]
-	return headSyntax.Match(head) || inclusion.Match(body) || postScript.Match(body)
+	return headSyntax.Match(head) || inclusion.occursIn(body) || postScript.occursIn(body)
 }
 
 func readEditorFile(data []byte) ([]*Message, error) {
 	vars := &variables{values: map[string]string{}, budget: maxExpansion}
-	for _, match := range definition.FindAllSubmatch(data, maxMessages) {
-		vars.values[string(match[1])] = string(match[2])
+	for _, at := range definition.findAll(data, maxMessages) {
+		name, value, _ := strings.Cut(string(data[at.start:at.end]), "=")
+		vars.values[strings.Trim(name, "@ ")] = strings.Trim(value, blanks)
 	}
-	blocks := separator.Split(string(data), maxMessages+1)
+	blocks := splitBlocks(data)
 	if len(blocks) > maxMessages {
 		return nil, errTooMany
 	}
 	var messages []*Message
 	for _, block := range blocks {
-		found, err := readBlock(skipPreamble([]byte(block)), vars)
+		found, err := readBlock(skipPreamble(block), vars)
 		if err != nil {
 			return nil, err
 		}
@@ -91,6 +96,17 @@ func readEditorFile(data []byte) ([]*Message, error) {
 	return messages, nil
 }
 
+// splitBlocks returns what stands between the separators. It stops at one block too many.
+func splitBlocks(data []byte) [][]byte {
+	var blocks [][]byte
+	start := 0
+	for _, at := range separator.findAll(data, maxMessages) {
+		blocks = append(blocks, data[start:at.start])
+		start = at.end
+	}
+	return append(blocks, data[start:])
+}
+
 // skipPreamble drops the comments, definitions and scripts above a request.
 func skipPreamble(text []byte) []byte {
 	for {
@@ -100,7 +116,7 @@ func skipPreamble(text []byte) []byte {
 			continue
 		}
 		line, rest := cutLine(text)
-		if !comment.Match(line) && !definition.Match(line) {
+		if !comment.Match(line) && !definition.occursIn(line) {
 			return text
 		}
 		text = rest
@@ -143,8 +159,8 @@ func newEditorRequest(first, fields, body []byte, vars *variables) (*Message, er
 	if match == nil {
 		return nil, errors.New(`a request in a .http file must start with a line like "POST https://shop.example/path"`)
 	}
-	if at := postScript.FindIndex(body); at != nil {
-		body = body[:at[0]]
+	if scripts := postScript.findAll(body, 1); len(scripts) > 0 {
+		body = body[:scripts[0].start]
 	}
 	url := string(vars.expand(match[2], 0))
 	fields = vars.expand(fields, 0)
@@ -171,7 +187,7 @@ func (m *Message) setEditorBody(saved []byte) {
 		return
 	}
 	switch {
-	case inclusion.Match(saved):
+	case inclusion.occursIn(saved):
 		m.Lost = `it is in another file, named after "<", which is never opened`
 	case reference.Match(saved):
 		m.Lost = fmt.Sprintf("it has the variable %.60s, which the file does not define", reference.Find(saved))

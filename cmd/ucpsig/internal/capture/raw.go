@@ -17,16 +17,19 @@ import (
 
 const (
 	statusAndHeader = `HTTP/\d(?:\.\d)? [1-9]\d\d[^\r\n]*\r?\n(?:[\w-]+:|\r?\n)`
+	listingStart    = `:(?:method|status|authority)\b`
+	protocol        = "HTTP/" // the first line of every message but a listing has it
 	inDoubt         = "the body's bytes are in doubt: "
 	headersOnly     = "the file holds only the headers, as curl -D saves them"
 )
 
 var (
-	responseHead = regexp.MustCompile(`(?m)^` + statusAndHeader)
+	responseHead = regexp.MustCompile(`^` + statusAndHeader)
+	requestHead  = regexp.MustCompile(`^[A-Z]+ \S+ HTTP/\d(?:\.\d)?\r?(?m:$)`)
+	listingHead  = regexp.MustCompile(`^` + listingStart)
+	laterListing = regexp.MustCompile(`\n` + listingStart)
 	// curl -i starts a response right after the last byte of the body before it.
-	nextHead = regexp.MustCompile(`(?m)` + statusAndHeader +
-		`|^[A-Z]+ \S+ HTTP/\d(?:\.\d)?\r?$` +
-		`|^:(?:method|status|authority)\b`)
+	laterStatus = regexp.MustCompile(`HTTP/\d(?:\.\d)? [1-9]\d\d`)
 	// The body of such a type holds HTTP messages itself.
 	nestingType = regexp.MustCompile(`(?i)^(multipart/|message/|application/http)`)
 )
@@ -72,17 +75,41 @@ func (m *Message) findEnd(rest []byte, isFirst bool) int {
 	if nestingType.MatchString(m.Header.Get("Content-Type")) {
 		return len(rest)
 	}
+	end, ok := m.findEndByLength(rest)
+	if !ok {
+		end = findHead(rest)
+	}
 	// Hashing the rest of the file for every message would take too long.
-	if isFirst && m.fitsDigest(rest) {
+	if end < len(rest) && isFirst && m.fitsDigest(rest) {
 		return len(rest)
 	}
-	if end, ok := m.findEndByLength(rest); ok {
-		return end
+	return end
+}
+
+// findHead returns where the first message in data starts, or the length of data.
+func findHead(data []byte) int {
+	if listingHead.Match(data) {
+		return 0
 	}
-	if at := nextHead.FindIndex(rest); at != nil {
-		return at[0]
+	first := findFirstLine(data)
+	if at := laterListing.FindIndex(data[:first]); at != nil {
+		return at[0] + len("\n")
 	}
-	return len(rest)
+	return first
+}
+
+// findFirstLine returns where the first request line or status line in data starts, or the length of data.
+func findFirstLine(data []byte) int {
+	for start, end := range linesWith(data, protocol) {
+		if requestHead.Match(data[start:end]) {
+			return start
+		}
+		at := laterStatus.FindIndex(data[start:end])
+		if at != nil && responseHead.Match(data[start+at[0]:]) {
+			return start + at[0]
+		}
+	}
+	return len(data)
 }
 
 // findEndByLength believes Content-Length only if the file ends there or another message follows.

@@ -22,31 +22,44 @@ const (
 )
 
 var (
-	meterTitle  = regexp.MustCompile(`^% Total +% Received`)
-	meter       = regexp.MustCompile(`(?:` + meterState + `|` + barState + `)+(?:\r?\n)?`)
-	verboseLine = regexp.MustCompile(`(?m)(?:^[ \t]*|[\d%] *)` + stamp +
-		`(?:` + verboseRequest + `|` + verboseResponse + `)`)
-	verboseHead = regexp.MustCompile(stamp +
-		`(?:` + verboseRequest + `[\d.]*|` + verboseResponse + `[^\r\n]*)[ \t\r]*\n`)
+	meterTitle    = regexp.MustCompile(`^% Total +% Received`)
+	meter         = regexp.MustCompile(`(?:` + meterState + `|` + barState + `)+(?:\r?\n)?`)
 	headLine      = regexp.MustCompile(`^[ \t]*` + stamp + `[<>](?: |$)`)
 	knownNoise    = regexp.MustCompile(stamp + `(?:` + dataNote + `|` + knownNote + `[^\n]*)[ \t\r]*(?:\n|$)`)
-	anyNote       = regexp.MustCompile(`(?m)^` + stamp + `\*(?: [^\n]*)?\r?(?:\n|$)`)
+	anyNote       = regexp.MustCompile(`^` + stamp + `\*(?: [^\n]*)?\r?(?:\n|$)`)
 	repeatedHeads = regexp.MustCompile(`^(?:HTTP/[\d.]+ \d{3}[^\n]*\n(?:[^\r\n]+\r?\n)*\r?\n)+`)
 )
 
+var (
+	verboseLine = linePattern{
+		mark:    protocol,
+		pattern: regexp.MustCompile(`(?:^[ \t]*|[\d%] *)` + stamp + `(?:` + verboseRequest + `|` + verboseResponse + `)`),
+	}
+	verboseHead = linePattern{
+		mark: protocol,
+		pattern: regexp.MustCompile(stamp +
+			`(?:` + verboseRequest + `[\d.]*|` + verboseResponse + `[^\r\n]*)[ \t\r]*\n`),
+	}
+)
+
+// withoutMeter finds the progress meter by its times, and the bar by its carriage returns.
+func withoutMeter(data []byte) []byte {
+	return without(data, meter, "--:--", " 0:", "\r#", "\r ", " \r")
+}
+
 // readVerbose reads the output of curl -v.
 func readVerbose(data []byte) ([]*Message, error) {
-	data = meter.ReplaceAll(data, nil)
-	starts := verboseHead.FindAllIndex(data, maxMessages+1)
-	if len(starts) > maxMessages {
+	data = withoutMeter(data)
+	heads := verboseHead.findAll(data, maxMessages+1)
+	if len(heads) > maxMessages {
 		return nil, errTooMany
 	}
 	var messages []*Message
 	var request *Message
-	for i, start := range starts {
-		section := data[start[0]:]
-		if i+1 < len(starts) {
-			section = data[start[0]:starts[i+1][0]]
+	for i, at := range heads {
+		section := data[at.start:]
+		if i+1 < len(heads) {
+			section = data[at.start:heads[i+1].start]
 		}
 		head, output := cutVerboseHead(section)
 		m, _, err := parseHead(head)
@@ -64,8 +77,8 @@ func readVerbose(data []byte) ([]*Message, error) {
 		}
 		messages = append(messages, m)
 	}
-	if len(starts) > 0 {
-		recoverBodies(messages, data[:starts[0][0]])
+	if len(heads) > 0 {
+		recoverBodies(messages, data[:heads[0].start])
 	}
 	return messages, nil
 }
@@ -90,8 +103,8 @@ func cutVerboseHead(section []byte) (head, rest []byte) {
 
 // setVerboseBody finds a response's body among the notes that follow its headers.
 func (m *Message) setVerboseBody(output []byte) {
-	quiet := knownNoise.ReplaceAll(output, nil)
-	text := anyNote.ReplaceAll(quiet, nil)
+	quiet := without(output, knownNoise, "bytes data]", "[data not shown]", "* ")
+	text := without(quiet, anyNote, "*")
 	text = repeatedHeads.ReplaceAll(text, nil) // curl -iv prints the headers again
 	if isBlank(text) {
 		m.noteMissingBody("this output of curl -v has only the headers, as when the body went to another file")
