@@ -30,7 +30,7 @@ var (
 
 	errUnknownForm = errors.New("found no whole key in a form that loads, which is PEM or DER (PKCS#8 or SEC1), " +
 		`a JWK or a key set. A key in base64, on one line with \n for its line ends, or inside a .env file, ` +
-		"a Kubernetes Secret, other JSON, PKCS#12, a Java keystore, a certificate or an OpenSSH file " +
+		"a Kubernetes Secret, other JSON or text, PKCS#12, a Java keystore, a certificate or an OpenSSH file " +
 		"must be unwrapped first; ucpsig's docs/keys.md has the commands")
 )
 

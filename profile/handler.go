@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -68,6 +69,9 @@ func NewHandler(cfg HandlerConfig) (*Handler, error) {
 	doc, err := Parse(toUTF8(cfg.Document))
 	if err != nil {
 		return nil, fmt.Errorf("HandlerConfig.Document: %w", err)
+	}
+	if !utf8.ValidString(doc.raw) {
+		return nil, errors.New("HandlerConfig.Document is not UTF-8, which JSON must be; save it in that encoding")
 	}
 	template, _ := jsonobj.Parse(doc.Raw()) // Parse has checked it
 	h := &Handler{

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"unicode/utf8"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
@@ -56,6 +57,9 @@ func validate(data []byte, role Role) *validator {
 	if line := jsonobj.BrokenLine(data); line > 0 {
 		v.report("the profile", "is not valid JSON; mend the syntax at line %d", line)
 		return v
+	}
+	if !utf8.Valid(data) {
+		v.report("the profile", "is not UTF-8, which JSON must be; save it in that encoding")
 	}
 	top, ok := v.checkObject(node{place: "the profile", value: data})
 	if !ok {

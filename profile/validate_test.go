@@ -70,6 +70,7 @@ func TestValidateNamesEachProblem(t *testing.T) {
 		{current, b, "", "not valid JSON"},
 		{current, b, "{\n\n,}", "line 3"},
 		{current, b, "[]", "the profile must be a JSON object"},
+		{current, b, with("\"name\":\"Caf\xe9\""), "is not UTF-8"},
 		{current, b, `{"UCP":{}}`, "ucp is missing"},
 		{current, b, sampleBusiness + strings.Repeat(" ", 256<<10), "larger than"},
 		{"banana", p, strings.Replace(samplePlatform, `"@",SPEC`, `"2026-04-08",SPEC`, 1), "ucp.version is not valid; it must be a date"},

@@ -24,7 +24,7 @@ func clockFlag(flags *pflag.FlagSet, verb string) func() time.Time {
 }
 
 func parseTime(text string) (time.Time, error) {
-	if seconds, err := strconv.ParseInt(text, 0, 64); err == nil {
+	if seconds, err := strconv.ParseInt(text, 10, 64); err == nil {
 		return time.Unix(seconds, 0), nil
 	}
 	if at, err := time.Parse(time.RFC3339, text); err == nil {

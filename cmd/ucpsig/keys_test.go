@@ -94,3 +94,10 @@ func TestBrokenJSONFilesNameTheLine(t *testing.T) {
 		Contains(t, r.stdout+r.stderr, "not valid JSON, at line 4")
 	}
 }
+
+func TestAProfileInAnotherEncodingIsNotPublishedGarbled(t *testing.T) {
+	p := newParty(t)
+	latin1 := strings.Replace(read(p.profile), "{", "{\"name\":\"Caf\xe9\",", 1)
+	tool(t, latin1, "keys", "--profile", "-", p.key).fails(t, 2, "not UTF-8")
+	tool(t, latin1, "check", "-").fails(t, 1, "not UTF-8")
+}

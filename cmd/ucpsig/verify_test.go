@@ -125,6 +125,7 @@ func TestSignOptions(t *testing.T) {
 	p := newParty(t, "--alg", "ed25519")
 	signed := p.sign(t, "GET /a%2fb|c HTTP/1.1\nHost: Shop.Example:443\n", "--web-bot-auth", "--at", "1000")
 	Contains(t, p.verify(t, signed, "--at", "1000").ok(t), `\"@path\": /a%2fb|c\n`)
+	Contains(t, p.sign(t, signed, "--at", "01000"), ";created=1000;")
 	Equal(t, "cause today", decode[verdict](t, p.verify(t, signed)).Cause, "expired")
 	tool(t, "GET / HTTP/1.1\n", "sign", "--key", p.key, "--profile-url", agentURL, "-").fails(t, 2, "no Host")
 }
