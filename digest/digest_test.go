@@ -1,7 +1,6 @@
 package digest_test
 
 import (
-	"errors"
 	"strings"
 	"testing"
 
@@ -15,29 +14,30 @@ func TestDigestVectors(t *testing.T) {
 		Binary                          []byte `json:"body_base64"`
 	}](t, "rfc9530.json") {
 		body := append([]byte(v.Body), v.Binary...)
-		build, check := digest.Make, digest.Check
-		if v.Algorithm == "sha-512" {
-			build, check = digest.MakeSHA512, digest.CheckSHA512
+		if v.Algorithm != "sha-256" {
+			ErrorContains(t, digest.Check(v.Expected, body), "no member sha-256")
+			continue
 		}
-		Equal(t, v.Name, build(body), v.Expected)
-		NoError(t, check(v.Expected, body))
-		Equal(t, v.Name+" with another body", errors.Is(check(v.Expected, append(body, 0)), digest.ErrMismatch), true)
+		Equal(t, v.Name, digest.Make(body), v.Expected)
+		NoError(t, digest.Check(v.Expected, body))
+		ErrorContains(t, digest.Check(v.Expected, append(body, 0)), "does not match")
 	}
 }
 
 func TestCheckForms(t *testing.T) {
 	body := []byte("{}")
 	good := digest.Make(body)
+	other := strings.Replace(good, "sha-256", "sha-512", 1)
 	for _, field := range []string{
-		digest.MakeSHA512(body) + ", " + good, good + ";note=1", good[:len(good)-2] + ":", " " + good + " ",
+		other + ", " + good, good + ";note=1", good[:len(good)-2] + ":", " " + good + " ",
 	} {
 		NoError(t, digest.Check(field, body))
 	}
 	for field, want := range map[string]string{
-		"":                      "no member sha-256",
-		digest.MakeSHA512(body): "no member sha-256",
-		strings.ToUpper(good):   "not of the form",
-		`sha-256="abc"`:         "no member sha-256",
+		"":                    "no member sha-256",
+		other:                 "no member sha-256",
+		strings.ToUpper(good): "not of the form",
+		`sha-256="abc"`:       "no member sha-256",
 		"sha-256=:" + strings.Repeat("ab", 32) + ":": "not hex",
 		good + ", " + digest.Make(nil):               "does not match",
 		good + strings.Repeat(", a", 3000):           "longer than",

@@ -15,33 +15,6 @@ import (
 // maxETag is the length of the longest ETag that is cached.
 const maxETag = 256
 
-// Fetch requests a profile as a lookup does, with the same headers, address guard
-// and limits on time and size, and returns the response whatever its status. The
-// body is already in memory. Errors wrap one of this package's Err values.
-//
-// It is for tools that inspect a profile's hosting. It bypasses the cache, the
-// fetch budget and the Trust function, so never give it a URL from a request.
-func (r *Resolver) Fetch(ctx context.Context, url string) (*http.Response, error) {
-	url, err := r.normalize(url)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, r.cfg.Timeout)
-	defer cancel()
-	resp, failure := send(ctx, r.transport, url, "")
-	if failure != nil {
-		return nil, failure
-	}
-	defer httpx.Close(resp.Body)
-	data, failure := r.readBody(resp)
-	// A lookup reads only the body of a 200, so no other body can fail it.
-	if failure != nil && resp.StatusCode == http.StatusOK {
-		return nil, failure
-	}
-	resp.Body = httpx.NewBody(data)
-	return resp, nil
-}
-
 func send(ctx context.Context, transport http.RoundTripper, url, etag string) (*http.Response, *Error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"compress/gzip"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -139,39 +138,4 @@ func TestProxyKeepsTheGuards(t *testing.T) {
 		Must(newResolver(h.Server, profile.ResolverConfig{Network: network}).Profile(t.Context(), "https://example.com/p", "a"))
 		Equal(t, "tunnel", <-asked, "CONNECT example.com:443 Basic dTpw")
 	}
-}
-
-func TestFetchShowsWhatALookupGets(t *testing.T) {
-	headers := make(chan string, 2)
-	server := newServer(t, func(w http.ResponseWriter, r *http.Request) {
-		switch r.URL.Path {
-		case "/large", "/large-error":
-			if r.URL.Path != "/large" {
-				w.WriteHeader(http.StatusNotFound)
-			}
-			_, _ = io.CopyN(w, &Endless{}, 1<<20)
-		case "/hangs":
-			<-r.Context().Done()
-		default:
-			headers <- fmt.Sprint(r.Header)
-			w.Header().Set("Location", "/large")
-			http.Error(w, "moved", http.StatusFound)
-		}
-	})
-	r := newResolver(server, profile.ResolverConfig{})
-	resp := Must(r.Fetch(t.Context(), server.URL))
-	Equal(t, "answer", fmt.Sprint(resp.StatusCode, resp.Header["Location"], Text(resp.Body)), "302 [/large]moved\n")
-	_, err := r.Profile(t.Context(), server.URL, "")
-	ErrorContains(t, err, "redirects are not followed")
-	Equal(t, "headers", <-headers, <-headers)
-	Equal(t, "a large error page", Must(r.Fetch(t.Context(), server.URL+"/large-error")).StatusCode, http.StatusNotFound)
-
-	_, err = r.Fetch(t.Context(), server.URL+"/large")
-	is(t, err, profile.ErrMalformed)
-	_, err = r.Fetch(t.Context(), strings.Replace(server.URL, "//", "//user@", 1))
-	ErrorContains(t, err, "credentials")
-	_, err = newResolver(server, profile.ResolverConfig{Timeout: 50 * time.Millisecond}).Fetch(t.Context(), server.URL+"/hangs")
-	is(t, err, profile.ErrUnreachable)
-	_, err = Must(profile.NewResolver(profile.ResolverConfig{})).Fetch(t.Context(), server.URL)
-	is(t, err, profile.ErrInvalidURL)
 }

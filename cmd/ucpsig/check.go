@@ -7,10 +7,12 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/pquerna/cachecontrol/cacheobject"
 	"github.com/spf13/pflag"
 
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/profile"
 )
 
@@ -110,7 +112,7 @@ func (c *cli) startAudit(target string, profiles *source) (*audit, error) {
 	a := &audit{Target: target, Keys: []string{}, Errors: []finding{}, Warnings: []finding{}, network: profiles.network}
 	if !isFile(target) {
 		a.Target = profileURLOf(target)
-		a.checkURL(c.ctx, profiles.resolver)
+		a.checkURL(c.ctx)
 		return a, nil
 	}
 	data, err := c.readText(target)
@@ -121,7 +123,7 @@ func (c *cli) startAudit(target string, profiles *source) (*audit, error) {
 	return a, nil
 }
 
-func (a *audit) checkURL(ctx context.Context, resolver *profile.Resolver) {
+func (a *audit) checkURL(ctx context.Context) {
 	url, err := profile.NormalizeURL(a.Target)
 	if err != nil {
 		a.errorf("invalid_url", "%v", err)
@@ -134,19 +136,18 @@ func (a *audit) checkURL(ctx context.Context, resolver *profile.Resolver) {
 	if a.onPlatformPath {
 		a.warnf("not_well_known", "only a platform may use this path; a business's is %s", profile.WellKnownPath)
 	}
-	err = a.checkHosted(ctx, resolver, url)
-	if errors.Is(err, profile.ErrMalformed) {
-		a.errorf("malformed", "%v", err)
-	} else if err != nil {
+	if err := a.checkHosted(ctx, url); err != nil {
 		a.errorf("unreachable", "%v%s", err, networkHint(err))
 	}
 }
 
-func (a *audit) checkHosted(ctx context.Context, resolver *profile.Resolver, url string) error {
+func (a *audit) checkHosted(ctx context.Context, url string) error {
 	if err := checkLocal(a.network, url, true); err != nil {
 		return err
 	}
-	resp, err := resolver.Fetch(ctx, url)
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
+	defer cancel()
+	resp, err := requestProfile(ctx, a.network, url)
 	if err != nil {
 		return err
 	}
@@ -159,13 +160,31 @@ func (a *audit) checkHosted(ctx context.Context, resolver *profile.Resolver, url
 	if resp.StatusCode != http.StatusOK {
 		return fmt.Errorf("it answered %d and not 200", resp.StatusCode)
 	}
-	data, err := io.ReadAll(resp.Body)
+	data, err := io.ReadAll(io.LimitReader(resp.Body, httpx.ProfileLimit+1)) // parse refuses the extra byte
 	if err != nil {
 		return fmt.Errorf("reading it: %w", err)
 	}
 	a.checkHeaders(resp.Header)
 	a.parse(data)
 	return nil
+}
+
+// fetchTimeout is as long as a verifier waits by default.
+const fetchTimeout = 5 * time.Second
+
+// requestProfile asks for a profile as a verifier does, and returns the response whatever its status.
+func requestProfile(ctx context.Context, network profile.Network, url string) (*http.Response, error) {
+	transport, err := network.Transport()
+	if err != nil {
+		return nil, err
+	}
+	r, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, err
+	}
+	r.Header.Set("Accept", "application/json")
+	r.Header.Set("User-Agent", "ucpsig")
+	return transport.RoundTrip(r)
 }
 
 func isPublicForAMinute(cc *cacheobject.ResponseCacheDirectives) bool {

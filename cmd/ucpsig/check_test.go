@@ -104,6 +104,21 @@ func TestCheckHosting(t *testing.T) {
 	Equal(t, "credentials", findings(t, tool(t, "", "check", "--json", "https://user@localhost/")), "invalid_url |")
 }
 
+func TestCheckFetchesAsAVerifierDoes(t *testing.T) {
+	headers := make(chan string, 2)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.Header.Del("Connection")
+		headers <- fmt.Sprint(r.Header)
+		_, _ = io.CopyN(w, &Endless{}, 1<<20)
+	}))
+	defer server.Close()
+	resolver := Must(profile.NewResolver(profile.ResolverConfig{Network: profile.Network{AllowLoopback: true}}))
+	_, refusal := resolver.Profile(t.Context(), server.URL+profile.WellKnownPath, "")
+	ErrorContains(t, refusal, "larger than")
+	tool(t, "", "check", "--allow-loopback", server.URL).fails(t, 1, "malformed: "+refusal.Error())
+	Equal(t, "headers", <-headers, <-headers)
+}
+
 // started returns the profile that init writes for a role.
 func started(t *testing.T, role string) string {
 	dir := t.TempDir()
