@@ -104,6 +104,21 @@ func TestCheckHosting(t *testing.T) {
 	Equal(t, "credentials", findings(t, tool(t, "", "check", "--json", "https://user@localhost/")), "invalid_url |")
 }
 
+func TestCheckFetchesAsAVerifierDoes(t *testing.T) {
+	headers := make(chan string, 2)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.Header.Del("Connection")
+		headers <- fmt.Sprint(r.Header)
+		_, _ = io.CopyN(w, &Endless{}, 1<<20)
+	}))
+	defer server.Close()
+	resolver := Must(profile.NewResolver(profile.ResolverConfig{Network: profile.Network{AllowLoopback: true}}))
+	_, refusal := resolver.Profile(t.Context(), server.URL+profile.WellKnownPath, "")
+	ErrorContains(t, refusal, "larger than")
+	tool(t, "", "check", "--allow-loopback", server.URL).fails(t, 1, "malformed: "+refusal.Error())
+	Equal(t, "headers", <-headers, <-headers)
+}
+
 // started returns the profile that init writes for a role.
 func started(t *testing.T, role string) string {
 	dir := t.TempDir()
@@ -173,4 +188,28 @@ func TestCheckABusinessThatDoesNoShopping(t *testing.T) {
 	r := tool(t, document.ok(t), "check", "--json", "-")
 	Equal(t, "findings", findings(t, r), "|")
 	Equal(t, "role", decode[audit](t, r).Role, "merchant")
+}
+
+func TestCheckFindsACapabilityWithoutAnEndpoint(t *testing.T) {
+	key := newParty(t).key
+	check := func(document string) result {
+		return tool(t, tool(t, document, "keys", "--mirror", "--profile", "-", key).ok(t), "check", "--json", "-")
+	}
+	shop := string(ShopProfile("2026-08-25", "https://shop.example", Checkout, Discount))
+	first := fmt.Sprintf(firstProfile, "https://shop.example")
+	misnamed := strings.NewReplacer(`"dev.ucp.shopping":`, `"dev.ucp.shop":`)
+	for document, want := range map[string]string{
+		shop:                    "|",
+		first:                   "|",
+		misnamed.Replace(shop):  "no_endpoint |",
+		misnamed.Replace(first): "no_endpoint |",
+		strings.ReplaceAll(shop, `"2026-08-25","transport"`, `"2026-04-08","transport"`): "no_endpoint | entry_ignored entry_ignored",
+		strings.NewReplacer(`"rest"`, `"embedded"`, `"mcp"`, `"embedded"`).Replace(shop): "no_endpoint |",
+		strings.NewReplacer(`"rest"`, `"a2a"`, `"mcp"`, `"embedded"`).Replace(shop):      "|",
+		strings.Replace(shop, Discount, "dev.ucp.common.location.search", 1):             "no_endpoint |",
+		string(AgentProfile("2026-08-25", "https://agent.example", Checkout)):            "|",
+	} {
+		Equal(t, document, findings(t, check(document)), want)
+	}
+	check(misnamed.Replace(shop)).fails(t, 1, `ucp.services[\"dev.ucp.shopping\"], and the services that have one are [\"dev.ucp.shop\"]`)
 }

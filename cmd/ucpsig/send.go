@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/pflag"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/ucpsig/ucpsig/cmd/ucpsig/capture"
+	"github.com/ucpsig/ucpsig/cmd/ucpsig/internal/capture"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/diagnose"
@@ -231,7 +231,7 @@ func hasWebURL(r *http.Request) bool {
 }
 
 func (s *sender) print(resp *http.Response) error {
-	body, err := readLimited(resp.Body, "it")
+	body, err := readLimited(resp.Body, "it", 0)
 	if err != nil {
 		return failure{fmt.Errorf("the server answered %d, but reading the body failed: %w", resp.StatusCode, err)}
 	}

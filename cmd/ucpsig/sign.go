@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/ucpsig/ucpsig/cmd/ucpsig/capture"
+	"github.com/ucpsig/ucpsig/cmd/ucpsig/internal/capture"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
@@ -62,7 +62,10 @@ func (c *cli) sign(path string, signing *signing, picker *picker) error {
 	if err != nil {
 		return err
 	}
-	return c.writeMessage(formatMessage(m))
+	if err := c.writeMessage(formatHead(m)); err != nil {
+		return err
+	}
+	return c.writeMessage(m.Body)
 }
 
 // signing holds the flags that say who signs.
