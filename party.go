@@ -281,7 +281,7 @@ func (p *party) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	release := path.Base(r.URL.Path)
-	if slices.Contains(olderReleases, release) && !strings.Contains(p.url, release) {
+	if isRelease(release) && !strings.Contains(p.url, release) {
 		http.NotFound(w, r) // the main profile must not pass for that of a release which is not served
 		return
 	}

@@ -37,6 +37,7 @@ func offlineShop(document []byte, releases ...string) ucpsig.MerchantConfig {
 		Releases: releases,
 		Keys:     []*jwk.PrivateKey{newKey()},
 		Store:    idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
+		Owner:    anyone,
 		Profiles: profile.Static(nil),
 	}
 	if strings.Contains(string(document), Mandates) {

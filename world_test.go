@@ -27,6 +27,9 @@ var loopback = profile.Network{AllowLoopback: true}
 
 func newKey() *jwk.PrivateKey { return Must(jwk.Generate(jwk.ES256)) }
 
+// anyone is the Owner of a shop whose tests are not about owners.
+func anyone(context.Context, ucpsig.Resource) (string, error) { return ucpsig.Anyone, nil }
+
 // A site is a loopback server, with the outcomes that its front door observed.
 type site struct {
 	*http.ServeMux
@@ -88,6 +91,7 @@ func newShop(t *testing.T, edit func(*ucpsig.MerchantConfig)) *shop {
 	s.cfg = ucpsig.MerchantConfig{
 		Origin: s.url, Profile: ShopProfile(current, s.url, Checkout, Discount, Order), Keys: []*jwk.PrivateKey{s.key},
 		Store: idempotency.NewMemoryStore(idempotency.MemoryConfig{}), Network: loopback, Observe: s.observe,
+		Owner: anyone,
 	}
 	if edit != nil {
 		edit(&s.cfg)
@@ -118,7 +122,8 @@ func newAgent(t *testing.T, edit func(*ucpsig.PlatformConfig)) *agent {
 	a := &agent{site: newSite(t)}
 	cfg := ucpsig.PlatformConfig{
 		ProfileURL: a.profileURL(), Profile: AgentProfile(current, a.url, Checkout, Order), Keys: []*jwk.PrivateKey{a.key},
-		Network: loopback, Observe: a.observe, Retry: signature.RetryConfig{For: 20 * time.Second},
+		Network: loopback, Observe: a.observe, Store: idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
+		Retry: ucpsig.RetryConfig{For: 20 * time.Second, ResendAfter: 50 * time.Millisecond},
 	}
 	if edit != nil {
 		edit(&cfg)

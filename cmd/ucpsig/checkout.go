@@ -20,14 +20,16 @@ var authorization = []byte("merchant_authorization")
 // findCheckouts returns the JSON of each checkout in the body of a REST or MCP reply.
 func findCheckouts(body []byte) [][]byte {
 	var found [][]byte
-	search := wire.Search{
-		Match: func(o jsonobj.Object, _ wire.Place) bool { return isCheckout(o) },
-		Visit: func(checkout []byte, _ bool) ([]byte, error) {
-			found = append(found, checkout)
-			return nil, nil
+	finder := wire.Finder{
+		Match: isCheckout,
+		Visit: func(checkout wire.Found) ([]byte, error) {
+			found = append(found, checkout.JSON)
+			return checkout.JSON, nil
 		},
 	}
-	_, _ = search.Replace(body) // only a strict search fails
+	if _, err := finder.Replace(body); err != nil {
+		return nil
+	}
 	return found
 }
 

@@ -98,9 +98,9 @@ func explainOtherText(text []byte) error {
 
 func tokenInCompletion(body []byte) (string, error) {
 	// With a path that names no operation, the body alone decides between REST and MCP.
-	call := wire.ReadOutgoing(&http.Request{Method: http.MethodPost, URL: &url.URL{Path: "/"}}, body)
-	if call.Fault != nil {
-		return "", errors.New(call.Fault.Message)
+	call := wire.Guess(&http.Request{Method: http.MethodPost, URL: &url.URL{Path: "/"}}, body, wire.Site{})
+	if call.Err != nil {
+		return "", errors.New(call.Err.Message)
 	}
 	token, err := call.Mandate(body)
 	if err != nil {

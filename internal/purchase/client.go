@@ -143,7 +143,13 @@ func (c *Client) Call(r *http.Request) Result {
 	if r.Header.Get("Request-Id") == "" {
 		r.Header.Set("Request-Id", uuid.NewString())
 	}
-	operation, body := wire.ReadOutgoing(r, body, slices.Contains(c.MCPRoutes, RouteOf(r.URL)), c.Site, c.Identity)
+	var operation *wire.Call
+	if slices.Contains(c.MCPRoutes, RouteOf(r.URL)) {
+		body = wire.FillMeta(r, body, c.Identity)
+		operation = wire.MCP.Read(r, body, c.Site)
+	} else {
+		operation = wire.Guess(r, body, c.Site) // it may be MCP, at a URL that the profile does not name
+	}
 	if operation.Key != "" { // the business goes by the key in an MCP call
 		r.Header.Set(httpx.HeaderKey, operation.Key)
 	}

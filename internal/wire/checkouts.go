@@ -71,6 +71,9 @@ type Finder struct {
 
 	Status int // of the HTTP response
 
+	// Match, if set, replaces the rule that tells a checkout, for a message whose request is unknown.
+	Match func(jsonobj.Object) bool
+
 	// Visit returns what to put in a checkout's place.
 	Visit func(Found) ([]byte, error)
 
@@ -202,6 +205,9 @@ func (f *Finder) checkout(c Found, inText bool) (replaced []byte) {
 // isCheckout goes by the request where it can, since whoever alters a response
 // can drop any member that would give a checkout away.
 func (f *Finder) isCheckout(o jsonobj.Object, at place) bool {
+	if f.Match != nil {
+		return f.Match(o)
+	}
 	has := func(names ...string) bool {
 		return slices.ContainsFunc(o, func(m jsonobj.Member) bool {
 			return slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(m.Name, name) })

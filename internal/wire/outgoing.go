@@ -17,30 +17,25 @@ import (
 // headerAcceptSignature asks for a signed response, as in RFC 9421 section 5.1.
 const headerAcceptSignature = "Accept-Signature"
 
-// ReadOutgoing is Read for a client. The request is MCP if isMCP says so, or if it looks like it.
-// On MCP it first fills in the call's meta, and it returns the body to send.
-func ReadOutgoing(r *http.Request, body []byte, isMCP bool, site Site, profileURL string) (*Call, []byte) {
-	if isMCP {
-		body = fillMeta(r, body, profileURL)
-		return MCP.Read(r, body, site), body
-	}
+// Guess is Read for a request whose binding is not known.
+func Guess(r *http.Request, body []byte, site Site) *Call {
 	onREST := REST.Read(r, nil, site)
 	if len(onREST.mayBe) > 0 || onREST.Effect == Completes {
-		return onREST, body
+		return onREST
 	}
-	onMCP := MCP.Read(r, body, site) // it may be at a URL that the profile does not name
+	onMCP := MCP.Read(r, body, site)
 	if onMCP.IsToolsCall() || onMCP.fields.Get("jsonrpc") != nil || onMCP.resumesStream() {
-		return onMCP, body
+		return onMCP
 	}
-	return onREST, body
+	return onREST
 }
 
 // InSession reports whether r belongs to an MCP session.
 func InSession(r *http.Request) bool { return len(r.Header[headerSession]) > 0 }
 
-// fillMeta returns the tool call in body with the profile URL and, unless the tool's name says
+// FillMeta returns the tool call in body with the profile URL and, unless the tool's name says
 // that it only reads, a key, which also goes in r's header. Any other body is returned as it is.
-func fillMeta(r *http.Request, body []byte, profileURL string) []byte {
+func FillMeta(r *http.Request, body []byte, profileURL string) []byte {
 	c := &Call{Binding: MCP}
 	if err := c.parse(body, &reader{blankIsUnset: true}); err != nil || c.Tool == "" {
 		return body // the server says what is wrong with it
