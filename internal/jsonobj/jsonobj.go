@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // ErrNotObject reports input that is anything but one JSON object.
@@ -31,24 +33,28 @@ type Object []Member
 // Parse splits an object into its members, which alias data. It allocates for
 // each member, so use a [Selection] on a stranger's large body.
 func Parse(data []byte) (Object, error) {
-	if !json.Valid(data) {
-		return nil, ErrNotObject
-	}
-	return Split(data)
-}
-
-// Split is Parse for a value that is known to be valid JSON, such as a member's.
-func Split(valid []byte) (Object, error) {
-	c := cursor{data: valid}
-	if !c.enterObject() {
+	r := newReader(data)
+	if !r.enter('{') {
 		return nil, ErrNotObject
 	}
 	var object Object
-	for quoted := c.nextName(); quoted != nil; quoted = c.nextName() {
-		name, _ := String(quoted)
-		object = append(object, Member{Name: name, Value: c.value()})
+	for r.more() {
+		name, _ := String(r.next())
+		object = append(object, Member{Name: name, Value: r.next()})
+	}
+	if !r.isWhole() {
+		return nil, ErrNotObject
 	}
 	return object, nil
+}
+
+// Split is Parse for a value that is known to be valid JSON, such as a member's. It
+// costs next to nothing if the value is absent or is no object.
+func Split(valid []byte) (Object, error) {
+	if jsontext.Value(valid).Kind() != '{' {
+		return nil, ErrNotObject
+	}
+	return Parse(valid)
 }
 
 // BrokenLine returns the line of data's first syntax error, or 0. The error
@@ -85,11 +91,13 @@ func (o Object) find(name string, match func(a, b string) bool) (json.RawMessage
 			value = m.Value
 		}
 	}
-	if string(value) == "null" {
+	if isNull(value) {
 		return nil, nil
 	}
 	return value, nil
 }
+
+func isNull(value []byte) bool { return string(value) == "null" }
 
 // Child returns the object that Only finds, or nil if the member is no object.
 func (o Object) Child(name string) (Object, error) {
@@ -123,12 +131,18 @@ func String(value json.RawMessage) (string, bool) {
 	if !bytes.ContainsRune(value, '\\') && utf8.Valid(value) { // a mandate is long, and has nothing to decode
 		return string(value[1 : len(value)-1]), true
 	}
+	if jsontext.Value(value).IsValid() {
+		text, err := jsontext.AppendUnquote(nil, bytes.TrimSpace(value))
+		return string(text), err == nil
+	}
+	// Bad Unicode is mended as encoding/json mends it. jsontext would allocate for each fault.
 	var s string
 	err := json.Unmarshal(value, &s)
 	return s, err == nil
 }
 
-// Quote encodes s as a JSON string.
+// Quote encodes s as a JSON string, exactly as encoding/json does. Stored
+// fingerprints are hashes of these bytes.
 func Quote(s string) json.RawMessage {
 	quoted, _ := json.Marshal(s) // a string always encodes
 	return quoted

@@ -1,10 +1,12 @@
 package jsonobj
 
 import (
-	"encoding/hex"
+	"bytes"
 	"encoding/json"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // A Selection lists the members that a reader wants from a large text. Reading them
@@ -16,15 +18,14 @@ type Selection struct {
 
 // A node is one wanted member.
 type node struct {
-	name        string
-	index       int // in Fields.found
-	parent      *node
-	hasChildren bool
-	byInitial   [initials][]*node // its children
+	name     string
+	index    int // in Fields.found
+	parent   *node
+	children []*node
 }
 
 // Select returns the Selection of some paths such as "params.name", and of every
-// member on the way to them. A name may have ASCII letters, "-" and "_".
+// member on the way to them. A name may have up to 40 ASCII letters, "-" and "_".
 func Select(paths ...string) *Selection {
 	s := new(Selection)
 	s.byPath = map[string]*node{"": &s.top}
@@ -41,9 +42,7 @@ func (s *Selection) add(path string) *node {
 	dot := strings.LastIndexByte(path, '.')
 	parent := s.add(path[:max(dot, 0)])
 	n := &node{name: path[dot+1:], index: len(s.byPath), parent: parent}
-	parent.hasChildren = true
-	at := initial(rune(n.name[0]))
-	parent.byInitial[at] = append(parent.byInitial[at], n)
+	parent.children = append(parent.children, n)
 	s.byPath[path] = n
 	return n
 }
@@ -73,105 +72,75 @@ type rawMember struct{ quotedName, value []byte }
 
 // Read returns the wanted members of the object in data. Their values alias data.
 func (s *Selection) Read(data []byte) (Fields, error) {
-	c := cursor{data: data}
-	if c.peek() != '{' || !json.Valid(data) {
+	if jsontext.Value(data).Kind() != '{' {
 		return Fields{}, ErrNotObject
 	}
-	f := Fields{byPath: s.byPath, found: make([]field, len(s.byPath))}
-	f.read(&c, &s.top)
-	return f, nil
+	p := picker{reader: newReader(data), found: make([]field, len(s.byPath))}
+	p.read(&s.top)
+	if !p.isWhole() {
+		return Fields{}, ErrNotObject
+	}
+	return Fields{byPath: s.byPath, found: p.found}, nil
+}
+
+// A picker is a reader that notes the wanted members as it passes them.
+type picker struct {
+	*reader
+	found []field
+	name  []byte // room to decode one
 }
 
 // read steps over the value of the member n, notes what is wanted inside it, and returns it.
-func (f Fields) read(c *cursor, n *node) []byte {
-	found := &f.found[n.index]
-	if c.peek() != '{' || !n.hasChildren {
-		found.value = c.value()
+func (p *picker) read(n *node) []byte {
+	found := &p.found[n.index]
+	if n.children == nil || !p.enter('{') {
+		found.value = p.next()
 		return found.value
 	}
-	start := c.at
-	c.enterObject()
-	for quoted := c.nextName(); quoted != nil; quoted = c.nextName() {
-		value := f.readMember(c, n, quoted[1:len(quoted)-1])
+	start := p.offset() - len("{")
+	for p.more() {
+		quoted := p.next()
+		value := p.readMember(n, p.decodeName(quoted))
 		found.members++
 		if found.members <= MaxSplit && len(quoted) <= maxSplitName {
 			found.split = append(found.split, rawMember{quotedName: quoted, value: value})
 		}
 	}
-	found.value = c.since(start)
+	found.value = p.since(start)
 	return found.value
 }
 
-func (f Fields) readMember(c *cursor, parent *node, name []byte) []byte {
-	if len(name) == 0 {
-		return c.value()
-	}
-	first, _ := nextRune(name)
-	for _, child := range parent.byInitial[initial(first)] {
-		matches, exactly := spells(name, child.name)
-		found := &f.found[child.index]
+func (p *picker) readMember(parent *node, name []byte) []byte {
+	for _, child := range parent.children {
+		found := &p.found[child.index]
 		switch {
-		case !matches:
-			continue
-		case !exactly:
+		case !bytes.EqualFold(name, []byte(child.name)):
+		case string(name) != child.name:
 			found.otherCase = true
 		case found.value != nil:
 			found.repeated = true
 		default:
-			return f.read(c, child)
+			return p.read(child)
 		}
 	}
-	return c.value()
+	return p.next()
 }
 
-// lower returns the small ASCII letter that r folds to, or else r.
-func lower(r rune) rune {
-	switch {
-	case 'A' <= r && r <= 'Z':
-		return r - 'A' + 'a'
-	case r == '\u017f': // the long s
-		return 's'
-	case r == '\u212a': // the Kelvin sign
-		return 'k'
+// decodeName allocates nothing, and returns nil for a name that no Selection can want.
+func (p *picker) decodeName(quoted []byte) []byte {
+	if len(quoted) < len(`""`) || len(quoted) > maxSplitName {
+		return nil
 	}
-	return r
-}
-
-const initials = 32
-
-// initial sorts names by their first letter, so that most need no comparison at all.
-func initial(r rune) int { return int(lower(r)) % initials }
-
-// spells reports whether the text of a JSON string is name in any letter case, and
-// whether it is so exactly.
-func spells(text []byte, name string) (matches, exactly bool) {
-	exactly = true
-	for _, want := range name {
-		if len(text) == 0 {
-			return false, false
-		}
-		r, size := nextRune(text)
-		if lower(r) != lower(want) {
-			return false, false
-		}
-		exactly = exactly && r == want
-		text = text[size:]
+	if bytes.IndexByte(quoted, '\\') < 0 {
+		return quoted[1 : len(quoted)-1]
 	}
-	return len(text) == 0, exactly
-}
-
-// nextRune decodes the start of a JSON string's text. Only an escape of the form
-// \uXXXX can stand for a character of a wanted name.
-func nextRune(text []byte) (r rune, size int) {
-	if text[0] != '\\' {
-		return utf8.DecodeRune(text)
+	// jsontext would allocate an error for bad Unicode.
+	mayHaveSurrogate := bytes.Contains(quoted, []byte(`\ud`)) || bytes.Contains(quoted, []byte(`\uD`))
+	if mayHaveSurrogate || !utf8.Valid(quoted) {
+		return nil
 	}
-	if text[1] != 'u' {
-		return utf8.RuneError, len(`\n`)
-	}
-	var code [2]byte
-	_, _ = hex.Decode(code[:], text[2:6]) // json.Valid has checked the digits
-	return rune(code[0])<<8 | rune(code[1]), len(`\u0000`)
+	p.name, _ = jsontext.AppendUnquote(p.name[:0], quoted)
+	return p.name
 }
 
 // Only returns the value at a selected path, or nil if it is absent or null. It

@@ -4,6 +4,7 @@
 package jws
 
 import (
+	"bytes"
 	"context"
 	"encoding/base64"
 	"encoding/json"
@@ -25,10 +26,20 @@ func Encode(data []byte) string { return base64.RawURLEncoding.EncodeToString(da
 // Decode takes only the one spelling that Encode gives.
 func Decode(text string) ([]byte, error) {
 	data, err := base64.RawURLEncoding.Strict().DecodeString(text)
-	if err != nil || strings.ContainsAny(text, "\r\n") {
+	skippedLineBreaks := base64.RawURLEncoding.EncodedLen(len(data)) != len(text)
+	if err != nil || skippedLineBreaks {
 		return nil, errors.New("is not unpadded base64url")
 	}
 	return data, nil
+}
+
+// DecodeJSON reads the JSON that a part of a JWS encodes.
+func DecodeJSON(text string) (canonical.Text, error) {
+	data, err := Decode(text)
+	if err != nil {
+		return canonical.Text{}, err
+	}
+	return canonical.Read(data)
 }
 
 // A JWS has the three parts of the compact form, each still encoded.
@@ -50,28 +61,34 @@ type Header struct {
 	Type      string        `json:"typ,omitempty"`
 }
 
-// Sign signs payload under header, whose Algorithm it takes from the key.
-func Sign(ctx context.Context, key *jwk.PrivateKey, header Header, payload []byte) (JWS, error) {
-	header.Algorithm = key.Public().Algorithm()
-	data, _ := json.Marshal(header) // strings always encode
-	j := JWS{Header: Encode(data), Payload: Encode(payload)}
-	sig, err := key.Sign(ctx, []byte(j.Header+"."+j.Payload))
+// Sign signs payload under header, whose Algorithm it takes from the key. It returns
+// the compact form.
+func Sign(ctx context.Context, key *jwk.PrivateKey, header Header, payload []byte) (string, error) {
+	input, signature, err := sign(ctx, key, header, payload)
 	if err != nil {
-		return JWS{}, err
+		return "", err
 	}
-	j.Signature = Encode(sig)
-	return j, nil
+	return string(input) + "." + signature, nil
 }
 
 // SignDetached returns "header..signature", for a payload that travels apart from it.
 // The header has the key's alg and kid.
 func SignDetached(ctx context.Context, key *jwk.PrivateKey, payload []byte) (string, error) {
-	j, err := Sign(ctx, key, Header{KeyID: key.ID()}, payload)
+	input, signature, err := sign(ctx, key, Header{KeyID: key.ID()}, payload)
 	if err != nil {
 		return "", err
 	}
-	j.Payload = ""
-	return j.String(), nil
+	header, _, _ := bytes.Cut(input, []byte("."))
+	return string(header) + ".." + signature, nil
+}
+
+// sign returns what it signed, which is the first two parts of a JWS, and the third part.
+func sign(ctx context.Context, key *jwk.PrivateKey, header Header, payload []byte) ([]byte, string, error) {
+	header.Algorithm = key.Public().Algorithm()
+	data, _ := json.Marshal(header) // strings always encode
+	input := base64.RawURLEncoding.AppendEncode([]byte(Encode(data)+"."), payload)
+	sig, err := key.Sign(ctx, input)
+	return input, Encode(sig), err
 }
 
 // KeyID returns the kid that a compact or detached JWS claims, or that the first part of
@@ -86,14 +103,11 @@ func (j JWS) ReadHeader() (Header, error) {
 	if len(j.Header) > maxHeaderBytes {
 		return Header{}, fmt.Errorf("its header is longer than %d bytes", maxHeaderBytes)
 	}
-	data, err := Decode(j.Header)
-	if err == nil {
-		data, err = canonical.Form(data)
-	}
+	text, err := DecodeJSON(j.Header)
 	if err != nil {
 		return Header{}, fmt.Errorf("its header %w", err)
 	}
-	members, _ := jsonobj.Split(data) // any other value has no alg
+	members := text.Written // any value but an object has none, and so no alg
 	if slices.ContainsFunc(members, func(m jsonobj.Member) bool { return m.Name == "crit" || m.Name == "b64" }) {
 		return Header{}, errors.New(`its header has "crit" or "b64", which are not supported`)
 	}

@@ -4,8 +4,9 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
-	"slices"
+	"strings"
 
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/internal/jsonobj/canonical"
@@ -21,36 +22,52 @@ import (
 // except those inside the top-level "ap2".
 //
 // It refuses JSON that the signature could not pin to one meaning: a name
-// repeated in an object, invalid Unicode, or an integer past 2^53-1.
+// repeated in an object, invalid Unicode, or an integer past 2^53-1. The error's
+// Message then gives the member's place as a JSON pointer, such as "/totals/0/amount".
 func SignCheckout(ctx context.Context, key *jwk.PrivateKey, checkoutJSON []byte) ([]byte, error) {
-	signed, failure := signCheckout(ctx, key, checkoutJSON)
-	if failure != nil {
-		return nil, failure
+	c, err := readCheckout(checkoutJSON)
+	if err != nil {
+		return nil, cannotSign(CodeAuthorizationInvalid, "the checkout "+err.Error()+placeOf(err), nil)
+	}
+	written := c.Written.At("ap2")
+	extension, err := jsonobj.Split(written)
+	if err != nil && written != nil {
+		return nil, cannotSign(CodeAuthorizationInvalid, `the checkout's "ap2" is not an object`, nil)
+	}
+	if !usable(key.Public()) {
+		return nil, signingFailed(CodeAuthorizationMissing, errKeyType)
+	}
+	authorization, err := jws.SignDetached(ctx, key, c.payload())
+	if err != nil {
+		return nil, signingFailed(CodeAuthorizationMissing, err)
+	}
+	extension = extension.With("merchant_authorization", jsonobj.Quote(authorization))
+	signed := c.Written.BytesWith("ap2", extension)
+
+	const addedValues = 2 // at most: "ap2", and the signature in it
+	mayBeOverLimit := len(signed) > canonical.MaxBytes || c.Values+addedValues > canonical.MaxValues
+	if mayBeOverLimit {
+		if _, err := canonical.Read(signed); err != nil {
+			return nil, cannotSign(CodeAuthorizationInvalid, "with its signature, the checkout "+err.Error(), nil)
+		}
 	}
 	return signed, nil
 }
 
-func signCheckout(ctx context.Context, key *jwk.PrivateKey, checkoutJSON []byte) ([]byte, *signature.Error) {
-	c, err := readCheckout(checkoutJSON)
-	if err != nil {
-		return nil, cannotSign(CodeAuthorizationInvalid, "the checkout "+err.Error(), nil)
+// placeOf says which member of a checkout cannot be signed, or returns "" if err is not
+// about one. Buyers may choose names, so the pointer is cut short and quoted.
+func placeOf(err error) string {
+	const maxPointer = 200
+	loss, ok := errors.AsType[*canonical.LossError](err)
+	switch {
+	case !ok:
+		return ""
+	case loss.Pointer == "":
+		return " (at the top level)"
+	case len(loss.Pointer) > maxPointer:
+		return fmt.Sprintf(" (at %q...)", strings.ToValidUTF8(loss.Pointer[:maxPointer], ""))
 	}
-	written, _ := jsonobj.Parse(trimBOM(checkoutJSON)) // readCheckout has parsed it
-	extension, err := jsonobj.Parse(written.At("ap2"))
-	if err != nil && written.At("ap2") != nil {
-		return nil, cannotSign(CodeAuthorizationInvalid, `the checkout's "ap2" is not an object`, nil)
-	}
-	j, err := signJWS(ctx, key, jws.Header{KeyID: key.ID()}, c.payload)
-	if err != nil {
-		return nil, signingFailed(CodeAuthorizationMissing, err)
-	}
-	j.Payload = "" // the checkout itself carries it
-	extension = extension.With("merchant_authorization", jsonobj.Quote(j.String()))
-	signed := written.With("ap2", extension.Bytes()).Bytes()
-	if err := canonical.CheckLimits(signed); err != nil {
-		return nil, cannotSign(CodeAuthorizationInvalid, "with its signature, the checkout "+err.Error(), nil)
-	}
-	return signed, nil
+	return fmt.Sprintf(" (at %q)", loss.Pointer)
 }
 
 // cannotSign is a failure on the signer's own side. It has no Retry-After,
@@ -93,35 +110,25 @@ func checkAuthorization(j jws.JWS, business *profile.Document) *signature.Error 
 	return nil
 }
 
-// A checkout is one in canonical form, so that equal values have equal bytes.
-type checkout struct {
-	jsonobj.Object
-	payload []byte // what is signed: all but "ap2"
-}
+// A checkout is a JSON object that has a canonical form.
+type checkout struct{ canonical.Text }
+
+// payload returns what the business signs.
+func (c checkout) payload() []byte { return c.Without("ap2") }
+
+func (c checkout) id() string { return c.Written.Text("id") }
 
 func trimBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }
 
 func readCheckout(data []byte) (checkout, error) {
-	text, err := canonical.Form(trimBOM(data))
+	text, err := canonical.Read(trimBOM(data))
 	if err != nil {
 		return checkout{}, err
 	}
-	members, err := jsonobj.Parse(text)
-	if err != nil {
+	if !text.IsObject() {
 		return checkout{}, errors.New("is not a JSON object")
 	}
-	// Cutting a member out of canonical text leaves canonical text.
-	var kept [][]byte
-	start := len("{")
-	for _, m := range members {
-		end := canonical.StringEnd(text, start) + len(":") + len(m.Value)
-		if m.Name != "ap2" {
-			kept = append(kept, text[start:end])
-		}
-		start = end + len(",")
-	}
-	payload := slices.Concat([]byte("{"), bytes.Join(kept, []byte(",")), []byte("}"))
-	return checkout{Object: members, payload: payload}, nil
+	return checkout{Text: text}, nil
 }
 
 // readSigned returns a checkout and its authorization, with the payload attached.
@@ -130,7 +137,7 @@ func readSigned(data []byte) (checkout, jws.JWS, *signature.Error) {
 	if err != nil {
 		return c, jws.JWS{}, refuse(CodeAuthorizationInvalid, "the checkout %v", err)
 	}
-	value := c.At("ap2", "merchant_authorization")
+	value := c.Written.At("ap2", "merchant_authorization")
 	if value == nil {
 		return c, jws.JWS{}, refuse(CodeAuthorizationMissing, "the checkout has no ap2.merchant_authorization")
 	}
@@ -140,6 +147,6 @@ func readSigned(data []byte) (checkout, jws.JWS, *signature.Error) {
 		return c, j, refuse(CodeAuthorizationInvalid,
 			"ap2.merchant_authorization is not a detached JWS, of the form header..signature")
 	}
-	j.Payload = jws.Encode(c.payload)
+	j.Payload = jws.Encode(c.payload())
 	return c, j, nil
 }

@@ -68,7 +68,7 @@ func IssueMandate(ctx context.Context, key *jwk.PrivateKey, c Consent) (string, 
 		return "", cannotSign(CodeMandateInvalid, "Consent.BusinessURL must be the business's profile URL", err)
 	case c.Lifetime < 0:
 		return "", cannotSign(CodeMandateInvalid, "Consent.Lifetime is negative", nil)
-	case agreed.Text("id") == "":
+	case agreed.id() == "":
 		return "", cannotSign(CodeMandateInvalid, `the checkout has no "id"`, nil)
 	case !usable(holder.Public()):
 		return "", signingFailed(CodeMandateInvalid, errKeyType)
@@ -77,34 +77,35 @@ func IssueMandate(ctx context.Context, key *jwk.PrivateKey, c Consent) (string, 
 		c.Now = time.Now()
 	}
 	lifetime := cmp.Or(c.Lifetime, 10*time.Minute)
+	checkoutJWT := authorization.String()
 	payload := claims{
 		"vct":           mandateKind,
-		"checkout_hash": hash(authorization.String()),
+		"checkout_hash": hash(checkoutJWT),
 		"cnf":           claims{"jwk": holder.Public()},
 		"iat":           c.Now.Unix(),
 		"exp":           c.Now.Add(lifetime).Unix(),
 	}
 	var t sdJWT
 	for _, name := range slices.Sorted(maps.Keys(c.Claims)) {
-		value, err := canonical.Form(c.Claims[name])
+		value, err := canonical.Read(c.Claims[name])
 		if err != nil || slices.Contains(reservedClaims, name) {
 			message := fmt.Sprintf("the claim %s has a reserved name, or a value that cannot be signed",
 				jsonobj.Quote(name))
 			return "", cannotSign(CodeMandateInvalid, message, err)
 		}
-		t.disclose(payload, name, value)
+		t.disclose(payload, name, value.Bytes)
 	}
 	if c.DetachCheckout {
-		t.disclose(payload, "checkout_jwt", jsonobj.Quote(authorization.String()))
+		t.disclose(payload, "checkout_jwt", jsonobj.Quote(checkoutJWT))
 	} else {
-		payload["checkout_jwt"] = authorization.String()
+		payload["checkout_jwt"] = checkoutJWT
 	}
 	data, _ := json.Marshal(payload) // every value was checked above
 	t.issued, err = signJWS(ctx, key, jws.Header{KeyID: key.ID(), Type: "dc+sd-jwt"}, data)
 	if err != nil {
 		return "", signingFailed(CodeMandateInvalid, err)
 	}
-	return t.bind(ctx, holder, claims{"iat": c.Now.Unix(), "aud": audience, "nonce": agreed.Text("id")})
+	return t.bind(ctx, holder, claims{"iat": c.Now.Unix(), "aud": audience, "nonce": agreed.id()})
 }
 
 // disclose adds a disclosure to t, and its hash to payload.
@@ -124,13 +125,14 @@ func (t *sdJWT) disclose(payload claims, name string, value json.RawMessage) {
 // bind signs the key binding. It reads the token back, so that one which no
 // business could accept fails here.
 func (t sdJWT) bind(ctx context.Context, holder *jwk.PrivateKey, binding claims) (string, error) {
-	binding["sd_hash"] = hash(t.presented())
+	presented := t.presented()
+	binding["sd_hash"] = hash(presented)
 	data, _ := json.Marshal(binding) // it holds only JSON's own types
-	j, err := signJWS(ctx, holder, jws.Header{Type: bindingType}, data)
+	signed, err := signJWS(ctx, holder, jws.Header{Type: bindingType}, data)
 	if err != nil {
 		return "", signingFailed(CodeMandateInvalid, err)
 	}
-	token := t.presented() + j.String()
+	token := presented + signed
 	if _, _, err := readBound(token); err != nil {
 		return "", cannotSign(CodeMandateInvalid, "the mandate would not be valid: "+err.Error(), nil)
 	}

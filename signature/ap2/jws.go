@@ -22,9 +22,9 @@ func hash(text string) string {
 	return jws.Encode(sum[:])
 }
 
-func signJWS(ctx context.Context, key *jwk.PrivateKey, header jws.Header, payload []byte) (jws.JWS, error) {
+func signJWS(ctx context.Context, key *jwk.PrivateKey, header jws.Header, payload []byte) (string, error) {
 	if !usable(key.Public()) {
-		return jws.JWS{}, errKeyType
+		return "", errKeyType
 	}
 	return jws.Sign(ctx, key, header, payload)
 }

@@ -71,7 +71,7 @@ func VerifyMandate(token string, p Purchase) (Mandate, error) {
 	if failure := m.checkAgainst(p); failure != nil {
 		return Mandate{}, failure
 	}
-	if failure := m.checkAddress(m.agreed.Text("id"), p.BusinessURL); failure != nil {
+	if failure := m.checkAddress(m.agreed.id(), p.BusinessURL); failure != nil {
 		return Mandate{}, failure
 	}
 	return m.Mandate, nil
@@ -86,7 +86,7 @@ func VerifyEvidence(token string, p Purchase) (Mandate, error) {
 	if failure != nil {
 		return Mandate{}, failure
 	}
-	if failure := m.checkNonce(m.agreed.Text("id")); failure != nil {
+	if failure := m.checkNonce(m.agreed.id()); failure != nil {
 		return Mandate{}, failure
 	}
 	if p.BusinessURL != "" {
@@ -142,7 +142,7 @@ func authenticate(token string, p Purchase) (genuine, *signature.Error) {
 		return genuine{}, refuse(CodeAuthorizationInvalid, "the checkout in the mandate %v", err)
 	}
 	disclosed, _ := json.Marshal(o.mandate) // it was decoded from JSON
-	mandate := Mandate{Token: token, KeyID: o.keyID, Checkout: agreed.payload, Claims: disclosed}
+	mandate := Mandate{Token: token, KeyID: o.keyID, Checkout: agreed.payload(), Claims: disclosed}
 	return genuine{Mandate: mandate, opened: o, agreed: agreed}, nil
 }
 
@@ -156,18 +156,19 @@ func (m genuine) checkAgainst(p Purchase) *signature.Error {
 	if err != nil {
 		return refuse(CodeScopeMismatch, "the business's own copy of the checkout %v", err)
 	}
-	if err := compareTerms(m.agreed, current); err != nil {
+	if err := compareTerms(m.agreed.Members(), current.Members()); err != nil {
 		return refuse(CodeScopeMismatch, "%v", err)
 	}
-	if isFinished(current.Object) && !p.MayHaveRun {
-		return refuse(CodeScopeMismatch, "the checkout is already %s, so it takes no mandate", current.Text("status"))
+	if isFinished(current.Written) && !p.MayHaveRun {
+		status := current.Written.Text("status")
+		return refuse(CodeScopeMismatch, "the checkout is already %s, so it takes no mandate", status)
 	}
 	return nil
 }
 
 // checkAddress fails unless the mandate is for the checkout with this id at this business.
 func (m genuine) checkAddress(id, businessURL string) *signature.Error {
-	if id == "" || m.agreed.Text("id") != id {
+	if id == "" || m.agreed.id() != id {
 		return refuse(CodeScopeMismatch, "%v", errChanged("id"))
 	}
 	if failure := m.checkNonce(id); failure != nil {

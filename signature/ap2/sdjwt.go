@@ -4,7 +4,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+
+	jsonv2 "github.com/go-json-experiment/json"
 
 	"github.com/ucpsig/ucpsig/internal/jsonobj/canonical"
 	"github.com/ucpsig/ucpsig/internal/jws"
@@ -14,7 +17,7 @@ import (
 // An sdJWT is a token as RFC 9901 has it: a signed JWT, the disclosures that
 // reveal some of its claims, and a key-binding JWT that the holder signed.
 type sdJWT struct {
-	issued      jws.JWS
+	issued      string
 	disclosures []string
 	binding     string // may be empty
 }
@@ -33,12 +36,12 @@ func splitSDJWT(token string) (sdJWT, error) {
 	}
 	parts := strings.Split(token, "~")
 	last := len(parts) - 1
-	return sdJWT{issued: jws.Split(parts[0]), disclosures: parts[1:last], binding: parts[last]}, nil
+	return sdJWT{issued: parts[0], disclosures: parts[1:last], binding: parts[last]}, nil
 }
 
 // presented is everything before the key binding, which signs its hash.
 func (t sdJWT) presented() string {
-	return strings.Join(append([]string{t.issued.String()}, t.disclosures...), "~") + "~"
+	return strings.Join(slices.Concat([]string{t.issued}, t.disclosures, []string{""}), "~")
 }
 
 // claims is a decoded JSON object. Its values are of any type until they are checked.
@@ -46,14 +49,11 @@ type claims = map[string]any
 
 // decodeInto decodes a part of a token, which must be JSON of the target's shape.
 func decodeInto[T claims | []any](text string, target *T) error {
-	data, err := jws.Decode(text)
-	if err == nil {
-		data, err = canonical.Form(data)
-	}
+	part, err := jws.DecodeJSON(text)
 	if err != nil {
 		return err
 	}
-	err = json.Unmarshal(data, target)
+	err = jsonv2.Unmarshal(part.Bytes, target)
 	if err != nil || *target == nil {
 		return errors.New("is JSON of the wrong type")
 	}
@@ -63,7 +63,7 @@ func decodeInto[T claims | []any](text string, target *T) error {
 // reveal returns the JWT's claims with every disclosure in its place.
 func (t sdJWT) reveal() (claims, error) {
 	var top claims
-	if err := decodeInto(t.issued.Payload, &top); err != nil {
+	if err := decodeInto(jws.Split(t.issued).Payload, &top); err != nil {
 		return nil, fmt.Errorf("its payload %w", err)
 	}
 	if alg, ok := top["_sd_alg"]; ok && alg != "sha-256" {

@@ -14,7 +14,7 @@ import (
 
 // compareTerms fails unless the buyer agreed to the checkout as it stands. Both are
 // in canonical form, so equal values have equal bytes.
-func compareTerms(agreed, current checkout) error {
+func compareTerms(agreed, current jsonobj.Object) error {
 	goods := "line_items"
 	if current.At("stays") != nil { // it is a booking
 		goods = "stays"
@@ -29,7 +29,7 @@ func compareTerms(agreed, current checkout) error {
 			return errChanged(name)
 		}
 	}
-	whole := pair{agreed: agreed.Object, current: current.Object}
+	whole := pair{agreed: agreed, current: current}
 	return cmp.Or(
 		whole.compareMembers("property", "stays"),
 		whole.child("payment").compareSelection("selected_term_id", "terms"),
@@ -138,10 +138,8 @@ func (p pair) compareEach(list string, compare func(pair) error) error {
 // elementsOf returns the objects in a list by the JSON of their ids. One without an id
 // of its own goes by its position.
 func elementsOf(list json.RawMessage) map[string]jsonobj.Object {
-	var values []json.RawMessage
-	_ = json.Unmarshal(list, &values) // any other value has no elements
 	elements := map[string]jsonobj.Object{}
-	for i, raw := range values {
+	for i, raw := range jsonobj.Elements(list) {
 		object, _ := jsonobj.Split(raw)
 		key := string(object.At("id"))
 		if _, isTaken := elements[key]; isTaken || key == "" {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ucpsig/ucpsig/internal/jws"
 	"github.com/ucpsig/ucpsig/profile"
 )
 
@@ -23,7 +24,7 @@ func open(token string, platform *profile.Document) (opened, error) {
 	if err != nil {
 		return opened{}, err
 	}
-	keyID, err := verifyBy(t.issued, platform)
+	keyID, err := verifyBy(jws.Split(t.issued), platform)
 	if err != nil {
 		return opened{}, err
 	}

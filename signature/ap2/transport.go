@@ -142,7 +142,7 @@ func (cfg TransportConfig) verify(ctx context.Context, data, structured []byte) 
 	// An older checkout has a good signature too, and a model may be shown only the text.
 	if structured != nil {
 		first, _ := readCheckout(structured) // it has been verified
-		if !bytes.Equal(first.payload, c.payload) {
+		if !bytes.Equal(first.payload(), c.payload()) {
 			return refuse(CodeAuthorizationInvalid,
 				"the checkout in the result's text is not the one in its structuredContent")
 		}

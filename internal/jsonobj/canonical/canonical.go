@@ -1,117 +1,103 @@
-// Package canonical writes JSON in the canonical form of RFC 8785, and refuses text
-// whose meaning that form would change.
+// Package canonical writes JSON in the canonical form of RFC 8785, in which equal
+// values have equal bytes. It refuses text whose meaning that form would change.
 package canonical
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
-	"strconv"
-	"strings"
+	"slices"
 
-	"github.com/gowebpki/jcs"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/ucpsig/ucpsig/internal/jsonobj"
 )
 
-// The limits of one text.
+// The limits of one text. An empty object or array counts as two values.
 const (
 	MaxBytes  = 4 << 20
 	MaxDepth  = 128
-	maxValues = 400_000
+	MaxValues = 400_000
 )
 
 var (
 	errTooLarge   = fmt.Errorf("is larger than %d bytes", MaxBytes)
-	errTooComplex = fmt.Errorf("has more than %d levels or %d values", MaxDepth, maxValues)
-	errNumber     = errors.New("has a number that signing would change, " +
-		"such as an integer past 2^53-1; send it as a string")
+	errTooComplex = fmt.Errorf("has more than %d levels or %d values", MaxDepth, MaxValues)
+	errSyntax     = errors.New("is not valid JSON")
 )
 
-// Form returns the RFC 8785 form of data, unless that would lose something.
-// Its errors complete a sentence that starts with what data is, and never quote it.
-func Form(data []byte) ([]byte, error) {
-	out, err := transformWithinLimits(data)
-	switch {
-	case err == nil:
-		return out, nil
-	case errors.Is(err, errTooLarge), errors.Is(err, errTooComplex):
-		return nil, err
-	case !json.Valid(data):
-		return nil, errors.New("is not valid JSON")
-	case errors.Is(err, errNumber):
-		return nil, err
-	case strings.HasPrefix(err.Error(), "Duplicate key"):
-		return nil, errors.New("repeats a name within one object")
-	default:
-		return nil, errors.New("has text that is not valid Unicode")
-	}
+const (
+	lostNumber  = "has a number that signing would change, such as an integer past 2^53-1; send it as a string"
+	lostMember  = "repeats a name within one object"
+	lostUnicode = "has text that is not valid Unicode"
+)
+
+// A LossError reports valid JSON that has no faithful canonical form.
+type LossError struct {
+	// Pointer leads to the value at fault, as in RFC 6901, or for a name that is not
+	// Unicode to its object. It is part of the text, and may be as long, so Error leaves it out.
+	Pointer string
+
+	reason string
 }
 
-func transformWithinLimits(data []byte) ([]byte, error) {
-	if err := CheckLimits(data); err != nil {
-		return nil, err
-	}
-	return jcs.Transform(data)
+func (e *LossError) Error() string { return e.reason }
+
+// A Text is what one reading of a JSON text found.
+type Text struct {
+	Bytes  []byte // the canonical form
+	Values int    // as they count towards MaxValues
+
+	// Written has an object's members in the order and the spelling that they came in.
+	Written jsonobj.Object
+
+	members []member // of an object, as they stand in Bytes
 }
 
-// CheckLimits looks for what jcs would round silently, or would spend too much
-// memory on. It leaves the syntax to jcs.
-func CheckLimits(data []byte) error {
+// Read returns the canonical form of data, unless that would lose something. Its
+// errors complete a sentence that starts with what data is, and never quote it.
+func Read(data []byte) (Text, error) {
 	if len(data) > MaxBytes {
-		return errTooLarge
+		return Text{}, errTooLarge
 	}
-	depth := 0
-	values := 1
-	for i := 0; i < len(data); i++ {
-		switch c := data[i]; {
-		case c == '"':
-			i = StringEnd(data, i) - 1
-		case c == '{' || c == '[':
-			depth++
-			values++
-		case c == '}' || c == ']':
-			depth--
-		case c == ',':
-			values++
-		case c >= '0' && c <= '9': // the sign does not matter
-			end := len(data) - len(bytes.TrimLeft(data[i:], "0123456789.eE+-"))
-			if !survives(data[i:end]) {
-				return errNumber
-			}
-			i = end - 1
-		}
-		if depth > MaxDepth || values > maxValues {
-			return errTooComplex
-		}
+	text, err := rewrite(data)
+	if err == nil || errors.Is(err, errTooComplex) {
+		return text, err
 	}
-	return nil
+	if !jsonobj.Valid(data) {
+		return Text{}, errSyntax
+	}
+	// The syntax is sound, so all that the decoder can have objected to is Unicode.
+	if fault, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		return Text{}, &LossError{Pointer: string(fault.JSONPointer), reason: lostUnicode}
+	}
+	return Text{}, err
 }
 
-// StringEnd returns the index after the JSON string that opens at data[start].
-func StringEnd(data []byte, start int) int {
-	i := start + 1
-	for ; i < len(data) && data[i] != '"'; i++ {
-		if data[i] == '\\' {
-			i++
-		}
+// IsObject reports whether the text is an object.
+func (t Text) IsObject() bool { return jsontext.Value(t.Bytes).Kind() == '{' }
+
+// Members returns an object's members in canonical form. They alias Bytes.
+func (t Text) Members() jsonobj.Object {
+	object := make(jsonobj.Object, len(t.members))
+	for i, m := range t.members {
+		object[i] = jsonobj.Member{Name: string(m.name), Value: t.Bytes[m.end-m.valueSize : m.end : m.end]}
 	}
-	return i + 1
+	return object
 }
 
-// survives reports whether an unsigned number keeps its meaning as a double.
-// A fraction is taken to be a double already. An integer is not, and RFC 8785
-// writes every whole number below 1e21 as an integer.
-func survives(number []byte) bool {
-	f, _ := strconv.ParseFloat(string(number), 64) // one that is too large gives infinity
-	if f == 0 {
-		rest := bytes.TrimLeft(number, "0.")
-		wasRoundedToZero := len(rest) > 0 && '1' <= rest[0] && rest[0] <= '9'
-		return !wasRoundedToZero
+// Without returns the canonical form of an object less one member. It may alias Bytes.
+func (t Text) Without(name string) []byte {
+	at := slices.IndexFunc(t.members, func(m member) bool { return string(m.name) == name })
+	if at < 0 {
+		return t.Bytes
 	}
-	if f < 1<<53 {
-		return true
+	start := t.members[at].start
+	end := t.members[at].end
+	switch {
+	case at > 0:
+		start -= len(",")
+	case len(t.members) > 1:
+		end += len(",")
 	}
-	isWrittenAsInteger := !bytes.ContainsAny(number, ".eE")
-	return f >= 1e21 && !math.IsInf(f, 0) && !isWrittenAsInteger
+	return slices.Concat(t.Bytes[:start], t.Bytes[end:])
 }
