@@ -32,15 +32,22 @@ type Object []Member
 
 // Parse splits an object into its members, which alias data. It allocates for
 // each member, so use a [Selection] on a stranger's large body.
-func Parse(data []byte) (Object, error) {
-	r := newReader(data)
-	if !r.enter('{') {
+func Parse(data []byte) (Object, error) { return split(data, false) }
+
+// Split is a faster Parse for a value that is known to be valid JSON, such as a member's.
+// It too fails on broken text, but a stranger's could make it allocate a great deal.
+func Split(valid []byte) (Object, error) { return split(valid, true) }
+
+func split(data []byte, isValid bool) (Object, error) {
+	if jsontext.Value(data).Kind() != '{' { // an absent member needs no reader
 		return nil, ErrNotObject
 	}
+	r := newReader(data, isValid)
+	r.enter('{')
 	var object Object
 	for r.more() {
-		name, _ := String(r.next())
-		object = append(object, Member{Name: name, Value: r.next()})
+		name, _ := String(r.name())
+		object = append(object, Member{Name: name, Value: r.value()})
 	}
 	if !r.isWhole() {
 		return nil, ErrNotObject
@@ -48,13 +55,21 @@ func Parse(data []byte) (Object, error) {
 	return object, nil
 }
 
-// Split is Parse for a value that is known to be valid JSON, such as a member's. It
-// costs next to nothing if the value is absent or is no object.
-func Split(valid []byte) (Object, error) {
-	if jsontext.Value(valid).Kind() != '{' {
-		return nil, ErrNotObject
+// Elements splits an array that is known to be valid JSON into its elements, which alias
+// it. Any other value has none.
+func Elements(valid []byte) []json.RawMessage {
+	r := newReader(valid, true)
+	if !r.enter('[') {
+		return nil
 	}
-	return Parse(valid)
+	var elements []json.RawMessage
+	for r.more() {
+		elements = append(elements, r.value())
+	}
+	if !r.isWhole() {
+		return nil
+	}
+	return elements
 }
 
 // BrokenLine returns the line of data's first syntax error, or 0. The error
@@ -98,13 +113,6 @@ func (o Object) find(name string, match func(a, b string) bool) (json.RawMessage
 }
 
 func isNull(value []byte) bool { return string(value) == "null" }
-
-// Child returns the object that Only finds, or nil if the member is no object.
-func (o Object) Child(name string) (Object, error) {
-	value, err := o.Only(name)
-	child, _ := Split(value)
-	return child, err
-}
 
 // Text returns the string that Get finds, or "".
 func (o Object) Text(name string) string {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -21,7 +22,7 @@ type node struct {
 	name     string
 	index    int // in Fields.found
 	parent   *node
-	children []*node
+	children [][]*node // by their initial, or nil if there are none
 }
 
 // Select returns the Selection of some paths such as "params.name", and of every
@@ -42,9 +43,21 @@ func (s *Selection) add(path string) *node {
 	dot := strings.LastIndexByte(path, '.')
 	parent := s.add(path[:max(dot, 0)])
 	n := &node{name: path[dot+1:], index: len(s.byPath), parent: parent}
-	parent.children = append(parent.children, n)
+	if parent.children == nil {
+		parent.children = make([][]*node, initials)
+	}
+	at := initial([]byte(n.name))
+	parent.children[at] = append(parent.children[at], n)
 	s.byPath[path] = n
 	return n
+}
+
+const initials = 32
+
+// initial sorts names by their first letter in either case, so that most need no comparison.
+func initial(name []byte) int {
+	first, _ := utf8.DecodeRune(name)
+	return int(unicode.ToLower(unicode.ToUpper(first))) % initials // the long s and the Kelvin sign need both
 }
 
 // Fields are what a Selection found in one text. The zero value has no members.
@@ -75,7 +88,7 @@ func (s *Selection) Read(data []byte) (Fields, error) {
 	if jsontext.Value(data).Kind() != '{' {
 		return Fields{}, ErrNotObject
 	}
-	p := picker{reader: newReader(data), found: make([]field, len(s.byPath))}
+	p := picker{reader: newReader(data, false), found: make([]field, len(s.byPath))}
 	p.read(&s.top)
 	if !p.isWhole() {
 		return Fields{}, ErrNotObject
@@ -86,20 +99,20 @@ func (s *Selection) Read(data []byte) (Fields, error) {
 // A picker is a reader that notes the wanted members as it passes them.
 type picker struct {
 	*reader
-	found []field
-	name  []byte // room to decode one
+	found   []field
+	decoded []byte // the last name that had escapes
 }
 
 // read steps over the value of the member n, notes what is wanted inside it, and returns it.
 func (p *picker) read(n *node) []byte {
 	found := &p.found[n.index]
 	if n.children == nil || !p.enter('{') {
-		found.value = p.next()
+		found.value = p.value()
 		return found.value
 	}
 	start := p.offset() - len("{")
 	for p.more() {
-		quoted := p.next()
+		quoted := p.name()
 		value := p.readMember(n, p.decodeName(quoted))
 		found.members++
 		if found.members <= MaxSplit && len(quoted) <= maxSplitName {
@@ -111,7 +124,7 @@ func (p *picker) read(n *node) []byte {
 }
 
 func (p *picker) readMember(parent *node, name []byte) []byte {
-	for _, child := range parent.children {
+	for _, child := range parent.children[initial(name)] {
 		found := &p.found[child.index]
 		switch {
 		case !bytes.EqualFold(name, []byte(child.name)):
@@ -123,7 +136,7 @@ func (p *picker) readMember(parent *node, name []byte) []byte {
 			return p.read(child)
 		}
 	}
-	return p.next()
+	return p.value()
 }
 
 // decodeName allocates nothing, and returns nil for a name that no Selection can want.
@@ -139,8 +152,8 @@ func (p *picker) decodeName(quoted []byte) []byte {
 	if mayHaveSurrogate || !utf8.Valid(quoted) {
 		return nil
 	}
-	p.name, _ = jsontext.AppendUnquote(p.name[:0], quoted)
-	return p.name
+	p.decoded, _ = jsontext.AppendUnquote(p.decoded[:0], quoted)
+	return p.decoded
 }
 
 // Only returns the value at a selected path, or nil if it is absent or null. It

@@ -70,6 +70,7 @@ func benchmarkSteps(b *testing.B, name string, checkout []byte) {
 		{"VerifyMandate", func() error { return second(ap2.VerifyMandate(token, p)) }},
 		{"Selection", func() error { return second(selection.Read(checkout)) }},
 		{"Parse", func() error { return second(jsonobj.Parse(checkout)) }},
+		{"Split", func() error { return second(jsonobj.Split(checkout)) }},
 		{"Quote", func() error { jsonobj.Quote(text); return nil }},
 		{"String", func() error { jsonobj.String(quoted); return nil }},
 	} {

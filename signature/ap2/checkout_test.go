@@ -20,6 +20,7 @@ import (
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
+	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/ap2"
 )
 
@@ -139,6 +140,36 @@ func TestWhatWouldBeLostIsRefusedOnBothSides(t *testing.T) {
 	}
 	ErrorContains(t, verify(`[]`), "not a JSON object")
 	ErrorContains(t, second(ap2.SignCheckout(t.Context(), shopKey, []byte(`{"x":"`+strings.Repeat("x", 4<<20-10)+`"}`))), "with its signature")
+}
+
+func TestTheSignatureCountsTowardsTheLimitOfValues(t *testing.T) {
+	withValues := func(n int) string { return `{"x":[` + strings.Repeat("0,", n-3) + `0]}` }
+	NoError(t, verify(sign(withValues(399_998))))
+	NoError(t, verify(sign(sign(withValues(399_998)))))
+	ErrorContains(t, second(ap2.SignCheckout(t.Context(), shopKey, []byte(withValues(399_999)))), "with its signature")
+}
+
+func TestARefusalToSignNamesTheMemberButNotItsValue(t *testing.T) {
+	for checkout, want := range map[string]string{
+		`{"totals":[{},{"amount":9007199254740993}]}`:            `as a string (at "/totals/1/amount")`,
+		`{"a":[{"b":"secret","c":{},"\u0062":"secret"}]}`:        `within one object (at "/a/0/b")`,
+		`{"id":"secret","id":"secret"}`:                          `within one object (at "/id")`,
+		`{"a/b":{"~":["","secret\ud800"]}}`:                      `valid Unicode (at "/a~1b/~0/1")`,
+		`{"buyer":{"a":1,"secret\ud800":1}}`:                     `valid Unicode (at "/buyer")`,
+		`{"secret\ud800":1}`:                                     `valid Unicode (at the top level)`,
+		`{"\n\u001b\"":1e400}`:                                   `as a string (at "/\n\x1b\"")`,
+		`{"` + strings.Repeat("é", 1000) + `":9007199254740993}`: `as a string (at "/` + strings.Repeat("é", 99) + `"...)`,
+		`{"secret":9007199254740993,}`:                           `is not valid JSON`,
+	} {
+		failure, _ := errors.AsType[*signature.Error](second(ap2.SignCheckout(t.Context(), shopKey, []byte(checkout))))
+		showsValue := strings.Contains(failure.Error(), "secret") || strings.Contains(failure.Error(), "740993")
+		if !strings.HasSuffix(failure.Message, want) || showsValue {
+			t.Errorf("got %s; want it to end in %s", failure.Message, want)
+		}
+	}
+	if err := verify(`{"secret":1e400}`); strings.Contains(err.Error(), "secret") {
+		t.Errorf("verifying quoted a stranger's text: %v", err)
+	}
 }
 
 func TestAuthorizationForms(t *testing.T) {

@@ -3,6 +3,7 @@
 package canonical
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -51,6 +52,7 @@ type Text struct {
 	Written jsonobj.Object
 
 	members []member // of an object, as they stand in Bytes
+	names   []byte
 }
 
 // Read returns the canonical form of data, unless that would lose something. Its
@@ -63,7 +65,7 @@ func Read(data []byte) (Text, error) {
 	if err == nil || errors.Is(err, errTooComplex) {
 		return text, err
 	}
-	if !jsonobj.Valid(data) {
+	if !json.Valid(data) {
 		return Text{}, errSyntax
 	}
 	// The syntax is sound, so all that the decoder can have objected to is Unicode.
@@ -80,14 +82,15 @@ func (t Text) IsObject() bool { return jsontext.Value(t.Bytes).Kind() == '{' }
 func (t Text) Members() jsonobj.Object {
 	object := make(jsonobj.Object, len(t.members))
 	for i, m := range t.members {
-		object[i] = jsonobj.Member{Name: string(m.name), Value: t.Bytes[m.end-m.valueSize : m.end : m.end]}
+		value := t.Bytes[m.end-m.valueSize : m.end : m.end]
+		object[i] = jsonobj.Member{Name: string(m.nameIn(t.names)), Value: value}
 	}
 	return object
 }
 
 // Without returns the canonical form of an object less one member. It may alias Bytes.
 func (t Text) Without(name string) []byte {
-	at := slices.IndexFunc(t.members, func(m member) bool { return string(m.name) == name })
+	at := slices.IndexFunc(t.members, func(m member) bool { return string(m.nameIn(t.names)) == name })
 	if at < 0 {
 		return t.Bytes
 	}

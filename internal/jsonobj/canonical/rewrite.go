@@ -1,7 +1,7 @@
 package canonical
 
 // jsontext reads the text, and spells each string and number. The order of members is
-// made here, because the limits and the check of numbers need a walk over every value
+// made by us, because the limits and the check of numbers need a walk over every value
 // anyway, and jsontext's own Canonicalize would add two more. A fuzz test holds the
 // result equal to Canonicalize's.
 //
@@ -11,34 +11,30 @@ package canonical
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"io"
-	"math"
 	"slices"
-	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 )
 
-// A member says where a name, its colon and its value stand in the output.
-type member struct {
-	name       []byte // decoded
-	start, end int
-	valueSize  int
-}
-
 type rewriter struct {
 	data    []byte
 	decoder *jsontext.Decoder
+	token   span // the last one read, in data
+
 	out     []byte
 	values  int
 	written jsonobj.Object
-	members []member // of the outermost object, and then of those still open inside it
+
+	members []member // of the objects that are open, the innermost last
+	names   []byte   // theirs, decoded
 	scratch []byte
 }
+
+type span struct{ start, end int }
 
 func rewrite(data []byte) (Text, error) {
 	r := rewriter{
@@ -47,34 +43,49 @@ func rewrite(data []byte) (Text, error) {
 		out:     make([]byte, 0, len(data)),
 		values:  1,
 	}
+	if err := r.advance(); err != nil {
+		return Text{}, err
+	}
 	if err := r.value(1); err != nil {
 		return Text{}, err
 	}
-	if _, err := r.decoder.ReadToken(); !errors.Is(err, io.EOF) {
+	if err := r.advance(); !errors.Is(err, io.EOF) {
 		return Text{}, errSyntax
 	}
-	return Text{Bytes: r.out, Values: r.values, Written: r.written, members: r.members}, nil
+	return Text{Bytes: r.out, Values: r.values, Written: r.written, members: r.members, names: r.names}, nil
 }
 
+// advance reads a token. The decoder tells only where it ends.
+func (r *rewriter) advance() error {
+	if _, err := r.decoder.ReadToken(); err != nil {
+		return err
+	}
+	start := r.token.end
+	for isSeparator(r.data[start]) {
+		start++
+	}
+	r.token = span{start: start, end: int(r.decoder.InputOffset())}
+	return nil
+}
+
+func isSeparator(c byte) bool { return c <= ' ' || c == ',' || c == ':' }
+
+func (r *rewriter) raw() []byte { return r.data[r.token.start:r.token.end] }
+
+// value writes the value that starts with the last token.
 func (r *rewriter) value(depth int) error {
-	kind := r.decoder.PeekKind()
-	switch kind {
+	raw := r.raw()
+	switch raw[0] {
 	case '{':
 		return r.object(depth)
 	case '[':
 		return r.array(depth)
-	}
-	raw, err := r.decoder.ReadValue()
-	if err != nil {
-		return err
-	}
-	switch kind {
 	case '"':
 		r.text(raw)
-	case '0':
-		return r.number(raw)
-	default:
+	case 't', 'f', 'n':
 		r.out = append(r.out, raw...)
+	default:
+		return r.number(raw)
 	}
 	return nil
 }
@@ -85,26 +96,28 @@ func (r *rewriter) open(bracket byte, depth int) error {
 	if depth > MaxDepth || r.values > MaxValues {
 		return errTooComplex
 	}
-	return r.bracket(bracket)
-}
-
-func (r *rewriter) bracket(bracket byte) error {
 	r.out = append(r.out, bracket)
-	_, err := r.decoder.ReadToken()
-	return err
+	return nil
 }
 
-// separate writes a comma, unless nothing was written since start.
-func (r *rewriter) separate(start int) error {
-	if len(r.out) == start {
-		return nil
+// more advances within the object or array whose content is written from start on.
+// It writes the closing bracket, or else the comma that the next entry needs.
+func (r *rewriter) more(start int) (bool, error) {
+	if err := r.advance(); err != nil {
+		return false, err
 	}
-	r.values++
+	if c := r.data[r.token.start]; c == '}' || c == ']' {
+		r.out = append(r.out, c)
+		return false, nil
+	}
+	if len(r.out) > start {
+		r.out = append(r.out, ',')
+		r.values++
+	}
 	if r.values > MaxValues {
-		return errTooComplex
+		return false, errTooComplex
 	}
-	r.out = append(r.out, ',')
-	return nil
+	return true, nil
 }
 
 func (r *rewriter) array(depth int) error {
@@ -112,15 +125,15 @@ func (r *rewriter) array(depth int) error {
 		return err
 	}
 	start := len(r.out)
-	for r.decoder.PeekKind() != ']' {
-		if err := r.separate(start); err != nil {
+	for {
+		more, err := r.more(start)
+		if !more {
 			return err
 		}
 		if err := r.value(depth + 1); err != nil {
 			return err
 		}
 	}
-	return r.bracket(']')
 }
 
 func (r *rewriter) object(depth int) error {
@@ -128,99 +141,63 @@ func (r *rewriter) object(depth int) error {
 		return err
 	}
 	start := len(r.out)
-	first := len(r.members)
-	for r.decoder.PeekKind() != '}' {
-		if err := r.separate(start); err != nil {
+	firstMember := len(r.members)
+	firstName := len(r.names)
+	for {
+		more, err := r.more(start)
+		if err != nil {
 			return err
+		}
+		if !more {
+			break
 		}
 		if err := r.member(depth); err != nil {
 			return err
 		}
 	}
-	if err := r.bracket('}'); err != nil {
+	if err := r.order(r.members[firstMember:], start); err != nil {
 		return err
 	}
-	if err := r.order(r.members[first:], start); err != nil {
-		return err
-	}
-	if depth > 1 {
-		r.members = r.members[:first]
+	if depth > 1 { // the outermost object's are part of the result
+		r.members = r.members[:firstMember]
+		r.names = r.names[:firstName]
 	}
 	return nil
 }
 
+// member writes the member whose name is the last token.
 func (r *rewriter) member(depth int) error {
-	quoted, err := r.decoder.ReadValue()
-	if err != nil {
-		return err
-	}
-	start := len(r.out)
-	name := r.text(quoted)
-	if len(name) < len(quoted)-len(`""`) { // it had escapes, so it is in the scratch buffer
-		name = bytes.Clone(name)
-	}
+	var m member
+	m.start = len(r.out)
+	m.name.start = len(r.names)
+	r.names = append(r.names, r.text(r.raw())...)
+	m.name.end = len(r.names)
+	m.prefix = prefixOf(m.nameIn(r.names))
 	r.out = append(r.out, ':')
 
+	if err := r.advance(); err != nil {
+		return err
+	}
+	writtenStart := r.token.start
 	valueStart := len(r.out)
-	afterName := r.decoder.InputOffset()
 	if err := r.value(depth + 1); err != nil {
 		return err
 	}
-	r.members = append(r.members, member{name: name, start: start, end: len(r.out), valueSize: len(r.out) - valueStart})
+	m.end = len(r.out)
+	m.valueSize = m.end - valueStart
+
+	if len(r.members) == cap(r.members) { // append alone would allocate a wide object five times over
+		r.members = slices.Grow(r.members, max(len(r.members), 16))
+	}
+	r.members = append(r.members, m)
 	if depth == 1 {
-		end := r.decoder.InputOffset()
-		value := bytes.TrimLeft(r.data[afterName:end:end], ": \t\r\n")
-		r.written = append(r.written, jsonobj.Member{Name: string(name), Value: value})
+		value := r.data[writtenStart:r.token.end:r.token.end]
+		r.written = append(r.written, jsonobj.Member{Name: string(m.nameIn(r.names)), Value: value})
 	}
 	return nil
 }
 
-// order sorts the members of the object that has just ended. They begin at start.
-func (r *rewriter) order(members []member, start int) error {
-	slices.SortFunc(members, compareNames)
-	hasMoved := false
-	for i := 1; i < len(members); i++ {
-		if bytes.Equal(members[i-1].name, members[i].name) {
-			pointer := r.decoder.StackPointer().AppendToken(string(members[i].name))
-			return &LossError{Pointer: string(pointer), reason: lostMember}
-		}
-		hasMoved = hasMoved || members[i].start < members[i-1].start
-	}
-	if !hasMoved {
-		return nil
-	}
-	r.scratch = append(r.scratch[:0], r.out[start:]...)
-	r.out = r.out[:start]
-	for i, m := range members {
-		members[i].start = len(r.out)
-		r.out = append(r.out, r.scratch[m.start-start:m.end-start]...)
-		members[i].end = len(r.out)
-		r.out = append(r.out, ',')
-	}
-	r.out[len(r.out)-1] = '}'
-	return nil
-}
-
-// compareNames orders names by their UTF-16 code units. That is the order of their UTF-8
-// bytes, except that U+E000 to U+FFFF, which start with 0xEE or 0xEF, come last.
-func compareNames(a, b member) int {
-	for i := range min(len(a.name), len(b.name)) {
-		if a.name[i] != b.name[i] {
-			return cmp.Compare(rank(a.name[i]), rank(b.name[i]))
-		}
-	}
-	return cmp.Compare(len(a.name), len(b.name))
-}
-
-func rank(b byte) int {
-	if b == 0xEE || b == 0xEF {
-		return 0x100 + int(b)
-	}
-	return int(b)
-}
-
-// text writes a string, and returns it decoded. One with escapes is decoded into the
-// scratch buffer.
+// text writes a string, and returns it decoded. That lasts until scratch is next used.
 func (r *rewriter) text(quoted []byte) []byte {
 	if bytes.IndexByte(quoted, '\\') < 0 {
 		r.out = append(r.out, quoted...)
@@ -230,41 +207,4 @@ func (r *rewriter) text(quoted []byte) []byte {
 	r.scratch, _ = jsontext.AppendUnquote(r.scratch[:0], quoted)
 	r.out, _ = jsontext.AppendQuote(r.out, r.scratch)
 	return r.scratch
-}
-
-func (r *rewriter) number(raw []byte) error {
-	if isShortInteger(raw) {
-		r.out = append(r.out, raw...)
-		return nil
-	}
-	f, _ := strconv.ParseFloat(string(raw), 64) // one that is too large gives infinity
-	if !survives(raw, math.Abs(f)) {
-		return &LossError{Pointer: string(r.decoder.StackPointer()), reason: lostNumber}
-	}
-	if f == 0 {
-		f = 0 // without a sign
-	}
-	r.out = jsontext.AppendFloat(r.out, f, 64)
-	return nil
-}
-
-// isShortInteger reports a number that is only digits, and too few of them to reach 2^53.
-func isShortInteger(number []byte) bool {
-	return len(number) <= 15 && !slices.ContainsFunc(number, func(c byte) bool { return c < '0' || c > '9' })
-}
-
-// survives reports whether a number keeps its meaning as a double of this magnitude.
-// A fraction is taken to be a double already. An integer is not, and RFC 8785
-// writes every whole number below 1e21 as an integer.
-func survives(number []byte, magnitude float64) bool {
-	if magnitude == 0 {
-		rest := bytes.TrimLeft(number, "-0.")
-		wasRoundedToZero := len(rest) > 0 && '1' <= rest[0] && rest[0] <= '9'
-		return !wasRoundedToZero
-	}
-	if magnitude < 1<<53 {
-		return true
-	}
-	isWrittenAsInteger := !bytes.ContainsAny(number, ".eE")
-	return magnitude >= 1e21 && !math.IsInf(magnitude, 0) && !isWrittenAsInteger
 }
