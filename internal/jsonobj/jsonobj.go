@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // ErrNotObject reports input that is anything but one JSON object.
@@ -30,25 +32,44 @@ type Object []Member
 
 // Parse splits an object into its members, which alias data. It allocates for
 // each member, so use a [Selection] on a stranger's large body.
-func Parse(data []byte) (Object, error) {
-	if !json.Valid(data) {
-		return nil, ErrNotObject
-	}
-	return Split(data)
-}
+func Parse(data []byte) (Object, error) { return split(data, false) }
 
-// Split is Parse for a value that is known to be valid JSON, such as a member's.
-func Split(valid []byte) (Object, error) {
-	c := cursor{data: valid}
-	if !c.enterObject() {
+// Split is a faster Parse for a value that is known to be valid JSON, such as a member's.
+// It too fails on broken text, but a stranger's could make it allocate a great deal.
+func Split(valid []byte) (Object, error) { return split(valid, true) }
+
+func split(data []byte, isValid bool) (Object, error) {
+	if jsontext.Value(data).Kind() != '{' { // an absent member needs no reader
 		return nil, ErrNotObject
 	}
+	r := newReader(data, isValid)
+	r.enter('{')
 	var object Object
-	for quoted := c.nextName(); quoted != nil; quoted = c.nextName() {
-		name, _ := String(quoted)
-		object = append(object, Member{Name: name, Value: c.value()})
+	for r.more() {
+		name, _ := String(r.name())
+		object = append(object, Member{Name: name, Value: r.value()})
+	}
+	if !r.isWhole() {
+		return nil, ErrNotObject
 	}
 	return object, nil
+}
+
+// Elements splits an array that is known to be valid JSON into its elements, which alias
+// it. Any other value has none.
+func Elements(valid []byte) []json.RawMessage {
+	r := newReader(valid, true)
+	if !r.enter('[') {
+		return nil
+	}
+	var elements []json.RawMessage
+	for r.more() {
+		elements = append(elements, r.value())
+	}
+	if !r.isWhole() {
+		return nil
+	}
+	return elements
 }
 
 // BrokenLine returns the line of data's first syntax error, or 0. The error
@@ -85,18 +106,13 @@ func (o Object) find(name string, match func(a, b string) bool) (json.RawMessage
 			value = m.Value
 		}
 	}
-	if string(value) == "null" {
+	if isNull(value) {
 		return nil, nil
 	}
 	return value, nil
 }
 
-// Child returns the object that Only finds, or nil if the member is no object.
-func (o Object) Child(name string) (Object, error) {
-	value, err := o.Only(name)
-	child, _ := Split(value)
-	return child, err
-}
+func isNull(value []byte) bool { return string(value) == "null" }
 
 // Text returns the string that Get finds, or "".
 func (o Object) Text(name string) string {
@@ -123,12 +139,18 @@ func String(value json.RawMessage) (string, bool) {
 	if !bytes.ContainsRune(value, '\\') && utf8.Valid(value) { // a mandate is long, and has nothing to decode
 		return string(value[1 : len(value)-1]), true
 	}
+	if jsontext.Value(value).IsValid() {
+		text, err := jsontext.AppendUnquote(nil, bytes.TrimSpace(value))
+		return string(text), err == nil
+	}
+	// Bad Unicode is mended as encoding/json mends it. jsontext would allocate for each fault.
 	var s string
 	err := json.Unmarshal(value, &s)
 	return s, err == nil
 }
 
-// Quote encodes s as a JSON string.
+// Quote encodes s as a JSON string, exactly as encoding/json does. Stored
+// fingerprints are hashes of these bytes.
 func Quote(s string) json.RawMessage {
 	quoted, _ := json.Marshal(s) // a string always encodes
 	return quoted
