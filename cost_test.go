@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/ucpsig/ucpsig"
+	"github.com/ucpsig/ucpsig/idempotency"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/signature/signaturetest"
@@ -49,6 +50,7 @@ func costCases(t testing.TB) (*signaturetest.Party, []costCase) {
 	cfg.Profiles = signaturetest.Profiles(sender)
 	withAP2 := Must(ucpsig.NewMerchant(cfg))
 	webhooks := Must(ucpsig.NewPlatform(ucpsig.PlatformConfig{
+		Store:      idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
 		ProfileURL: agentOrigin + "/ucp",
 		Profile:    AgentProfile(current, agentOrigin, Order),
 		Keys:       []*jwk.PrivateKey{newKey()},

@@ -51,6 +51,7 @@ func Example() {
 	agentServer := httptest.NewServer(agentMux)
 	defer agentServer.Close()
 	agent := must(ucpsig.NewPlatform(ucpsig.PlatformConfig{
+		Store:      idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
 		ProfileURL: agentServer.URL + "/.well-known/ucp",
 		Profile:    []byte(platformProfile),
 		Keys:       []*jwk.PrivateKey{must(jwk.Generate(jwk.ES256))},

@@ -9,7 +9,6 @@ import (
 
 	"github.com/ucpsig/ucpsig"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
-	"github.com/ucpsig/ucpsig/signature/mcpauth"
 )
 
 var noKey = []string{"Idempotency-Key", ""}
@@ -169,7 +168,7 @@ func TestTheOperationIsNamedOnlyWhenItIsKnown(t *testing.T) {
 	s := newShop(t, func(cfg *ucpsig.MerchantConfig) { cfg.Policies = map[string]ucpsig.Policy{"tool:refund": {}} })
 	s.handle = func(w http.ResponseWriter, r *http.Request) {
 		c, _ := ucpsig.CallerFrom(r.Context())
-		_, _ = io.WriteString(w, c.Operation+"|"+mcpauth.CallFrom(r.Context()).Operation)
+		_, _ = io.WriteString(w, c.Operation)
 	}
 	for i, test := range []struct {
 		call call

@@ -59,11 +59,13 @@ type simParties struct {
 func newSimParties() simParties {
 	var p simParties
 	p.agent = ucpsig.PlatformConfig{
+		Store:      idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
 		ProfileURL: simAgentOrigin + profile.WellKnownPath,
 		Profile:    AgentProfile(current, simAgentOrigin, Checkout),
 		Keys:       []*jwk.PrivateKey{newKey()},
 	}
 	p.shop = ucpsig.MerchantConfig{
+		Owner:   ownedByAnyone,
 		Origin:  simShopOrigin,
 		Profile: ShopProfile(current, simShopOrigin, Checkout),
 		Keys:    []*jwk.PrivateKey{newKey()},

@@ -37,7 +37,7 @@ func offlineShop(document []byte, releases ...string) ucpsig.MerchantConfig {
 		Releases: releases,
 		Keys:     []*jwk.PrivateKey{newKey()},
 		Store:    idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
-		Owner:    anyone,
+		Owner:    ownedByAnyone,
 		Profiles: profile.Static(nil),
 	}
 	if strings.Contains(string(document), Mandates) {
@@ -239,6 +239,7 @@ func TestAnyValidProfileDerivesValidOnes(t *testing.T) {
 				"transport":"mcp","spec":"https://ucp.dev/a","schema":"https://ucp.dev/b"}]`, 1)
 		}
 		agent, err := ucpsig.NewPlatform(ucpsig.PlatformConfig{
+			Store:      idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
 			ProfileURL: agentOrigin + profile.WellKnownPath,
 			Profile:    []byte(document),
 			Keys:       []*jwk.PrivateKey{key},

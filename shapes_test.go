@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/ucpsig/ucpsig"
+	"github.com/ucpsig/ucpsig/idempotency"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
@@ -78,6 +79,7 @@ func TestDiscoverShopsOfEveryShape(t *testing.T) {
 	for _, shape := range shopShapes {
 		t.Run(shape.name, func(t *testing.T) {
 			agent := Must(ucpsig.NewPlatform(ucpsig.PlatformConfig{
+				Store:      idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
 				ProfileURL: agentOrigin + "/profile.json?v=1",
 				Profile:    AgentProfile(current, agentOrigin, Checkout, Order),
 				Keys:       []*jwk.PrivateKey{newKey()},

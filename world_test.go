@@ -27,8 +27,8 @@ var loopback = profile.Network{AllowLoopback: true}
 
 func newKey() *jwk.PrivateKey { return Must(jwk.Generate(jwk.ES256)) }
 
-// anyone is the Owner of a shop whose tests are not about owners.
-func anyone(context.Context, ucpsig.Resource) (string, error) { return ucpsig.Anyone, nil }
+// ownedByAnyone is the Owner of a shop whose tests are not about owners.
+func ownedByAnyone(context.Context, ucpsig.Resource) (string, error) { return ucpsig.Anyone, nil }
 
 // A site is a loopback server, with the outcomes that its front door observed.
 type site struct {
@@ -91,7 +91,7 @@ func newShop(t *testing.T, edit func(*ucpsig.MerchantConfig)) *shop {
 	s.cfg = ucpsig.MerchantConfig{
 		Origin: s.url, Profile: ShopProfile(current, s.url, Checkout, Discount, Order), Keys: []*jwk.PrivateKey{s.key},
 		Store: idempotency.NewMemoryStore(idempotency.MemoryConfig{}), Network: loopback, Observe: s.observe,
-		Owner: anyone,
+		Owner: ownedByAnyone,
 	}
 	if edit != nil {
 		edit(&s.cfg)

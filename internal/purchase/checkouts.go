@@ -99,7 +99,6 @@ func (c *Checker) verify(ctx context.Context, found wire.Found) error {
 
 // signedPart returns what the signature of a checkout that has been verified covers.
 func signedPart(checkout []byte) []byte {
-	members, _ := jsonobj.Split(checkout)
-	form, _ := canonical.Form(members.With("ap2", nil).Bytes())
-	return form
+	text, _ := canonical.Read(checkout)
+	return text.Without("ap2")
 }
