@@ -33,9 +33,9 @@ func checkoutOfSize(size int, indented bool) string {
 	return layOut(max(size/perItem, 1))
 }
 
-// BenchmarkTool times whole commands, from parsing the flags to printing, but not the start of a
-// process. "x-floor" is the ratio to one SHA-256 of the body and one ECDSA operation.
-func BenchmarkTool(b *testing.B) {
+// BenchmarkInterfaces times whole commands, from parsing the flags to printing, but not the start of a
+// process. "floors" is the ratio to one SHA-256 of the body and one ECDSA operation.
+func BenchmarkInterfaces(b *testing.B) {
 	p := newParty(b)
 	key := Must(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
 	for _, size := range []int{200, 20_000, 400_000} {
@@ -85,5 +85,5 @@ func timeAgainstFloor(b *testing.B, args []string, floor func()) {
 		inFloor += time.Since(start)
 	}
 	b.ReportMetric(float64(inTool)/float64(b.N), "ns/op")
-	b.ReportMetric(float64(inTool)/float64(inFloor), "x-floor")
+	b.ReportMetric(float64(inTool)/float64(inFloor), "floors")
 }
