@@ -58,6 +58,14 @@ func TestOnlyRefusesAnotherLetterCase(t *testing.T) {
 	}
 }
 
+func TestASelectionRefusesEveryLetterThatFoldsToAWantedOne(t *testing.T) {
+	selection := jsonobj.Select("status", "key")
+	for spelling, name := range map[string]string{"Status": "status", "ſtatus": "status", `\u017Ftatus`: "status", `\u212aey`: "key"} {
+		_, err := Must(selection.Read([]byte(`{"` + spelling + `":1}`))).Only(name)
+		ErrorContains(t, err, "another letter case")
+	}
+}
+
 // A Selection must find what Parse and Only do, which FuzzParse holds to encoding/json.
 func FuzzSelection(f *testing.F) {
 	for _, seed := range []string{

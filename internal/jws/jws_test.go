@@ -26,6 +26,23 @@ func TestSignDetached(t *testing.T) {
 	}
 }
 
+func TestVerify(t *testing.T) {
+	key := Must(jwk.Generate(jwk.Ed25519))
+	compact := Must(jws.Sign(t.Context(), key, jws.Header{Type: "JWT"}, []byte("{}")))
+	verify := func(compact string, key *jwk.PrivateKey) error {
+		j := jws.Split(compact)
+		header := Must(j.ReadHeader())
+		Equal(t, "header", header, jws.Header{Algorithm: jwk.Ed25519, Type: "JWT"})
+		return j.Verify(key.Public(), header)
+	}
+	NoError(t, verify(compact, key))
+	ErrorContains(t, verify(compact, Must(jwk.Generate(jwk.ES256))), "alg is not ES256")
+	ErrorContains(t, verify(strings.Replace(compact, ".e30.", ".W10.", 1), key), "signature")
+	for _, tail := range []string{"==", "\n", "\r\n\r\n", ".AA"} {
+		ErrorContains(t, verify(compact+tail, key), "not unpadded base64url")
+	}
+}
+
 func TestKeyID(t *testing.T) {
 	header := b64(`{"alg":"ES256","kid":"k1"}`)
 	for _, compact := range []string{header + ".e30.AA", header + "..AA", header + ".e30.AA~WyJzIiwxXQ~e30.e30.AA"} {

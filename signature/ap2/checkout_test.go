@@ -119,7 +119,7 @@ func nested(depth int) string { return strings.Repeat("[", depth) + strings.Repe
 func TestWhatWouldBeLostIsRefusedOnBothSides(t *testing.T) {
 	for reason, values := range map[string][]string{
 		"number": {
-			"9007199254740992", "-9007199254740993", "9007199254740993.0", "1e16", "9.99e20", "1000000000000000000000", "1e400", "1e-400", "0.001e-999",
+			"9007199254740992", "-9007199254740993", "9007199254740993.0", "1e16", "9.99e20", "1000000000000000000000", "1e400", "1e-400", "0.001e-999", "-1e-400", "-1e400",
 		},
 		"repeats a name": {`{"a":1,"\u0061":1}`, `[[{"a":1,"b":2,"a":3}]]`, `0,"x":0`},
 		"Unicode":        {`"\ud800"`, `"\udc00\ud800"`, "\"\xff\"", `0,"\ud800":0`},

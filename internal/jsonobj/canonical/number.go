@@ -22,7 +22,7 @@ func (r *rewriter) number(raw []byte) error {
 	if f == 0 {
 		f = 0 // without a sign
 	}
-	r.out = append(r.out, jsontext.Float(f).String()...) // the module has AppendFloat only on Go 1.26
+	r.out = append(r.out, jsontext.Float(f).String()...) // on Go 1.27 the module has no AppendFloat
 	return nil
 }
 

@@ -170,9 +170,10 @@ func (r *rewriter) member(depth int) error {
 	var m member
 	m.start = len(r.out)
 	m.name.start = len(r.names)
-	r.names = append(r.names, r.text(r.raw())...)
+	name := r.text(r.raw())
+	r.names = append(withRoom(r.names, len(name)), name...)
 	m.name.end = len(r.names)
-	m.prefix = prefixOf(m.nameIn(r.names))
+	m.prefix = prefixOf(name)
 	r.out = append(r.out, ':')
 
 	if err := r.advance(); err != nil {
@@ -186,15 +187,22 @@ func (r *rewriter) member(depth int) error {
 	m.end = len(r.out)
 	m.valueSize = m.end - valueStart
 
-	if len(r.members) == cap(r.members) { // append alone would allocate a wide object five times over
-		r.members = slices.Grow(r.members, max(len(r.members), 16))
-	}
-	r.members = append(r.members, m)
+	r.members = append(withRoom(r.members, 1), m)
 	if depth == 1 {
 		value := r.data[writtenStart:r.token.end:r.token.end]
-		r.written = append(r.written, jsonobj.Member{Name: string(m.nameIn(r.names)), Value: value})
+		written := jsonobj.Member{Name: string(m.nameIn(r.names)), Value: value}
+		r.written = append(withRoom(r.written, 1), written)
 	}
 	return nil
+}
+
+// withRoom doubles a list that has no room for n more. append grows a long one by a
+// quarter at a time, which would allocate a wide object five times over.
+func withRoom[E byte | member | jsonobj.Member](list []E, n int) []E {
+	if cap(list)-len(list) >= n {
+		return list
+	}
+	return slices.Grow(list, max(n, len(list), 8))
 }
 
 // text writes a string, and returns it decoded. That lasts until scratch is next used.
