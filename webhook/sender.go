@@ -29,8 +29,8 @@ type SenderConfig struct {
 	// /.well-known/ucp, or platforms refuse the event.
 	Signer *signature.Signer
 
-	// SignerFor picks the Signer for each attempt, usually by Event.Tenant, for a
-	// host of many shops. If it returns an error, the attempt is made again later.
+	// SignerFor picks the Signer for each attempt by Event.Tenant, for a host of many
+	// shops. If it returns an error, the attempt is made again later.
 	SignerFor func(ctx context.Context, e Event) (*signature.Signer, error)
 
 	// HeadersFor returns extra headers for a destination, such as the API key that
@@ -47,8 +47,8 @@ type SenderConfig struct {
 	// Timeout limits one attempt. The default is 10 seconds.
 	Timeout time.Duration
 
-	// RetryFor is how long Send keeps trying. The default is 1 hour. The outbox has
-	// a setting of its own.
+	// RetryFor is how long after its call Send keeps trying. The default is 1 hour. The
+	// outbox has a setting of its own.
 	RetryFor time.Duration
 
 	// Grace is how long the answers 403 and key_not_found are retried. An event can
@@ -71,6 +71,7 @@ type SenderConfig struct {
 type Sender struct {
 	cfg       SenderConfig
 	transport http.RoundTripper
+	turns     orderTurns
 }
 
 // NewSender returns a Sender, or an error that says what is wrong with cfg.
@@ -97,16 +98,28 @@ func NewSender(cfg SenderConfig) (*Sender, error) {
 // help, ctx ends or RetryFor has passed. Its error is the last attempt's
 // [*DeliveryError].
 //
+// Events with the same Tenant, URL and order go in the order of their calls to this
+// Sender: a call makes its first attempt only when the earlier ones have returned.
+//
 // Send blocks all that time, and a crash loses the event. Package outbox keeps
 // events in your database instead.
 func (s *Sender) Send(ctx context.Context, url string, e Event) error {
+	called := time.Now()
+	turn, leave := s.turns.join(orderOf(url, e))
+	defer leave()
+	select {
+	case <-turn:
+	case <-ctx.Done():
+		return &DeliveryError{Err: ctx.Err(), Retry: true}
+	}
+
 	began := time.Now()
 	for {
 		failure := s.attempt(ctx, url, e, began)
 		if failure == nil {
 			return nil
 		}
-		isOutOfTime := time.Since(began)+failure.RetryAfter > s.cfg.RetryFor
+		isOutOfTime := time.Since(called)+failure.RetryAfter > s.cfg.RetryFor
 		if !failure.Retry || isOutOfTime {
 			return failure
 		}
