@@ -145,23 +145,26 @@ func (s *Sender) Attempt(ctx context.Context, url string, e Event) error {
 	return nil
 }
 
-// Check returns a [*DeliveryError] if e can never be delivered to url, so that it
-// can be refused before it is queued. That is so when the URL is malformed or
-// plainly not allowed by the Network, when the event lacks an ID or a Time, and
-// when its Body is not a JSON object that names one order. Check makes no request
-// and looks up no name.
+// Check returns an error if e can never be delivered to url, so that it can be refused
+// before it is queued. It makes no request and looks up no name.
+//
+// The error is a [*DeliveryError] only if the URL is empty, malformed or plainly not allowed
+// by the Network. The platform chose that URL, so a shop may take the order without a webhook.
+// Any other error is the shop's own mistake: the event lacks an ID or a Time, or its Body is
+// not a JSON object that names one order.
 func (s *Sender) Check(url string, e Event) error {
-	to, err := destination(url, e)
+	to, err := parseWebhookURL(url)
 	if err != nil {
 		return &DeliveryError{Err: err}
 	}
 	if err := s.checkHost(to); err != nil {
 		return &DeliveryError{Err: err}
 	}
-	if _, _, err := readOrder(e.Body); err != nil {
-		return &DeliveryError{Err: err}
+	if err := checkEvent(e); err != nil {
+		return err
 	}
-	return nil
+	_, _, err = readOrder(e.Body)
+	return err
 }
 
 func (s *Sender) checkHost(to *url.URL) error {
@@ -248,21 +251,34 @@ func (s *Sender) post(ctx context.Context, to *url.URL, e Event, began time.Time
 
 // destination parses the URL, and checks that a request can be made of e.
 func destination(url string, e Event) (*url.URL, error) {
-	switch {
-	case url == "":
+	to, err := parseWebhookURL(url)
+	if err != nil {
+		return nil, err
+	}
+	return to, checkEvent(e)
+}
+
+func parseWebhookURL(url string) (*url.URL, error) {
+	if url == "" {
 		return nil, errors.New("there is no webhook URL; the platform's profile may name none")
-	case !isValidID(e.ID):
-		return nil, errors.New("the event's ID must be 1 to 255 printable ASCII characters; NewEvent makes one")
-	case e.Time.Unix() < 0:
-		return nil, errors.New("the event has no Time; NewEvent sets one")
-	case len(e.Body) == 0:
-		return nil, errors.New("the event has no Body")
 	}
 	to, err := httpx.ParseURL(url)
 	if err != nil {
 		return nil, fmt.Errorf("the webhook URL %w", err)
 	}
 	return to, nil
+}
+
+func checkEvent(e Event) error {
+	switch {
+	case !isValidID(e.ID):
+		return errors.New("the event's ID must be 1 to 255 printable ASCII characters; NewEvent makes one")
+	case e.Time.Unix() < 0:
+		return errors.New("the event has no Time; NewEvent sets one")
+	case len(e.Body) == 0:
+		return errors.New("the event has no Body")
+	}
+	return nil
 }
 
 // ownHeaders belong to the event or its signature, so HeadersFor may not set them.

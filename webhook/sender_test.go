@@ -312,16 +312,25 @@ func TestCheck(t *testing.T) {
 	strict := Must(webhook.NewSender(webhook.SenderConfig{Signer: signaturetest.NewParty(t, shopURL).Signer}))
 	NoError(t, strict.Check("https://agent.example/hooks?key=1", webhook.NewEvent([]byte(order))))
 	NoError(t, newSender(t).Check("http://localhost/hooks", webhook.NewEvent([]byte(order))))
-	for _, test := range []struct{ url, body, want string }{
-		{"", order, "not delivered: there is no webhook URL"},
-		{"agent.example/hooks", order, "must start with https://"},
-		{"http://localhost/hooks", order, "AllowLoopback"},
-		{"https://10.0.0.1/hooks", order, "special-use"},
-		{"https://agent.example", "[]", "not a JSON object"},
-		{"https://agent.example", `{"status":"shipped"}`, "names no order"},
-		{"https://agent.example", `{"id":"1","order_id":"2"}`, "ambiguous"},
+	for url, want := range map[string]string{
+		"":                       "not delivered: there is no webhook URL",
+		"agent.example/hooks":    "must start with https://",
+		"http://localhost/hooks": "AllowLoopback",
+		"https://10.0.0.1/hooks": "special-use",
 	} {
-		ErrorContains(t, ErrorAs[*webhook.DeliveryError](t, strict.Check(test.url, webhook.NewEvent([]byte(test.body)))), test.want)
+		ErrorContains(t, ErrorAs[*webhook.DeliveryError](t, strict.Check(url, webhook.NewEvent([]byte(order)))), want)
+	}
+	for body, want := range map[string]string{
+		"":                          "no Body",
+		"[]":                        "not a JSON object",
+		`{"status":"shipped"}`:      "names no order",
+		`{"id":1001}`:               "must be a string",
+		`{"id":"1","order_id":"2"}`: "ambiguous",
+	} {
+		err := strict.Check("https://agent.example", webhook.NewEvent([]byte(body)))
+		ErrorContains(t, err, want)
+		_, blamesTheURL := errors.AsType[*webhook.DeliveryError](err)
+		Equal(t, body+" looks like an unusable URL", blamesTheURL, false)
 	}
 }
 

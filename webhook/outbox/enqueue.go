@@ -52,9 +52,9 @@ type Execer interface {
 // e.Body names. On PostgreSQL this covers the first 64 orders of a transaction. An event
 // for a further order can be overtaken by one that is committed while tx is still open.
 //
-// An event that can never be delivered (see [webhook.Sender.Check]) is refused with
-// a [*webhook.DeliveryError], and tx is then untouched. After any other error, roll
-// tx back.
+// The error is a [*webhook.DeliveryError] only if url is empty or not allowed. Then tx is
+// untouched, and you can commit the order without a webhook. After any other error, such as
+// for a body that names no order, roll tx back.
 func (o *Outbox) Enqueue(ctx context.Context, tx *sql.Tx, url string, e webhook.Event) error {
 	if tx != nil {
 		return o.EnqueueWith(ctx, tx, url, e)
@@ -69,15 +69,27 @@ func (o *Outbox) EnqueueWith(ctx context.Context, tx Execer, url string, e webho
 	if tx == nil || tx == (*sql.Tx)(nil) {
 		return errors.New("EnqueueWith needs a transaction; Enqueue can store an event without one")
 	}
+	e.OrderID = webhook.NewEvent(e.Body).OrderID
+	if err := o.check(url, e); err != nil {
+		if url != "" { // many platforms want no webhooks
+			o.cfg.Logger.WarnContext(ctx, "webhook not enqueued", "event", e.ID, "order", e.OrderID, "error", err)
+		}
+		return err
+	}
+	return o.insert(ctx, tx, delivery{Format: format, URL: url, Event: e})
+}
+
+func (o *Outbox) check(url string, e webhook.Event) error {
+	if !isText(url) {
+		return &webhook.DeliveryError{Err: errors.New("the webhook URL must be UTF-8 text without NUL bytes")}
+	}
 	if err := o.cfg.Sender.Check(url, e); err != nil {
 		return err
 	}
-	e.OrderID = webhook.NewEvent(e.Body).OrderID
-	if !isText(url) || !isText(e.Tenant) || !isText(e.OrderID) {
-		err := errors.New("the URL, the Tenant and the order's ID must be UTF-8 text without NUL bytes")
-		return &webhook.DeliveryError{Err: err}
+	if !isText(e.Tenant) || !isText(e.OrderID) {
+		return errors.New("the Tenant and the order's ID must be UTF-8 text without NUL bytes")
 	}
-	return o.insert(ctx, tx, delivery{Format: format, URL: url, Event: e})
+	return nil
 }
 
 // isText reports whether s can be stored unchanged. JSON would alter invalid UTF-8, and

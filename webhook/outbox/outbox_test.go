@@ -3,6 +3,7 @@ package outbox_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -38,26 +39,41 @@ func TestOnlyCommittedEventsAreSent(t *testing.T) {
 	Equal(t, "River's routine records", strings.Contains(s.logged(), "River client started"), false)
 }
 
-func TestHopelessEventsLeaveTheTransactionUsable(t *testing.T) {
+func TestUnusableURLLeavesTheTransactionUsable(t *testing.T) {
 	s := newShop(t, outbox.Config{}, nil)
-	tx, tenant := Must(s.cfg.DB.Begin()), event("a1")
-	tenant.Tenant = "\xff"
-	for _, test := range []struct {
-		url  string
-		e    webhook.Event
-		want string
-	}{
-		{"agent.example?key=s3cret", event("a1"), "https://"},
-		{s.url, webhook.NewEvent([]byte("<order>")), "not a JSON object"},
-		{s.url, webhook.NewEvent([]byte("{}")), "names no order"},
-		{s.url, webhook.NewEvent([]byte(`{"id":"\u0000"}`)), "NUL"},
-		{s.url, tenant, "UTF-8"},
+	tx := Must(s.cfg.DB.Begin())
+	for url, want := range map[string]string{
+		"":                          "there is no webhook URL",
+		"agent.example?key=s3cret":  "https://",
+		s.url + "/?key=s3cret&\xff": "UTF-8",
 	} {
-		ErrorContains(t, ErrorAs[*webhook.DeliveryError](t, s.Enqueue(t.Context(), tx, test.url, test.e)), test.want)
+		ErrorContains(t, ErrorAs[*webhook.DeliveryError](t, s.Enqueue(t.Context(), tx, url, event("a1"))), want)
 	}
 	s.enqueue(tx, "", "a1")
 	NoError(t, tx.Commit())
 	s.awaitBacklog(1, 0)
+	Equal(t, "refused URLs in the log", strings.Count(s.logged(), `msg="webhook not enqueued" event=a1 order=a`), 2)
+	Equal(t, "the log has the query", strings.Contains(s.logged(), "s3cret"), false)
+}
+
+func TestBadEventIsNotTakenForAnUnusableURL(t *testing.T) {
+	s := newShop(t, outbox.Config{}, nil)
+	badTenant := event("a1")
+	badTenant.Tenant = "\xff"
+	for want, e := range map[string]webhook.Event{
+		"must be a string":  webhook.NewEvent([]byte(`{"id":1001}`)),
+		"not a JSON object": webhook.NewEvent([]byte("<order>")),
+		"names no order":    webhook.NewEvent([]byte("{}")),
+		"NUL":               webhook.NewEvent([]byte(`{"id":"\u0000"}`)),
+		"UTF-8":             badTenant,
+	} {
+		err := s.Enqueue(t.Context(), nil, s.url, e)
+		ErrorContains(t, err, want)
+		_, mayBePassedOver := errors.AsType[*webhook.DeliveryError](err)
+		Equal(t, want+": may be passed over", mayBePassedOver, false)
+		Contains(t, s.logged(), want)
+	}
+	s.awaitBacklog(0, 0)
 }
 
 func TestEnqueueWithNeedsATransaction(t *testing.T) {
