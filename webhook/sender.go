@@ -70,6 +70,7 @@ type SenderConfig struct {
 // a while after those that SenderConfig.Grace names. It never follows a redirect.
 type Sender struct {
 	cfg       SenderConfig
+	profile   string
 	transport http.RoundTripper
 	turns     orderTurns
 }
@@ -88,11 +89,30 @@ func NewSender(cfg SenderConfig) (*Sender, error) {
 	if err != nil {
 		return nil, err
 	}
-	if cfg.SignerFor == nil {
-		cfg.SignerFor = func(context.Context, Event) (*signature.Signer, error) { return cfg.Signer, nil }
+	s := &Sender{cfg: cfg, transport: transport}
+	if cfg.SignerFor != nil {
+		return s, nil
 	}
-	return &Sender{cfg: cfg, transport: transport}, nil
+	s.cfg.SignerFor = func(context.Context, Event) (*signature.Signer, error) { return cfg.Signer, nil }
+	s.profile, err = profileOf(cfg.Signer)
+	if err != nil {
+		return nil, fmt.Errorf("SenderConfig.Signer: %w", err)
+	}
+	return s, nil
 }
+
+// profileOf reads the profile URL from the UCP-Agent header that signer sets. The request has
+// no host, so signing it fails before the key, which may be in a KMS, is used.
+func profileOf(signer *signature.Signer) (string, error) {
+	r := &http.Request{Method: http.MethodGet, URL: new(url.URL)}
+	_ = signer.SignRequest(r)
+	return profile.ParseAgent(r.Header)
+}
+
+// Profile returns the profile URL of the shop that s signs as, or "" if SenderConfig.SignerFor
+// chooses the shop. A queue that several shops share must store it with each event, and give
+// the event only to a Sender with the same Profile.
+func (s *Sender) Profile() string { return s.profile }
 
 // Send delivers e to url. It retries until the event is accepted, a retry cannot
 // help, ctx ends or RetryFor has passed. Its error is the last attempt's

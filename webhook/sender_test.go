@@ -2,6 +2,9 @@ package webhook_test
 
 import (
 	"context"
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +19,7 @@ import (
 	"time"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/signaturetest"
@@ -202,6 +206,25 @@ func TestHostOfManyShopsSignsAsEach(t *testing.T) {
 		NoError(t, sender.Send(t.Context(), server.URL, event))
 		Equal(t, "signer", Must(profile.ParseAgent(server.seen()[i].Header)), "https://"+tenant+profile.WellKnownPath)
 	}
+}
+
+// An unusedKey fails the test if it is asked to sign.
+type unusedKey struct {
+	crypto.Signer
+	t *testing.T
+}
+
+func (k unusedKey) Sign(io.Reader, []byte, crypto.SignerOpts) ([]byte, error) {
+	k.t.Error("the key was used")
+	return nil, errors.New("the key is away")
+}
+
+func TestSenderKnowsItsProfileWithoutUsingTheKey(t *testing.T) {
+	key := Must(jwk.FromSigner(unusedKey{Signer: Must(ecdsa.GenerateKey(elliptic.P256(), nil)), t: t}))
+	signer := Must(signature.NewSigner(signature.SignerConfig{Key: key, Profile: "https://SHOP.example:443/.well-known/ucp"}))
+	Equal(t, "profile", Must(webhook.NewSender(webhook.SenderConfig{Signer: signer})).Profile(), "https://shop.example/.well-known/ucp")
+	signerFor := func(context.Context, webhook.Event) (*signature.Signer, error) { return signer, nil }
+	Equal(t, "a host's profile", Must(webhook.NewSender(webhook.SenderConfig{SignerFor: signerFor})).Profile(), "")
 }
 
 func TestHeadersAreLookedUpForEachAttempt(t *testing.T) {
