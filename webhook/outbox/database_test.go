@@ -155,7 +155,7 @@ func TestSavedJobIsDelivered(t *testing.T) {
 }
 
 func TestLaterFormatIsKept(t *testing.T) {
-	for _, later := range []string{`{"format":2,"url":"x"}`, `{"format":1,"event":{"format":2}}`} {
+	for _, later := range []string{`{"format":3,"url":"x"}`, `{"format":1,"event":{"format":2}}`} {
 		t.Run(later, func(t *testing.T) {
 			s := newShop(t, outbox.Config{}, nil)
 			s.enqueue(nil, "", "a1", "a2")
@@ -166,7 +166,7 @@ func TestLaterFormatIsKept(t *testing.T) {
 			s.awaitBacklog(2, 0)
 			Equal(t, "attempts", s.tries(""), 0)
 
-			s.exec("INSERT INTO ucpsig_outbox_failed VALUES (9, '" + later + "', 'why', 0)")
+			s.exec("INSERT INTO ucpsig_outbox_failed VALUES (9, '" + later + "', 'why', 0, '')")
 			ErrorContains(t, s.Resend(t.Context(), 9), "a later release")
 			Equal(t, "reason", Must(s.Failed(t.Context(), 0, 1))[0].Reason, "why")
 		})

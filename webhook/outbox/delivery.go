@@ -13,7 +13,9 @@ import (
 	"github.com/ucpsig/ucpsig/webhook"
 )
 
-const format = 1
+// format 2 has the members of format 1. It keeps a release that ignores the column shop from
+// signing the event.
+const format = 2
 
 // A delivery is an event and its destination, as they are stored. One that was adopted
 // from examples/cluster has no format number.

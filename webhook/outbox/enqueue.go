@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	insertSQL = `INSERT INTO ucpsig_outbox_events (order_key, receiver, queued_at, delivery) `
+	insertSQL = `INSERT INTO ucpsig_outbox_events (order_key, receiver, queued_at, delivery, shop) `
 
-	sqliteEnqueueSQL = insertSQL + `VALUES ($1, $2, $3, $4)`
+	sqliteEnqueueSQL = insertSQL + `VALUES ($1, $2, $3, $4, $5)`
 
 	// A transaction announces only its first 64 orders, which it lists in a setting of its
 	// own. That is its share of PostgreSQL's lock table, which every session depends on.
@@ -34,7 +34,7 @@ const (
 				set_config('ucpsig.outbox_orders', (orders || $1::bigint)::text, true)
 			FROM so_far WHERE cardinality(orders) < 64 AND $1::bigint <> ALL (orders)
 		)
-		` + insertSQL + `SELECT $1::bigint, $2::text, $3::bigint, $4::text
+		` + insertSQL + `SELECT $1::bigint, $2::text, $3::bigint, $4::text, $5::text
 		FROM (SELECT count(*) FROM announced) AS before_the_id`
 )
 
@@ -104,7 +104,7 @@ func (o *Outbox) insert(ctx context.Context, tx Execer, d delivery) error {
 		return fmt.Errorf("encoding the event: %w", err)
 	}
 	statement := o.db.words.Replace(o.db.enqueueSQL)
-	_, err = tx.ExecContext(ctx, statement, d.orderKey(), d.receiver(), time.Now().UnixMilli(), string(stored))
+	_, err = tx.ExecContext(ctx, statement, d.orderKey(), d.receiver(), time.Now().UnixMilli(), string(stored), o.shop)
 	if err != nil {
 		return fmt.Errorf("storing the event: %w", err)
 	}

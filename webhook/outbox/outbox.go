@@ -61,6 +61,7 @@ type Config struct {
 // concurrent use, and needs no closing.
 type Outbox struct {
 	cfg  Config
+	shop string
 	db   *database
 	jobs *river.Client[*sql.Tx] // lists and deletes jobs; each Run makes a client that works them
 	wake signal                 // tells Run not to wait for its next poll
@@ -95,7 +96,7 @@ func New(ctx context.Context, cfg Config) (*Outbox, error) {
 	if err != nil {
 		return nil, err
 	}
-	o := &Outbox{cfg: cfg, db: db, jobs: jobs, wake: make(signal, 1)}
+	o := &Outbox{cfg: cfg, shop: cmp.Or(cfg.Sender.Profile(), "*"), db: db, jobs: jobs, wake: make(signal, 1)}
 	if err := o.migrate(ctx); err != nil {
 		return nil, fmt.Errorf("creating the outbox's tables: %w", err)
 	}

@@ -44,6 +44,44 @@ CREATE TABLE IF NOT EXISTS ucpsig_outbox_failed (
     reason    TEXT NOT NULL,
     failed_at BIGINT NOT NULL
 );
+
+-- These columns are added apart, so that this also upgrades the tables of an earlier release.
+-- shop is the profile URL that must sign the event, '*' if its tenant decides, or '' if unknown.
+-- An event is ready while due_at is NULL. holder is the process that has a lease until due_at.
+ALTER TABLE ucpsig_outbox_events {add} shop       {name} NOT NULL DEFAULT '';
+ALTER TABLE ucpsig_outbox_events {add} due_at     BIGINT;
+ALTER TABLE ucpsig_outbox_events {add} holder     BIGINT;
+ALTER TABLE ucpsig_outbox_events {add} attempts   INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE ucpsig_outbox_events {add} tried_at   BIGINT;
+ALTER TABLE ucpsig_outbox_events {add} last_error TEXT NOT NULL DEFAULT '';
+ALTER TABLE ucpsig_outbox_failed {add} shop       {name} NOT NULL DEFAULT '';
+
+CREATE INDEX IF NOT EXISTS ucpsig_outbox_events_ready ON ucpsig_outbox_events (shop, receiver, id) WHERE due_at IS NULL;
+CREATE INDEX IF NOT EXISTS ucpsig_outbox_events_due ON ucpsig_outbox_events (due_at) WHERE due_at IS NOT NULL;
+{order lock}`
+
+// postgresOrderLockSQL makes transactions that enqueue for one order take turns, so that the
+// order's events are committed in the order of their IDs. SQLite has one writer at a time anyway.
+//
+// An advisory lock for each order would fill the server's lock table. A row that stayed would fail
+// the shop's transaction above READ COMMITTED, whenever another had written it meanwhile. And under
+// SERIALIZABLE any search for the row would conflict with other orders, so it is deleted by address.
+const postgresOrderLockSQL = `
+-- A lock on an order. An insert waits for any open transaction that inserted the same key, even if
+-- that has deleted the row again. So the table is always empty.
+CREATE UNLOGGED TABLE IF NOT EXISTS ucpsig_outbox_locks (
+    shop      TEXT,
+    order_key BIGINT,
+    PRIMARY KEY (shop, order_key)
+);
+CREATE OR REPLACE FUNCTION ucpsig_outbox_lock(TEXT, BIGINT) RETURNS void
+LANGUAGE plpgsql SET enable_seqscan = off AS $$
+DECLARE
+    inserted tid;
+BEGIN
+    INSERT INTO ucpsig_outbox_locks VALUES ($1, $2) RETURNING ctid INTO inserted;
+    DELETE FROM ucpsig_outbox_locks WHERE ctid = inserted;
+END $$;
 `
 
 // Schema returns the SQL that creates the outbox's tables and then River's, for teams that
@@ -119,14 +157,19 @@ func (db *database) hasTables(ctx context.Context, names string) bool {
 }
 
 func (db *database) createTables(ctx context.Context) error {
-	if db.hasTables(ctx, "ucpsig_outbox_events, ucpsig_outbox_orders, ucpsig_outbox_failed") {
+	const tables = "ucpsig_outbox_events, ucpsig_outbox_orders, (SELECT shop FROM ucpsig_outbox_failed) AS failed"
+	if db.hasTables(ctx, tables) {
 		return nil
 	}
 	lock := db.lockSQL // on PostgreSQL, IF NOT EXISTS alone fails when two sessions race
 	if db.dialect == sqlite {
 		lock = "" // it needs a table, and creating one takes the same lock
 	}
-	return db.transact(ctx, lock, func(tx *sql.Tx) error { return db.in(tx).exec(ctx, tablesSQL) })
+	err := db.transact(ctx, lock, func(tx *sql.Tx) error { return db.in(tx).exec(ctx, tablesSQL) })
+	if err != nil && db.hasTables(ctx, tables) {
+		return nil // another replica was first
+	}
+	return err
 }
 
 // migrateRiver applies River's migrations, unless another tool made River's tables.

@@ -1,0 +1,198 @@
+-- A database that release c2ad58d wrote. Its process was ended during an attempt.
+-- a1 waits for a retry, with a2 and a3 behind it. b1 failed for good, and b2 was delivered.
+-- c1 was being sent, with c2 behind it. d1, a3 and d2 were enqueued after that.
+SET statement_timeout = 0;
+SET lock_timeout = 0;
+SET idle_in_transaction_session_timeout = 0;
+SET client_encoding = 'UTF8';
+SET standard_conforming_strings = on;
+SELECT pg_catalog.set_config('search_path', '', false);
+SET check_function_bodies = false;
+SET xmloption = content;
+SET client_min_messages = warning;
+SET row_security = off;
+CREATE TYPE public.river_job_state AS ENUM (
+    'available',
+    'cancelled',
+    'completed',
+    'discarded',
+    'pending',
+    'retryable',
+    'running',
+    'scheduled'
+);
+CREATE FUNCTION public.river_job_state_in_bitmask(bitmask bit, state public.river_job_state) RETURNS boolean
+    LANGUAGE sql IMMUTABLE
+    AS $$
+    SELECT CASE state
+        WHEN 'available' THEN get_bit(bitmask, 7)
+        WHEN 'cancelled' THEN get_bit(bitmask, 6)
+        WHEN 'completed' THEN get_bit(bitmask, 5)
+        WHEN 'discarded' THEN get_bit(bitmask, 4)
+        WHEN 'pending'   THEN get_bit(bitmask, 3)
+        WHEN 'retryable' THEN get_bit(bitmask, 2)
+        WHEN 'running'   THEN get_bit(bitmask, 1)
+        WHEN 'scheduled' THEN get_bit(bitmask, 0)
+        ELSE 0
+    END = 1;
+$$;
+SET default_tablespace = '';
+SET default_table_access_method = heap;
+CREATE TABLE public.river_job (
+    id bigint NOT NULL,
+    state public.river_job_state DEFAULT 'available'::public.river_job_state NOT NULL,
+    attempt smallint DEFAULT 0 NOT NULL,
+    max_attempts smallint DEFAULT 25 NOT NULL,
+    attempted_at timestamp with time zone,
+    created_at timestamp with time zone DEFAULT now() NOT NULL,
+    finalized_at timestamp with time zone,
+    scheduled_at timestamp with time zone DEFAULT now() NOT NULL,
+    priority smallint DEFAULT 1 NOT NULL,
+    args jsonb NOT NULL,
+    attempted_by text[],
+    errors jsonb[],
+    kind text NOT NULL,
+    metadata jsonb DEFAULT '{}'::jsonb NOT NULL,
+    queue text DEFAULT 'default'::text NOT NULL,
+    tags character varying(255)[] DEFAULT '{}'::character varying[] NOT NULL,
+    unique_key bytea,
+    unique_states bit(8),
+    CONSTRAINT finalized_or_finalized_at_null CHECK ((((finalized_at IS NULL) AND (state <> ALL (ARRAY['cancelled'::public.river_job_state, 'completed'::public.river_job_state, 'discarded'::public.river_job_state]))) OR ((finalized_at IS NOT NULL) AND (state = ANY (ARRAY['cancelled'::public.river_job_state, 'completed'::public.river_job_state, 'discarded'::public.river_job_state]))))),
+    CONSTRAINT kind_length CHECK (((char_length(kind) > 0) AND (char_length(kind) < 128))),
+    CONSTRAINT max_attempts_is_positive CHECK ((max_attempts > 0)),
+    CONSTRAINT priority_in_range CHECK (((priority >= 1) AND (priority <= 4))),
+    CONSTRAINT queue_length CHECK (((char_length(queue) > 0) AND (char_length(queue) < 128)))
+);
+CREATE SEQUENCE public.river_job_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE public.river_job_id_seq OWNED BY public.river_job.id;
+CREATE UNLOGGED TABLE public.river_leader (
+    elected_at timestamp with time zone NOT NULL,
+    expires_at timestamp with time zone NOT NULL,
+    leader_id text NOT NULL,
+    name text DEFAULT 'default'::text NOT NULL,
+    CONSTRAINT leader_id_length CHECK (((char_length(leader_id) > 0) AND (char_length(leader_id) < 128))),
+    CONSTRAINT name_length CHECK ((name = 'default'::text))
+);
+CREATE TABLE public.river_migration (
+    line text NOT NULL,
+    version bigint NOT NULL,
+    created_at timestamp with time zone DEFAULT now() NOT NULL,
+    CONSTRAINT line_length CHECK (((char_length(line) > 0) AND (char_length(line) < 128))),
+    CONSTRAINT version_gte_1 CHECK ((version >= 1))
+);
+CREATE TABLE public.river_notification (
+    id bigint NOT NULL,
+    created_at timestamp with time zone DEFAULT now() NOT NULL,
+    payload text NOT NULL,
+    topic text NOT NULL,
+    CONSTRAINT topic_length CHECK (((length(topic) > 0) AND (length(topic) < 128)))
+);
+CREATE SEQUENCE public.river_notification_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1;
+ALTER SEQUENCE public.river_notification_id_seq OWNED BY public.river_notification.id;
+CREATE TABLE public.river_queue (
+    name text NOT NULL,
+    created_at timestamp with time zone DEFAULT now() NOT NULL,
+    metadata jsonb DEFAULT '{}'::jsonb NOT NULL,
+    paused_at timestamp with time zone,
+    updated_at timestamp with time zone DEFAULT CURRENT_TIMESTAMP NOT NULL
+);
+CREATE TABLE public.ucpsig_outbox_events (
+    id bigint NOT NULL,
+    order_key bigint NOT NULL,
+    receiver text NOT NULL COLLATE pg_catalog."C",
+    queued_at bigint NOT NULL,
+    filed boolean DEFAULT false NOT NULL,
+    delivery text NOT NULL
+);
+ALTER TABLE public.ucpsig_outbox_events ALTER COLUMN id ADD GENERATED BY DEFAULT AS IDENTITY (
+    SEQUENCE NAME public.ucpsig_outbox_events_id_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+CREATE TABLE public.ucpsig_outbox_failed (
+    job bigint NOT NULL,
+    args text NOT NULL,
+    reason text NOT NULL,
+    failed_at bigint NOT NULL
+);
+CREATE TABLE public.ucpsig_outbox_orders (
+    order_key bigint NOT NULL,
+    receiver text NOT NULL COLLATE pg_catalog."C",
+    due_at bigint NOT NULL,
+    holder bigint,
+    tried_event bigint NOT NULL,
+    tried_at bigint NOT NULL
+);
+ALTER TABLE ONLY public.river_job ALTER COLUMN id SET DEFAULT nextval('public.river_job_id_seq'::regclass);
+ALTER TABLE ONLY public.river_notification ALTER COLUMN id SET DEFAULT nextval('public.river_notification_id_seq'::regclass);
+INSERT INTO public.river_job VALUES (1, 'running', 1, 1, '2027-01-02 09:47:04.112532+00', '2027-01-02 09:47:04.110517+00', NULL, '2027-01-02 09:47:04.110517+00', 1, '{"order": "2064977316187797512", "receiver": "6694314992599368476_9096851960181337754"}', '{vm_2027_01_02T09_47_04_104233}', NULL, 'ucpsig_order', '{}', 'ucpsig_orders', '{}', NULL, NULL);
+INSERT INTO public.river_job VALUES (2, 'completed', 1, 1, '2027-01-02 09:47:04.112532+00', '2027-01-02 09:47:04.110517+00', '2027-01-02 09:47:04.123744+00', '2027-01-02 09:47:04.110517+00', 1, '{"order": "3259311393791708864", "receiver": "6694314992599368476_9096851960181337754"}', '{vm_2027_01_02T09_47_04_104233}', NULL, 'ucpsig_order', '{}', 'ucpsig_orders', '{}', NULL, NULL);
+INSERT INTO public.river_job VALUES (3, 'completed', 1, 1, '2027-01-02 09:47:04.112532+00', '2027-01-02 09:47:04.110517+00', '2027-01-02 09:47:04.124523+00', '2027-01-02 09:47:04.110517+00', 1, '{"order": "6275958972658532401", "receiver": "6694314992599368476_9096851960181337754"}', '{vm_2027_01_02T09_47_04_104233}', NULL, 'ucpsig_order', '{}', 'ucpsig_orders', '{}', NULL, NULL);
+INSERT INTO public.river_job VALUES (4, 'completed', 1, 1, '2027-01-02 09:47:04.129699+00', '2027-01-02 09:47:04.128555+00', '2027-01-02 09:47:04.131125+00', '2027-01-02 09:47:04.128555+00', 1, '{"order": "3259311393791708864", "receiver": "6694314992599368476_9096851960181337754"}', '{vm_2027_01_02T09_47_04_104233}', NULL, 'ucpsig_order', '{}', 'ucpsig_orders', '{}', NULL, NULL);
+INSERT INTO public.river_job VALUES (5, 'completed', 1, 1, '2027-01-02 09:47:04.943458+00', '2027-01-02 09:47:04.942727+00', '2027-01-02 09:47:04.945049+00', '2027-01-02 09:47:04.942727+00', 1, '{"order": "6275958972658532401", "receiver": "6694314992599368476_9096851960181337754"}', '{vm_2027_01_02T09_47_04_104233}', NULL, 'ucpsig_order', '{}', 'ucpsig_orders', '{}', NULL, NULL);
+INSERT INTO public.river_job VALUES (6, 'completed', 1, 1, '2027-01-02 09:47:05.95825+00', '2027-01-02 09:47:05.957377+00', '2027-01-02 09:47:05.960313+00', '2027-01-02 09:47:05.957377+00', 1, '{"order": "6275958972658532401", "receiver": "6694314992599368476_9096851960181337754"}', '{vm_2027_01_02T09_47_04_104233}', NULL, 'ucpsig_order', '{}', 'ucpsig_orders', '{}', NULL, NULL);
+INSERT INTO public.river_job VALUES (7, 'completed', 1, 1, '2027-01-02 09:47:06.974292+00', '2027-01-02 09:47:06.973533+00', '2027-01-02 09:47:06.975695+00', '2027-01-02 09:47:06.973533+00', 1, '{"order": "6275958972658532401", "receiver": "6694314992599368476_9096851960181337754"}', '{vm_2027_01_02T09_47_04_104233}', NULL, 'ucpsig_order', '{}', 'ucpsig_orders', '{}', NULL, NULL);
+INSERT INTO public.river_job VALUES (8, 'completed', 1, 1, '2027-01-02 09:47:07.788814+00', '2027-01-02 09:47:07.787964+00', '2027-01-02 09:47:07.790384+00', '2027-01-02 09:47:07.787964+00', 1, '{"order": "6275958972658532401", "receiver": "6694314992599368476_9096851960181337754"}', '{vm_2027_01_02T09_47_04_104233}', NULL, 'ucpsig_order', '{}', 'ucpsig_orders', '{}', NULL, NULL);
+INSERT INTO public.river_migration VALUES ('main', 1, '2027-01-02 09:47:04.027183+00');
+INSERT INTO public.river_migration VALUES ('main', 2, '2027-01-02 09:47:04.030498+00');
+INSERT INTO public.river_migration VALUES ('main', 3, '2027-01-02 09:47:04.048519+00');
+INSERT INTO public.river_migration VALUES ('main', 4, '2027-01-02 09:47:04.053742+00');
+INSERT INTO public.river_migration VALUES ('main', 5, '2027-01-02 09:47:04.0608+00');
+INSERT INTO public.river_migration VALUES ('main', 6, '2027-01-02 09:47:04.072146+00');
+INSERT INTO public.river_migration VALUES ('main', 7, '2027-01-02 09:47:04.078192+00');
+INSERT INTO public.river_migration VALUES ('main', 8, '2027-01-02 09:47:04.086456+00');
+INSERT INTO public.river_queue VALUES ('ucpsig_orders', '2027-01-02 09:47:04.104887+00', '{}', NULL, '2027-01-02 09:47:04.104887+00');
+INSERT INTO public.ucpsig_outbox_events VALUES (1, 6275958972658532401, '6694314992599368476_9096851960181337754', 1798883224096, true, '{"format":1,"url":"https://127.0.0.1:18423/orders?key=k","event":{"format":1,"id":"a1","time":"2026-09-21T14:13:20Z","order_id":"a","body":"eyAiaWQiOiAiYSIsICJldmVudF9pZCI6ICJhMSIsICJuIjogMS4wLCAidGV4dCI6ICL/IiB9","queued":"2027-01-02T09:47:04.096249252Z","tenant":"shop"}}');
+INSERT INTO public.ucpsig_outbox_events VALUES (3, 2064977316187797512, '6694314992599368476_9096851960181337754', 1798883224098, true, '{"format":1,"url":"https://127.0.0.1:18423/orders?key=k","event":{"format":1,"id":"c1","time":"2026-09-21T14:13:20Z","order_id":"c","body":"eyAiaWQiOiAiYyIsICJldmVudF9pZCI6ICJjMSIsICJuIjogMS4wLCAidGV4dCI6ICL/IiB9","queued":"2027-01-02T09:47:04.098215942Z","tenant":"shop"}}');
+INSERT INTO public.ucpsig_outbox_events VALUES (4, 6275958972658532401, '6694314992599368476_9096851960181337754', 1798883224098, true, '{"format":1,"url":"https://127.0.0.1:18423/orders?key=k","event":{"format":1,"id":"a2","time":"2026-09-21T14:13:20Z","order_id":"a","body":"eyAiaWQiOiAiYSIsICJldmVudF9pZCI6ICJhMiIsICJuIjogMS4wLCAidGV4dCI6ICL/IiB9","queued":"2027-01-02T09:47:04.098450731Z","tenant":"shop"}}');
+INSERT INTO public.ucpsig_outbox_events VALUES (6, 2064977316187797512, '6694314992599368476_9096851960181337754', 1798883224098, true, '{"format":1,"url":"https://127.0.0.1:18423/orders?key=k","event":{"format":1,"id":"c2","time":"2026-09-21T14:13:20Z","order_id":"c","body":"eyAiaWQiOiAiYyIsICJldmVudF9pZCI6ICJjMiIsICJuIjogMS4wLCAidGV4dCI6ICL/IiB9","queued":"2027-01-02T09:47:04.098889041Z","tenant":"shop"}}');
+INSERT INTO public.ucpsig_outbox_events VALUES (7, 5759504808748909534, '6694314992599368476_9096851960181337754', 1798883228125, false, '{"format":1,"url":"https://127.0.0.1:18423/orders?key=k","event":{"format":1,"id":"d1","time":"2026-09-21T14:13:20Z","order_id":"d","body":"eyAiaWQiOiAiZCIsICJldmVudF9pZCI6ICJkMSIsICJuIjogMS4wLCAidGV4dCI6ICL/IiB9","queued":"2027-01-02T09:47:08.125428943Z","tenant":"shop"}}');
+INSERT INTO public.ucpsig_outbox_events VALUES (8, 6275958972658532401, '6694314992599368476_9096851960181337754', 1798883228126, false, '{"format":1,"url":"https://127.0.0.1:18423/orders?key=k","event":{"format":1,"id":"a3","time":"2026-09-21T14:13:20Z","order_id":"a","body":"eyAiaWQiOiAiYSIsICJldmVudF9pZCI6ICJhMyIsICJuIjogMS4wLCAidGV4dCI6ICL/IiB9","queued":"2027-01-02T09:47:08.126396794Z","tenant":"shop"}}');
+INSERT INTO public.ucpsig_outbox_events VALUES (9, 5759504808748909534, '6694314992599368476_9096851960181337754', 1798883228126, false, '{"format":1,"url":"https://127.0.0.1:18423/orders?key=k","event":{"format":1,"id":"d2","time":"2026-09-21T14:13:20Z","order_id":"d","body":"eyAiaWQiOiAiZCIsICJldmVudF9pZCI6ICJkMiIsICJuIjogMS4wLCAidGV4dCI6ICL/IiB9","queued":"2027-01-02T09:47:08.12663481Z","tenant":"shop"}}');
+INSERT INTO public.ucpsig_outbox_failed VALUES (281474976710658, '{"format":1,"url":"https://127.0.0.1:18423/orders?key=k","event":{"format":1,"id":"b1","time":"2026-09-21T14:13:20Z","order_id":"b","body":"eyAiaWQiOiAiYiIsICJldmVudF9pZCI6ICJiMSIsICJuIjogMS4wLCAidGV4dCI6ICL/IiB9","queued":"2027-01-02T09:47:04.097892226Z","tenant":"shop"}}', 'webhook refused with status 410: ""', 1798883224126);
+INSERT INTO public.ucpsig_outbox_orders VALUES (2064977316187797512, '6694314992599368476_9096851960181337754', 1798883244115, 8254186205475038594, 0, 0);
+INSERT INTO public.ucpsig_outbox_orders VALUES (6275958972658532401, '6694314992599368476_9096851960181337754', 1798883229444, NULL, 1, 1798883224120);
+SELECT pg_catalog.setval('public.river_job_id_seq', 8, true);
+SELECT pg_catalog.setval('public.river_notification_id_seq', 1, false);
+SELECT pg_catalog.setval('public.ucpsig_outbox_events_id_seq', 9, true);
+ALTER TABLE ONLY public.river_job
+    ADD CONSTRAINT river_job_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY public.river_leader
+    ADD CONSTRAINT river_leader_pkey PRIMARY KEY (name);
+ALTER TABLE ONLY public.river_migration
+    ADD CONSTRAINT river_migration_pkey1 PRIMARY KEY (line, version);
+ALTER TABLE ONLY public.river_notification
+    ADD CONSTRAINT river_notification_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY public.river_queue
+    ADD CONSTRAINT river_queue_pkey PRIMARY KEY (name);
+ALTER TABLE ONLY public.ucpsig_outbox_events
+    ADD CONSTRAINT ucpsig_outbox_events_pkey PRIMARY KEY (id);
+ALTER TABLE ONLY public.ucpsig_outbox_failed
+    ADD CONSTRAINT ucpsig_outbox_failed_pkey PRIMARY KEY (job);
+ALTER TABLE ONLY public.ucpsig_outbox_orders
+    ADD CONSTRAINT ucpsig_outbox_orders_pkey PRIMARY KEY (order_key);
+CREATE INDEX river_job_args_index ON public.river_job USING gin (args);
+CREATE INDEX river_job_kind ON public.river_job USING btree (kind);
+CREATE INDEX river_job_metadata_index ON public.river_job USING gin (metadata);
+CREATE INDEX river_job_prioritized_fetching_index ON public.river_job USING btree (state, queue, priority, scheduled_at, id);
+CREATE INDEX river_job_state_and_finalized_at_index ON public.river_job USING btree (state, finalized_at) WHERE (finalized_at IS NOT NULL);
+CREATE UNIQUE INDEX river_job_unique_idx ON public.river_job USING btree (unique_key) WHERE ((unique_key IS NOT NULL) AND (unique_states IS NOT NULL) AND public.river_job_state_in_bitmask(unique_states, state));
+CREATE INDEX river_notification_created_at_idx ON public.river_notification USING btree (created_at);
+CREATE INDEX river_notification_topic_id_idx ON public.river_notification USING btree (topic, id);
+CREATE INDEX ucpsig_outbox_events_new ON public.ucpsig_outbox_events USING btree (receiver, id) WHERE (NOT filed);
+CREATE INDEX ucpsig_outbox_events_order ON public.ucpsig_outbox_events USING btree (order_key, id);
+CREATE INDEX ucpsig_outbox_orders_due ON public.ucpsig_outbox_orders USING btree (receiver, due_at);
+CREATE INDEX ucpsig_outbox_orders_offered ON public.ucpsig_outbox_orders USING btree (due_at) WHERE (holder = 0);
