@@ -16,7 +16,7 @@ var schemaCommand = command{
 	maxArgs: 1,
 	summary: "Print the SQL that creates the tables of sqlstore and outbox.",
 	details: `The output is one migration for goose, Atlas or the database's own shell, and can run in one
-transaction. Apply it once. It ends with River's tables; leave those out if the database has them.
+transaction. Apply it once. It also upgrades the tables of an earlier release.
 With the tables in place, sqlstore.New and outbox.New need no right to create or alter any.`,
 	example: "ucpsig schema postgres > migrations/00002_ucpsig.sql",
 	setup: func(c *cli, _ *pflag.FlagSet) func([]string) error {
@@ -27,7 +27,7 @@ With the tables in place, sqlstore.New and outbox.New need no right to create or
 var dialects = map[string]sqlstore.Dialect{"postgres": sqlstore.PostgreSQL, "sqlite": sqlstore.SQLite}
 
 // goose needs "Up", and splits SQL at each line that ends in a semicolon, which would cut
-// River's functions apart. It sends a marked block whole. To other tools these are comments.
+// the outbox's function apart. It sends a marked block whole. To other tools these are comments.
 const migration = `-- The tables of github.com/ucpsig/ucpsig, from "ucpsig schema %s".
 -- +goose Up
 -- +goose StatementBegin

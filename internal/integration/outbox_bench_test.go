@@ -1,11 +1,9 @@
 package integration
 
 import (
-	"context"
 	"database/sql"
 	"fmt"
 	"io"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"runtime"
@@ -14,11 +12,6 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/riverqueue/river"
-	"github.com/riverqueue/river/riverdriver"
-	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
-	"github.com/riverqueue/river/riverdriver/riversqlite"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 	"github.com/ucpsig/ucpsig/webhook"
@@ -69,13 +62,6 @@ func (o *outboxBench) run(b testing.TB) {
 
 func reportEventRate(b *testing.B) { b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "events/s") }
 
-type bareJob struct {
-	URL   string
-	Event webhook.Event
-}
-
-func (bareJob) Kind() string { return "bare" }
-
 // BenchmarkOutbox works off b.N events of 1 kB, five to an order. Give it a count, as in -benchtime 10000x.
 func BenchmarkOutbox(b *testing.B) {
 	b.Run("Attempt", func(b *testing.B) {
@@ -94,28 +80,7 @@ func BenchmarkOutbox(b *testing.B) {
 		reportEventRate(b)
 	})
 	for _, database := range outboxDatabases {
-		// Jobs that have the same arguments and do nothing, with River's fetches as quick as it allows.
-		b.Run(database.name+"/River", func(b *testing.B) {
-			o, workers := newOutboxBench(b, database.driver, database.create(b)), river.NewWorkers()
-			river.AddWorker(workers, river.WorkFunc(func(context.Context, *river.Job[bareJob]) error { return nil }))
-			driver := map[string]riverdriver.Driver[*sql.Tx]{"sqlite": riversqlite.New(o.db), "pgx": riverdatabasesql.New(o.db)}[database.driver]
-			client := Must(river.NewClient(driver, &river.Config{
-				Workers: workers, Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: outboxWorkers}},
-				FetchCooldown: river.FetchCooldownMin, Logger: slog.New(slog.DiscardHandler),
-			}))
-			completed, _ := client.SubscribeConfig(&river.SubscribeConfig{ChanSize: b.N, Kinds: []river.EventKind{river.EventKindJobCompleted}})
-			o.fill(b, b.N, func(tx *sql.Tx, i int) error {
-				_, err := client.InsertTx(b.Context(), tx, bareJob{o.url, benchEvent(i / 5)}, nil)
-				return err
-			})
-			NoError(b, client.Start(b.Context()))
-			b.Cleanup(func() { <-client.Stopped() })
-			for range b.N {
-				<-completed
-			}
-			reportEventRate(b)
-		})
-		b.Run(database.name+"/outbox", func(b *testing.B) {
+		b.Run(database.name, func(b *testing.B) {
 			o := newOutboxBench(b, database.driver, database.create(b))
 			o.fill(b, b.N, func(tx *sql.Tx, i int) error { return o.Enqueue(b.Context(), tx, o.url, benchEvent(i/5)) })
 			o.run(b)
@@ -139,27 +104,58 @@ func BenchmarkOutboxBacklog(b *testing.B) {
 				NoError(b, o.Enqueue(b.Context(), nil, dead.URL, benchEvent(0)))
 				Must(o.db.Exec(fmt.Sprintf(`
 					WITH RECURSIVE copies (n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM copies WHERE n < %d)
-					INSERT INTO ucpsig_outbox_events (order_key, receiver, queued_at, delivery)
-					SELECT n, receiver, queued_at, delivery FROM ucpsig_outbox_events, copies`, backlog)))
+					INSERT INTO ucpsig_outbox_events (shop, order_key, receiver, queued_at, delivery)
+					SELECT shop, n, receiver, queued_at, delivery FROM ucpsig_outbox_events, copies`, backlog)))
 				o.run(b)
-				var (
-					memory  runtime.MemStats
-					peak    uint64
-					slowest time.Duration
-				)
-				for sent := int64(1); b.Loop(); sent++ {
-					began := time.Now()
-					NoError(b, o.Enqueue(b.Context(), nil, o.url, benchEvent(1)))
-					for o.accepted.Load() < sent {
-						time.Sleep(time.Millisecond)
-					}
-					slowest = max(slowest, time.Since(began))
-					runtime.ReadMemStats(&memory)
-					peak = max(peak, memory.HeapAlloc)
-				}
-				b.ReportMetric(float64(peak)/(1<<20), "peak-heap-MiB")
-				b.ReportMetric(float64(slowest.Milliseconds()), "slowest-ms")
+				o.sendOneAtATime(b)
 			})
 		}
 	}
+}
+
+// BenchmarkOutboxReceivers delivers b.N events, one at a time, while other receivers have each asked for a retry in an hour.
+func BenchmarkOutboxReceivers(b *testing.B) {
+	for _, database := range outboxDatabases {
+		for _, receivers := range []int{100, 10_000} {
+			b.Run(fmt.Sprint(database.name, "/", receivers), func(b *testing.B) {
+				var refused atomic.Int64
+				away := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+					w.Header().Set("Retry-After", "3600")
+					w.WriteHeader(http.StatusServiceUnavailable)
+					refused.Add(1)
+				}))
+				defer away.Close()
+				o := newOutboxBench(b, database.driver, database.create(b))
+				o.fill(b, 2*receivers, func(tx *sql.Tx, i int) error {
+					return o.Enqueue(b.Context(), tx, fmt.Sprint(away.URL, "/", i/2), benchEvent(1))
+				})
+				o.run(b)
+				for refused.Load() < int64(receivers) {
+					time.Sleep(10 * time.Millisecond)
+				}
+				time.Sleep(2 * time.Second) // for the last refusals to be stored
+				o.sendOneAtATime(b)
+			})
+		}
+	}
+}
+
+func (o *outboxBench) sendOneAtATime(b *testing.B) {
+	var (
+		memory  runtime.MemStats
+		peak    uint64
+		slowest time.Duration
+	)
+	for sent := int64(1); b.Loop(); sent++ {
+		began := time.Now()
+		NoError(b, o.Enqueue(b.Context(), nil, o.url, benchEvent(1)))
+		for o.accepted.Load() < sent {
+			time.Sleep(time.Millisecond)
+		}
+		slowest = max(slowest, time.Since(began))
+		runtime.ReadMemStats(&memory)
+		peak = max(peak, memory.HeapAlloc)
+	}
+	b.ReportMetric(float64(peak)/(1<<20), "peak-heap-MiB")
+	b.ReportMetric(float64(slowest.Milliseconds()), "slowest-ms")
 }

@@ -52,8 +52,7 @@ func TestOutboxSetUps(t *testing.T) {
 	Must(admin.Exec(Must(sqlstore.Schema(sqlstore.Config{Dialect: sqlstore.PostgreSQL}))))
 	Must(admin.Exec(`CREATE ROLE shop LOGIN;
 		REVOKE CREATE ON SCHEMA public FROM PUBLIC;
-		GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO shop;
-		GRANT USAGE ON SEQUENCE river_job_id_seq TO shop`))
+		GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO shop`))
 	limited := strings.Replace(postgres.url, "test@", "shop@", 1)
 
 	t.Run("a role that cannot create tables", func(t *testing.T) {
@@ -63,11 +62,10 @@ func TestOutboxSetUps(t *testing.T) {
 		storetest.Run(t, Must(sqlstore.New(t.Context(), keys)))
 		deliver(t, limited)
 	})
-	t.Run("the same, with no record of River's migrations", func(t *testing.T) {
-		Must(admin.Exec("DELETE FROM river_migration"))
+	t.Run("the same, beside a table of River's that it may not read", func(t *testing.T) {
+		Must(admin.Exec("CREATE TABLE river_job ()"))
 		deliver(t, limited)
-		Must(admin.Exec("DROP TABLE river_migration"))
-		deliver(t, limited)
+		Must(admin.Exec("DROP TABLE river_job"))
 	})
 	t.Run("serializable", func(t *testing.T) {
 		deliver(t, postgres.url+"&default_transaction_isolation=serializable")

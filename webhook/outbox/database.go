@@ -5,15 +5,15 @@ import (
 	"database/sql"
 	"encoding/json"
 	"fmt"
-
-	"github.com/riverqueue/river/riverdriver"
+	"strings"
+	"time"
 )
 
 // A database is the shop's.
 type database struct {
 	*dialect
-	pool   *sql.DB
-	driver riverdriver.Driver[*sql.Tx]
+	pool    *sql.DB
+	hasJobs bool // River's table is there, in which an earlier release may leave events
 }
 
 // open finds out which kind of database the pool leads to.
@@ -21,15 +21,15 @@ func open(ctx context.Context, pool *sql.DB) (*database, error) {
 	var version string
 	notPostgres := pool.QueryRowContext(ctx, "SELECT current_setting('server_version')").Scan(&version)
 	if notPostgres == nil {
-		return newDatabase(postgres, pool)
+		return &database{dialect: postgres, pool: pool}, nil
 	}
 	var busyTimeout int
-	if err := pool.QueryRowContext(ctx, "PRAGMA busy_timeout").Scan(&busyTimeout); err != nil {
-		return nil, fmt.Errorf("Config.DB did not answer as PostgreSQL or SQLite: %w", notPostgres)
+	notSQLite := pool.QueryRowContext(ctx, "PRAGMA busy_timeout").Scan(&busyTimeout)
+	if isBusy(notSQLite) {
+		return nil, fmt.Errorf("opening Config.DB: %w", notSQLite)
 	}
-	db, err := newDatabase(sqlite, pool)
-	if err != nil {
-		return nil, err
+	if notSQLite != nil {
+		return nil, fmt.Errorf("Config.DB did not answer as PostgreSQL or SQLite: %w", notPostgres)
 	}
 	if busyTimeout == 0 { // see Config.DB
 		pool.SetMaxOpenConns(1)
@@ -37,15 +37,27 @@ func open(ctx context.Context, pool *sql.DB) (*database, error) {
 			return nil, fmt.Errorf("setting SQLite's busy timeout: %w", err)
 		}
 	}
-	return db, nil
+	return &database{dialect: sqlite, pool: pool}, nil
 }
 
-func newDatabase(d *dialect, pool *sql.DB) (*database, error) {
-	driver, err := d.newDriver(pool)
-	if err != nil {
-		return nil, err
+// outlastBusy calls start again for as long as SQLite is busy, up to stuckAfter. A busy timeout is
+// not enough at the start: it may not be set yet, and SQLite ignores it where waiting could
+// deadlock, as when connections switch a file to WAL mode together.
+func outlastBusy(ctx context.Context, start func(context.Context) error) error {
+	began := time.Now()
+	for {
+		err := start(ctx)
+		if !isBusy(err) || ctx.Err() != nil || time.Since(began) > stuckAfter {
+			return err
+		}
+		sleep(10*time.Millisecond, ctx.Done())
 	}
-	return &database{dialect: d, pool: pool, driver: driver}, nil
+}
+
+// isBusy recognises SQLITE_BUSY and SQLITE_LOCKED. SQLite's drivers share no error type, but all
+// pass on its words.
+func isBusy(err error) bool {
+	return err != nil && strings.Contains(err.Error(), " is locked")
 }
 
 // A session runs statements in the database's dialect, in a transaction or on the pool.
@@ -85,18 +97,9 @@ func (db *database) transact(ctx context.Context, first string, f func(*sql.Tx) 
 }
 
 // withLock runs f in a transaction, for one caller at a time across all replicas. Every
-// change to ucpsig_outbox_orders is made so. Enqueue never takes this lock, and only one
-// goroutine of a Run waits for it.
+// change to a lease or a due time is made so. Enqueue never takes this lock.
 func (db *database) withLock(ctx context.Context, f func(session) error) error {
 	return db.transact(ctx, db.lockSQL, func(tx *sql.Tx) error { return f(db.in(tx)) })
-}
-
-// read runs f for queries that need no lock.
-func (db *database) read(ctx context.Context, f func(session) error) error {
-	if db.setUpSQL == "" {
-		return f(db.direct()) // a transaction may be set to take SQLite's write lock
-	}
-	return db.transact(ctx, db.setUpSQL, func(tx *sql.Tx) error { return f(db.in(tx)) })
 }
 
 func (s session) exec(ctx context.Context, statement string, args ...any) error {
@@ -152,3 +155,17 @@ func execList[Item any](ctx context.Context, s session, statement string, list [
 type integer int64
 
 func (n *integer) columns() []any { return []any{(*int64)(n)} }
+
+// A moment is a time on the program's clock. The database's clock may differ from that, so a
+// moment is read from a column that says how many milliseconds ago it was. NULL is the zero time.
+type moment time.Time
+
+// Scan implements [sql.Scanner].
+func (m *moment) Scan(column any) error {
+	var age sql.NullInt64
+	if err := age.Scan(column); err != nil || !age.Valid {
+		return err
+	}
+	*m = moment(time.Now().Add(-time.Duration(age.Int64) * time.Millisecond))
+	return nil
+}

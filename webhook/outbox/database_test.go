@@ -3,30 +3,28 @@ package outbox_test
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
-
-	"github.com/riverqueue/river"
+	"time"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
-	"github.com/ucpsig/ucpsig/webhook"
 	"github.com/ucpsig/ucpsig/webhook/outbox"
 )
 
 func TestReplicasMigrateTogether(t *testing.T) {
 	open := newDatabase(t)
-	sender := newShop(t, outbox.Config{DB: Must(sql.Open("sqlite", ":memory:"))}, nil).cfg.Sender
 	var replicas sync.WaitGroup
 	for range 4 {
 		db := open()
 		db.SetMaxOpenConns(1)
 		replicas.Go(func() {
-			_, err := outbox.New(t.Context(), outbox.Config{DB: db, Sender: sender})
+			_, err := outbox.New(t.Context(), outbox.Config{DB: db, Sender: sender(t)})
 			Equal(t, "error", err, nil)
 		})
 	}
@@ -100,38 +98,74 @@ func TestSQLiteWithABusyTimeoutKeepsItsPool(t *testing.T) {
 	Equal(t, "accepted", s.await(3), "a1 a2 a3")
 }
 
-type invoice struct{}
-
-func (invoice) Kind() string { return "invoice" }
-
-func TestShopsOwnRiverIsLeftAlone(t *testing.T) {
-	s, invoiced := newShop(t, outbox.Config{}, nil), make(chan bool, 1)
-	for _, state := range []string{"running", "scheduled", "retryable", "pending", "available"} {
-		s.exec(`INSERT INTO river_job (kind, args, queue, state, attempted_at, scheduled_at)
-			VALUES ('order_webhook', '{"order":1}', 'theirs', '` + state + `', '2000-01-01', '2100-01-01')`)
+// Each outbox stands for a process that has just opened the file.
+func TestOutboxesOpenOneSQLiteFileTogether(t *testing.T) {
+	if postgres != "" {
+		t.Skip("this is about SQLite")
 	}
-	s.exec(`INSERT INTO river_job (kind, args, queue, state, finalized_at) VALUES ('report', '{}', 'theirs', 'completed', '2000-01-01')`)
-	const theirs = "SELECT string_agg(CAST(state AS TEXT), ' ' ORDER BY id) FROM river_job WHERE queue = 'theirs'"
-	before := s.value(theirs)
-	s.enqueue(nil, "", "a1")
-	stop := s.run()
-	s.await(1)
-	Equal(t, "leaders", s.value("SELECT count(*) FROM river_leader"), "0")
-	stop()
-	Equal(t, "their jobs", s.value(theirs), before)
+	const guides = "?_txlock=immediate&_pragma=busy_timeout(5000)&_pragma=journal_mode(WAL)"
+	for name, settings := range map[string]string{"no settings": "?", "the guide's settings": guides} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cfg := outbox.Config{Sender: sender(t)}
+			for range 40 {
+				source := filepath.Join(t.TempDir(), "shop.db") + settings + "&_pragma=synchronous(off)"
+				var processes sync.WaitGroup
+				for range 4 {
+					cfg := cfg
+					cfg.DB = Must(sql.Open("sqlite", source))
+					processes.Go(func() {
+						_, err := outbox.New(t.Context(), cfg)
+						Equal(t, "error", errors.Join(err, cfg.DB.Close()), nil)
+					})
+				}
+				processes.Wait()
+			}
+		})
+	}
+}
 
-	workers := river.NewWorkers()
-	river.AddWorker(workers, river.WorkFunc(func(context.Context, *river.Job[invoice]) error { invoiced <- true; return nil }))
-	client := Must(river.NewClient(riverDriver(s.cfg.DB), &river.Config{
-		Workers: workers, Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 1}}, Logger: slog.New(slog.DiscardHandler),
-	}))
-	s.enqueue(nil, "", "a2")
-	Must(client.Insert(t.Context(), invoice{}, nil))
-	NoError(t, client.Start(t.Context()))
-	<-invoiced
-	s.run()
-	Equal(t, "accepted", s.await(2), "a1 a2")
-	NoError(t, client.Stop(t.Context()))
+func TestNewWaitsForALockedSQLiteFile(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "shop.db")
+	other, db := Must(sql.Open("sqlite", path+"?_txlock=exclusive")), Must(sql.Open("sqlite", path+"?_pragma=journal_mode(WAL)"))
+	t.Cleanup(func() { NoError(t, errors.Join(other.Close(), db.Close())) })
+	lock := Must(other.Begin())
+	cfg := outbox.Config{DB: db, Sender: sender(t)}
+
+	impatient, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	_, err := outbox.New(impatient, cfg)
+	Equal(t, "it gave up when its context ended", err != nil && impatient.Err() != nil, true)
+
+	time.AfterFunc(100*time.Millisecond, func() { _ = lock.Rollback() })
+	Must(outbox.New(t.Context(), cfg))
+}
+
+// The functions in the schema public hide PostgreSQL's own clocks.
+func TestDatabasesClockMayDiffer(t *testing.T) {
+	needsPostgres(t)
+	for _, skew := range []string{"-60 seconds", "60 seconds", "-4 days", "4 days"} {
+		t.Run(skew, func(t *testing.T) {
+			open := newDatabase(t)
+			admin := open()
+			for _, clock := range []string{"now", "statement_timestamp", "transaction_timestamp", "clock_timestamp"} {
+				Must(admin.Exec(fmt.Sprintf(`CREATE FUNCTION %s() RETURNS timestamptz LANGUAGE sql STABLE
+					AS $$ SELECT pg_catalog.%[1]s() + interval '%s' $$`, clock, skew)))
+			}
+			Must(admin.Exec(`DO $$ BEGIN
+				EXECUTE format('ALTER DATABASE %I SET search_path = public, pg_catalog', current_database()); END $$`))
+			s := newShop(t, outbox.Config{DB: open()}, func(_ string, n int, _ http.ResponseWriter, _ *http.Request) int {
+				return []int{503, 403, 202}[n-1] // 403 is retried only while the event is young
+			})
+			Equal(t, "the clock is off", s.value("SELECT now() - pg_catalog.now() = interval '"+skew+"'"), "true")
+			s.enqueue(nil, "", "a1")
+			Equal(t, "the event is young", Must(s.Backlog(t.Context())).Oldest < 50*time.Second, true)
+			s.run()
+			s.await(1)
+			s.awaitBacklog(0, 0)
+		})
+	}
 }
 
 // saved returns a job's arguments from testdata, addressed to this shop's platform.
@@ -155,7 +189,7 @@ func TestSavedJobIsDelivered(t *testing.T) {
 }
 
 func TestLaterFormatIsKept(t *testing.T) {
-	for _, later := range []string{`{"format":3,"url":"x"}`, `{"format":1,"event":{"format":2}}`} {
+	for _, later := range []string{`{"format":3,"url":"x"}`, `{"format":3,"url":[],"event":7}`, `{"format":1,"event":{"format":2}}`} {
 		t.Run(later, func(t *testing.T) {
 			s := newShop(t, outbox.Config{}, nil)
 			s.enqueue(nil, "", "a1", "a2")
@@ -173,43 +207,30 @@ func TestLaterFormatIsKept(t *testing.T) {
 	}
 }
 
-func TestJobsOfTheClusterExampleAreAdopted(t *testing.T) {
-	const savedEvent, savedOrder = "744bd441-85a2-4579-a9b1-e4b156e9e41d", "order_BMQR2G7BDULJU7MMZRESMTLJNS"
-	s := newShop(t, outbox.Config{}, nil)
-	for i := range 120 { // more than one batch
-		args, state := strings.Replace(s.saved("cluster-job.json"), savedEvent, fmt.Sprint("a", i), 1), []string{"running", "scheduled", "available"}[i%3]
-		if i > 2 {
-			args = strings.Replace(args, `"order_id": "`, fmt.Sprint(`"order_id": "`, i), 1)
-		}
-		if i == 119 {
-			args = strings.Replace(args, s.url, "ftp:", 1)
-		}
-		s.exec("INSERT INTO river_job (kind, state, attempted_at, args) VALUES ('order_webhook', '"+state+"', CURRENT_TIMESTAMP, "+either("jsonb(?))", "$1)"), args)
-	}
-	s.exec("INSERT INTO river_job (kind, state, finalized_at, args) VALUES ('order_webhook', 'completed', CURRENT_TIMESTAMP, "+either("jsonb(?))", "$1)"), s.saved("cluster-job.json"))
-	NoError(t, s.Enqueue(t.Context(), nil, s.url+"/hooks", webhook.NewEvent([]byte(`{"id":"`+savedOrder+`","event_id":"new"}`))))
-	s.run()
-	var sequence string
-	for id := range strings.FieldsSeq(s.await(120)) {
-		if id == "a0" || id == "a1" || id == "a2" || id == "new" {
-			sequence += id + " "
-		}
-	}
-	Equal(t, "one order's events", sequence, "a0 a1 a2 new ")
-	s.awaitBacklog(0, 1)
-	Equal(t, "attempts", s.tries(""), 120)
-}
+func TestDamagedRowFailsAndItsOrderMovesOn(t *testing.T) {
+	for _, damaged := range []string{
+		``, `null`, `{}`, `{"format":2,"url":"https://agent.example/?key=s3cret`, `{"format":"3"}`,
+		`{"format":2,"url":"https://agent.example/?key=s3cret","event":{"format":1,"id":"a1","body":"s3cret!"}}`,
+		`{"format":2,"url":"https://agent.example/","event":{"id":"a1"}}`,
+	} {
+		t.Run(damaged, func(t *testing.T) {
+			s := newShop(t, outbox.Config{}, nil)
+			s.enqueue(nil, "", "a1", "a2")
+			s.exec("UPDATE ucpsig_outbox_events SET delivery = $1 WHERE id = 1", damaged)
+			Equal(t, "waiting events", len(Must(s.Waiting(t.Context(), 0, 10))), 2)
+			stop := s.run()
+			Equal(t, "accepted", s.await(1), "a2")
+			s.awaitBacklog(0, 1)
+			stop()
+			Contains(t, s.logged(), "webhook failed for good")
+			Equal(t, "the log quotes the row", strings.Contains(s.logged(), "s3cret"), false)
 
-func TestNoOtherPackageLinksRiver(t *testing.T) {
-	t.Parallel()
-	list := Command(Root(), nil, "go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, "./...")
-	var linking []string
-	for line := range strings.Lines(string(Must(list.Output()))) {
-		isTool := strings.HasPrefix(line, "github.com/ucpsig/ucpsig/cmd/") // it prints River's schema
-		isExample := strings.HasPrefix(line, "github.com/ucpsig/ucpsig/examples/")
-		if strings.Contains(line, "riverqueue") && !isTool && !isExample {
-			linking = append(linking, strings.Fields(line)[0])
-		}
+			failure := Must(s.Failed(t.Context(), 0, 1))[0]
+			Equal(t, "reason", failure.Reason, "the stored event is damaged")
+			ErrorContains(t, s.Resend(t.Context(), failure.ID), "damaged")
+			Equal(t, "what is kept", s.value("SELECT args FROM ucpsig_outbox_failed"), damaged)
+			NoError(t, s.Discard(t.Context(), failure.ID))
+			s.awaitBacklog(0, 0)
+		})
 	}
-	Equal(t, "packages that link River", fmt.Sprint(linking), "[github.com/ucpsig/ucpsig/webhook/outbox]")
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/url"
 	"strings"
@@ -13,9 +14,13 @@ import (
 	"github.com/ucpsig/ucpsig/webhook"
 )
 
-// format 2 has the members of format 1. It keeps a release that ignores the column shop from
-// signing the event.
-const format = 2
+const (
+	// format 2 has the members of format 1. It keeps a release that ignores the column shop
+	// from signing the event.
+	format = 2
+
+	eventFormat = 1 // the latest that webhook.Event writes
+)
 
 // A delivery is an event and its destination, as they are stored. One that was adopted
 // from examples/cluster has no format number.
@@ -25,13 +30,31 @@ type delivery struct {
 	Event  webhook.Event `json:"event"`
 }
 
+var (
+	errLaterFormat = errors.New("a later release stored the event, in a format that this one cannot read")
+	errDamaged     = errors.New("the stored event is damaged")
+)
+
+// decode fails with errLaterFormat or errDamaged. It never quotes the row, which holds a body
+// and a URL's query.
 func decode(stored []byte) (delivery, error) {
 	var d delivery
 	err := json.Unmarshal(stored, &d)
-	if err != nil || d.Format > format {
-		return delivery{}, fmt.Errorf("the stored event is not in format %d; a later release may have written it", format)
+	if err == nil && d.Format <= format && d.URL != "" && d.Event.ID != "" {
+		return d, nil
 	}
-	return d, nil
+	// Only the format numbers are read, because a later format may change all the rest.
+	var formats struct {
+		Format int `json:"format"`
+		Event  struct {
+			Format int `json:"format"`
+		} `json:"event"`
+	}
+	_ = json.Unmarshal(stored, &formats) // a member of another type is skipped
+	if formats.Format > format || formats.Event.Format > eventFormat {
+		return delivery{}, errLaterFormat
+	}
+	return delivery{}, errDamaged
 }
 
 // to returns the URL in normal form. An adopted event may have a malformed one, which
@@ -49,7 +72,7 @@ func (d delivery) address() string {
 	return to.String()
 }
 
-// orderKey is what the events of one order share. It is stored, so every release must
+// orderKey is what the events of one shop's order share. It is stored, so every release must
 // compute it the same way.
 func (d delivery) orderKey() int64 {
 	to := d.to()

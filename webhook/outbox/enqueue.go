@@ -1,11 +1,5 @@
 package outbox
 
-// An order's events are sent in the order of their IDs. On PostgreSQL, a transaction can
-// commit after one that drew a higher ID, so a visible event may have an invisible
-// predecessor. Enqueue therefore announces the order with a shared advisory lock before it
-// draws an ID. That lock blocks nobody. Run only reads it in pg_locks, and leaves the
-// order's new events alone until the transaction has ended (see fileSQL).
-
 import (
 	"context"
 	"database/sql"
@@ -13,30 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/ucpsig/ucpsig/webhook"
 )
 
-const (
-	insertSQL = `INSERT INTO ucpsig_outbox_events (order_key, receiver, queued_at, delivery, shop) `
-
-	sqliteEnqueueSQL = insertSQL + `VALUES ($1, $2, $3, $4, $5)`
-
-	// A transaction announces only its first 64 orders, which it lists in a setting of its
-	// own. That is its share of PostgreSQL's lock table, which every session depends on.
-	postgresEnqueueSQL = `
-		WITH so_far (orders) AS (
-			SELECT coalesce(nullif(current_setting('ucpsig.outbox_orders', true), ''), '{}')::bigint[]
-		), announced AS MATERIALIZED (
-			SELECT pg_advisory_xact_lock_shared($1::bigint),
-				set_config('ucpsig.outbox_orders', (orders || $1::bigint)::text, true)
-			FROM so_far WHERE cardinality(orders) < 64 AND $1::bigint <> ALL (orders)
-		)
-		` + insertSQL + `SELECT $1::bigint, $2::text, $3::bigint, $4::text, $5::text
-		FROM (SELECT count(*) FROM announced) AS before_the_id`
-)
+// An order's events are sent in the order of their IDs, so the ID is drawn after the lock is taken.
+const enqueueSQL = `
+	INSERT INTO ucpsig_outbox_events (shop, order_key, receiver, queued_at, delivery)
+	SELECT CAST($1 AS TEXT), CAST($2 AS BIGINT), CAST($3 AS TEXT), {now}, CAST($4 AS TEXT) {when locked}`
 
 // An Execer is a transaction that can run a statement. A [*sql.Tx] is one, and a pgx.Tx
 // becomes one through an adapter of a few lines.
@@ -48,9 +27,8 @@ type Execer interface {
 // Config.DB. If tx is rolled back, nothing is sent. A nil tx stores the event at once.
 //
 // Events with the same Tenant, URL and order are delivered in the order of their
-// Enqueue calls, whichever transaction commits first. The order is the one that
-// e.Body names. On PostgreSQL this covers the first 64 orders of a transaction. An event
-// for a further order can be overtaken by one that is committed while tx is still open.
+// Enqueue calls. The order is the one that e.Body names. Enqueue waits while another
+// open transaction has enqueued for the same order, as an update of that order's row would.
 //
 // The error is a [*webhook.DeliveryError] only if url is empty or not allowed. Then tx is
 // untouched, and you can commit the order without a webhook. After any other error, such as
@@ -103,8 +81,7 @@ func (o *Outbox) insert(ctx context.Context, tx Execer, d delivery) error {
 	if err != nil {
 		return fmt.Errorf("encoding the event: %w", err)
 	}
-	statement := o.db.words.Replace(o.db.enqueueSQL)
-	_, err = tx.ExecContext(ctx, statement, d.orderKey(), d.receiver(), time.Now().UnixMilli(), string(stored), o.shop)
+	_, err = tx.ExecContext(ctx, o.db.words.Replace(enqueueSQL), o.shop, d.orderKey(), d.receiver(), string(stored))
 	if err != nil {
 		return fmt.Errorf("storing the event: %w", err)
 	}

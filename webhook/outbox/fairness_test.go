@@ -28,7 +28,7 @@ func TestSlowReceiverFillsOnlyItsOwnWorkers(t *testing.T) {
 	s.enqueue(nil, "/fast", "a1", "a2")
 	Equal(t, "accepted", s.await(2), "a1 a2")
 	Equal(t, "attempts at the slow receiver", s.tries("n"), 2)
-	Equal(t, "most of its backlog is untouched", s.value("SELECT count(*) FROM ucpsig_outbox_events WHERE NOT filed"), "744")
+	Equal(t, "most of its backlog is untouched", s.value("SELECT count(*) FROM ucpsig_outbox_events WHERE due_at IS NULL"), "992")
 }
 
 func TestEachRunHasWorkersOfItsOwn(t *testing.T) {

@@ -17,9 +17,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/riverqueue/river/riverdriver"
-	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
-	"github.com/riverqueue/river/riverdriver/riversqlite"
 	_ "modernc.org/sqlite"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
@@ -54,6 +51,7 @@ type shop struct {
 	*outbox.Outbox
 	t        *testing.T
 	cfg      outbox.Config
+	profile  string
 	url      string
 	platform http.Handler
 
@@ -65,7 +63,7 @@ type shop struct {
 
 // newShop's platform answers with the status that answer returns for an event's nth attempt.
 func newShop(t *testing.T, cfg outbox.Config, answer func(id string, n int, w http.ResponseWriter, r *http.Request) int) *shop {
-	s := &shop{t: t}
+	s := &shop{t: t, profile: "https://shop.example/.well-known/ucp"}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		id, status := r.Header.Get("Webhook-Id"), http.StatusAccepted
 		r.Header.Set("Body", Text(r.Body))
@@ -97,7 +95,9 @@ func newShop(t *testing.T, cfg outbox.Config, answer func(id string, n int, w ht
 
 // sendWith gives the shop a new outbox, whose Sender has cfg and a signer.
 func (s *shop) sendWith(cfg webhook.SenderConfig) {
-	cfg.Signer = signaturetest.NewParty(s.t, "https://shop.example/.well-known/ucp").Signer
+	if cfg.SignerFor == nil {
+		cfg.Signer = signaturetest.NewParty(s.t, s.profile).Signer
+	}
 	cfg.Network.AllowLoopback = true
 	cfg.Logger = s.cfg.Logger
 	cfg.Timeout = time.Minute
@@ -189,6 +189,12 @@ func (s *shop) value(query string) (text string) {
 	return text
 }
 
+// sender returns a Sender for a test that calls outbox.New itself.
+func sender(t *testing.T) *webhook.Sender {
+	signer := signaturetest.NewParty(t, "https://shop.example/.well-known/ucp").Signer
+	return Must(webhook.NewSender(webhook.SenderConfig{Signer: signer}))
+}
+
 // only returns the events of one order from a list that await returned.
 func only(order, ids string) string {
 	others := func(id string) bool { return strings.TrimRight(id, "0123456789") != order }
@@ -199,13 +205,6 @@ func needsPostgres(t *testing.T) {
 	if postgres == "" {
 		t.Skip("SQLite has one writer at a time")
 	}
-}
-
-func riverDriver(db *sql.DB) riverdriver.Driver[*sql.Tx] {
-	if postgres != "" {
-		return riverdatabasesql.New(db)
-	}
-	return riversqlite.New(db)
 }
 
 func either(sqlite, postgreSQL string) string {

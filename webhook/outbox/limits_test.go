@@ -3,7 +3,6 @@ package outbox
 // These limits take too long, or too many attempts, to reach through Run.
 
 import (
-	"context"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -16,16 +15,21 @@ import (
 
 func TestJobEndsBeforeALeaseThatIsNotRenewed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &runner{leases: map[int64]*lease{}}
-		job, cancel := context.WithCancel(t.Context())
-		l := r.openLease(1, cancel)
+		j := newJob(t.Context(), []eventRow{{id: 1}}, time.Now())
 		time.Sleep(10 * time.Second)
 		renewed := time.Now()
 		time.Sleep(3 * time.Second) // the database is slow to answer
-		r.tellJobs(&settlement{leases: []lease{*l}, held: map[int64]orderRow{1: {}}}, renewed)
-		<-job.Done()
+		j.trustFrom(renewed)
+		<-j.ctx.Done()
 		Equal(t, "time from the renewal", time.Since(renewed), leaseFor-2*time.Second)
 	})
+}
+
+func takeAll(s *slots, receiver string) int {
+	for s.hasRoom(receiver) {
+		s.take(receiver)
+	}
+	return s.byReceiver[receiver]
 }
 
 func TestGreedyReceiversLeaveSlotsForOthers(t *testing.T) {
@@ -35,7 +39,7 @@ func TestGreedyReceiversLeaveSlotsForOthers(t *testing.T) {
 		hosts := rapid.IntRange(1, 8).Draw(t, "hosts")
 		s := newSlots(limit)
 		for i := range rapid.IntRange(1, 2000).Draw(t, "receivers") {
-			got := s.take(fmt.Sprint(i%hosts, "_", i), maxSlots)
+			got := takeAll(s, fmt.Sprint(i%hosts, "_", i))
 			if got < 1 || got > limit {
 				t.Fatalf("receiver %d got %d slots", i, got)
 			}
@@ -50,7 +54,7 @@ func TestSlotsAreLimitedAcrossHosts(t *testing.T) {
 	s := newSlots(1)
 	got := 0
 	for host := range 10_000 {
-		got += s.take(fmt.Sprint(host, "_path"), 1)
+		got += takeAll(s, fmt.Sprint(host, "_path"))
 	}
 	Equal(t, "slots", got, 8192)
 }

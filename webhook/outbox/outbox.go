@@ -5,13 +5,11 @@
 // going in one process or more. An event is delivered at least once, and not before
 // the earlier events of its order have been accepted or have failed for good.
 //
-// Enqueue inserts the event in the outbox's own table, which holds its only copy. Run
-// looks there for orders that are due, and gives River (https://riverqueue.com) a job
-// for each that says "deliver this order". The replica that gets the job takes a lease
-// on the order and sends its events one after another, deleting each before it sends
-// the next. If a job or a replica is lost, the order falls due again and gets a new job.
-//
-// River is licensed under MPL-2.0. No other library package of this module imports it.
+// Each event is one row, which is either ready or put off until a due time. Run looks for
+// orders whose first event is ready, and takes a lease on their events by putting them off
+// for 20 seconds in its own name. It sends them one after another, deleting each before it
+// sends the next. A refused event is put off until its retry, and the later events of its
+// order for as long. If a process dies, its leases run out and the events are ready again.
 package outbox
 
 import (
@@ -23,17 +21,14 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/riverqueue/river"
-
 	"github.com/ucpsig/ucpsig/internal/config"
 	"github.com/ucpsig/ucpsig/webhook"
 )
 
 // Config configures an [Outbox]. DB and Sender are required.
 type Config struct {
-	// DB is the shop's own database: PostgreSQL, or SQLite 3.45 or later. It may also
-	// be used by a River client of your own. One Run uses at most seven of its
-	// connections at a time, and holds none while it waits for a receiver.
+	// DB is the shop's own database: PostgreSQL, or SQLite 3.45 or later. One Run uses
+	// one of its connections at a time, and holds none while it waits for a receiver.
 	//
 	// With no busy timeout, SQLite fails a statement whenever another connection is
 	// writing. If DB has none, New therefore limits it to one open connection and gives
@@ -42,18 +37,22 @@ type Config struct {
 	DB *sql.DB
 
 	// Sender makes the attempts, and reports each to its Observe and Logger.
+	//
+	// Shops may share a database. An Outbox sends, counts and lists only the events that
+	// were enqueued with the same [webhook.Sender.Profile], and those of an earlier release,
+	// which name no shop. All Senders with SignerFor count as replicas of one host.
 	Sender *webhook.Sender
 
-	// RetryFor is how long an event is retried, counted from its first attempt. The
-	// default is 3 days.
+	// RetryFor is how long an event is retried, counted from when it was enqueued. An event
+	// whose turn comes later than that still gets one attempt. The default is 3 days.
 	RetryFor time.Duration
 
 	// Workers is how many attempts one Run makes at a time to one receiver, which is
 	// a webhook URL without its query. The default is 32, and the most is 1,000.
 	Workers int
 
-	// Logger is told of events that failed for good, and of trouble with the
-	// database. By default nothing is logged.
+	// Logger is told of events that Enqueue refused or that failed for good, and of
+	// trouble with the database. By default nothing is logged.
 	Logger *slog.Logger
 }
 
@@ -61,15 +60,17 @@ type Config struct {
 // concurrent use, and needs no closing.
 type Outbox struct {
 	cfg  Config
-	shop string
+	shop string // as the column of that name has it
 	db   *database
-	jobs *river.Client[*sql.Tx] // lists and deletes jobs; each Run makes a client that works them
-	wake signal                 // tells Run not to wait for its next poll
+	wake signal // tells Run not to wait for its next poll
 }
 
-// New returns an Outbox. It creates or migrates its tables and River's, unless they are
-// in place (see [Schema]), and takes over the events that an earlier release stored.
-// Replicas may call it at the same time.
+// shopOfTenant is the shop of an event whose Tenant decides who signs it.
+const shopOfTenant = "*"
+
+// New returns an Outbox. It creates or upgrades its tables, unless they are in place (see
+// [Schema]), and takes over the events that an earlier release stored. Replicas may call it
+// at the same time.
 func New(ctx context.Context, cfg Config) (*Outbox, error) {
 	switch {
 	case cfg.DB == nil:
@@ -88,20 +89,25 @@ func New(ctx context.Context, cfg Config) (*Outbox, error) {
 	}
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
 
-	db, err := open(ctx, cfg.DB)
-	if err != nil {
+	o := &Outbox{cfg: cfg, shop: cmp.Or(cfg.Sender.Profile(), shopOfTenant), wake: make(signal, 1)}
+	if err := outlastBusy(ctx, o.setUp); err != nil {
 		return nil, err
-	}
-	jobs, err := river.NewClient(db.driver, &river.Config{Logger: riverLogger(cfg.Logger)})
-	if err != nil {
-		return nil, err
-	}
-	o := &Outbox{cfg: cfg, shop: cmp.Or(cfg.Sender.Profile(), "*"), db: db, jobs: jobs, wake: make(signal, 1)}
-	if err := o.migrate(ctx); err != nil {
-		return nil, fmt.Errorf("creating the outbox's tables: %w", err)
-	}
-	if err := o.adopt(ctx); err != nil {
-		return nil, fmt.Errorf("taking over the events of an earlier release: %w", err)
 	}
 	return o, nil
+}
+
+// setUp is safe to repeat after a failure.
+func (o *Outbox) setUp(ctx context.Context) error {
+	db, err := open(ctx, o.cfg.DB)
+	if err != nil {
+		return err
+	}
+	o.db = db
+	if err := db.createTables(ctx); err != nil {
+		return fmt.Errorf("creating the outbox's tables: %w", err)
+	}
+	if err := db.upgrade(ctx); err != nil {
+		return fmt.Errorf("taking over the events of an earlier release: %w", err)
+	}
+	return nil
 }

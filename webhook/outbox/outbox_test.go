@@ -20,7 +20,7 @@ import (
 
 func TestOnlyCommittedEventsAreSent(t *testing.T) {
 	s := newShop(t, outbox.Config{}, nil)
-	stop := s.run()
+	s.run()
 	tx := Must(s.cfg.DB.Begin())
 	s.enqueue(tx, "", "a1")
 	NoError(t, tx.Rollback())
@@ -32,11 +32,6 @@ func TestOnlyCommittedEventsAreSent(t *testing.T) {
 	s.enqueue(nil, "", "a3")
 	Equal(t, "accepted", s.await(2), "a2 a3")
 	s.awaitBacklog(0, 0)
-	stop()
-	Equal(t, "jobs left", s.value("SELECT count(*) FROM river_job"), "0")
-	Equal(t, "orders left", s.value("SELECT count(*) FROM ucpsig_outbox_orders"), "0")
-	Equal(t, "at most one notification", s.value("SELECT count(*) / 2 FROM river_notification"), "0")
-	Equal(t, "River's routine records", strings.Contains(s.logged(), "River client started"), false)
 }
 
 func TestUnusableURLLeavesTheTransactionUsable(t *testing.T) {
@@ -196,23 +191,6 @@ func TestAnOrderIsItsTenantURLAndID(t *testing.T) {
 	Contains(t, s.await(5), " a1 a2")
 }
 
-func TestTransactionsThatCommitOutOfSequence(t *testing.T) {
-	needsPostgres(t)
-	s := newShop(t, outbox.Config{}, nil)
-	s.run()
-	serializable := &sql.TxOptions{Isolation: sql.LevelSerializable}
-	first, second, abandoned := Must(s.cfg.DB.BeginTx(t.Context(), serializable)), Must(s.cfg.DB.BeginTx(t.Context(), serializable)), Must(s.cfg.DB.Begin())
-	s.enqueue(first, "", "a1")
-	s.enqueue(abandoned, "", "a2")
-	s.enqueue(second, "", "a3")
-	NoError(t, second.Commit())
-	s.enqueue(nil, "", "b1", "c1")
-	s.await(2)
-	NoError(t, first.Commit())
-	NoError(t, abandoned.Rollback())
-	Equal(t, "accepted", only("a", s.await(4)), "a1 a3")
-}
-
 func TestFailedEventsAreKeptAndCanBeResent(t *testing.T) {
 	var mended, retried atomic.Bool
 	s := newShop(t, outbox.Config{RetryFor: 3 * time.Second}, func(id string, n int, _ http.ResponseWriter, _ *http.Request) int {
@@ -270,8 +248,7 @@ func TestRunStopsAndStartsAgain(t *testing.T) {
 	NoError(t, s.Run(ended))
 	s.enqueue(nil, "", "a1", "a2", "b1")
 	// After a real failure, an event of this age would wait for half an hour or more.
-	s.exec(`INSERT INTO ucpsig_outbox_orders (order_key, receiver, due_at, tried_event, tried_at)
-		SELECT order_key, receiver, 0, id, queued_at - 10 * 3600000 FROM ucpsig_outbox_events WHERE id = 1`)
+	s.exec("UPDATE ucpsig_outbox_events SET attempts = 1, tried_at = queued_at - 10 * 3600000 WHERE id = 1")
 	stop := s.run()
 	Eventually(t, "both attempts are under way", func() bool { return s.tries("") == 2 })
 	stop()
@@ -281,29 +258,36 @@ func TestRunStopsAndStartsAgain(t *testing.T) {
 	Equal(t, "accepted", s.await(3), "b1 a1 a2")
 }
 
-func TestRunOutlastsADatabaseFailure(t *testing.T) {
-	s := newShop(t, outbox.Config{}, nil)
-	s.exec("ALTER TABLE river_queue RENAME TO away")
-	ErrorContains(t, s.Run(t.Context()), "starting the outbox")
-	s.exec("ALTER TABLE away RENAME TO river_queue")
-	s.enqueue(nil, "", "a1")
-	for i, table := range []string{"ucpsig_outbox_orders", "river_job"} {
-		s.exec("ALTER TABLE " + table + " RENAME TO away")
-		ErrorContains(t, s.Run(t.Context()), "starting the outbox")
-		s.exec("ALTER TABLE away RENAME TO " + table)
-		stop := s.run()
-		s.await(2*i + 1)
-		s.enqueue(nil, "", "a2")
-		s.await(2*i + 2)
-		s.awaitBacklog(0, 0)
-		tx := Must(s.cfg.DB.Begin())
-		s.enqueue(tx, fmt.Sprint("/", i), "a3")
-		Must(tx.Exec("ALTER TABLE " + table + " RENAME TO away"))
-		before := strings.Count(s.logged(), "database failed")
-		NoError(t, tx.Commit())
-		Eventually(t, "the failure is logged", func() bool { return strings.Count(s.logged(), "database failed") > before })
-		s.exec("ALTER TABLE away RENAME TO " + table)
-		s.await(2*i + 3)
-		stop()
+func TestRetryForCountsFromEnqueueForEveryEventOfAnOrder(t *testing.T) {
+	s := newShop(t, outbox.Config{}, func(string, int, http.ResponseWriter, *http.Request) int { return 503 })
+	s.enqueue(nil, "", "a1", "a2", "a3", "a4", "a5", "a6")
+	s.exec("UPDATE ucpsig_outbox_events SET queued_at = queued_at - 72 * 3600000")
+	s.enqueue(nil, "", "a7")
+	s.run()
+	s.awaitBacklog(1, 6)
+	Eventually(t, "the new event is retried", func() bool { return s.tries("a7") > 1 })
+	for _, failure := range Must(s.Failed(t.Context(), 0, 10)) {
+		Equal(t, "attempts at "+failure.Event.ID, s.tries(failure.Event.ID), 1)
+		Contains(t, failure.Reason, "no retry was left within 72h")
 	}
+}
+
+func TestRunOutlastsADatabaseFailure(t *testing.T) {
+	const away, back = "ALTER TABLE ucpsig_outbox_events RENAME TO away", "ALTER TABLE away RENAME TO ucpsig_outbox_events"
+	s, answer := newWaitingShop(t, outbox.Config{})
+	s.exec(away)
+	ErrorContains(t, s.Run(t.Context()), "starting the outbox")
+	s.exec(back)
+
+	s.enqueue(nil, "", "a1", "a2")
+	s.run()
+	Eventually(t, "the attempt is under way", func() bool { return s.tries("a1") == 1 })
+	s.exec(away)
+	close(answer)
+	s.await(1)
+	Eventually(t, "the failure is logged twice", func() bool { return strings.Count(s.logged(), "database failed") > 1 })
+	Equal(t, "attempts while a1 cannot be deleted", s.tries(""), 1)
+	s.exec(back)
+	s.awaitBacklog(0, 0)
+	Equal(t, "accepted", s.await(2), "a1 a2")
 }

@@ -2,16 +2,11 @@ package outbox_test
 
 import (
 	"context"
-	"fmt"
-	"log/slog"
 	"net/http"
 	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
-
-	"github.com/riverqueue/river"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 	"github.com/ucpsig/ucpsig/webhook"
@@ -19,7 +14,7 @@ import (
 )
 
 // leasesRunOut saves a test from waiting 20 seconds.
-const leasesRunOut = "UPDATE ucpsig_outbox_orders SET due_at = 0"
+const leasesRunOut = "UPDATE ucpsig_outbox_events SET due_at = 0 WHERE holder IS NOT NULL"
 
 // newWaitingShop's platform accepts every event, but not before answer is closed.
 func newWaitingShop(t *testing.T, cfg outbox.Config) (s *shop, answer chan struct{}) {
@@ -34,7 +29,7 @@ func newWaitingShop(t *testing.T, cfg outbox.Config) (s *shop, answer chan struc
 	}), answer
 }
 
-func TestShopsOwnRiverCannotDestroyEvents(t *testing.T) {
+func TestKilledReplicasAttemptsAreMadeAgain(t *testing.T) {
 	open := newDatabase(t)
 	s, answer := newWaitingShop(t, outbox.Config{DB: open()})
 	s.enqueue(nil, "", "a1", "b1", "c1", "d1", "e1", "a2", "b2", "c2", "d2", "e2")
@@ -45,28 +40,6 @@ func TestShopsOwnRiverCannotDestroyEvents(t *testing.T) {
 	Eventually(t, "attempts are under way", func() bool { return s.tries("") == 5 })
 	NoError(t, killed.cfg.DB.Close())
 	stop()
-	Equal(t, "running jobs", s.value("SELECT count(*) FROM river_job WHERE state = 'running'"), "5")
-
-	// A new leader discards stuck jobs and deletes discarded ones at once, and then only every 30 seconds.
-	workers := river.NewWorkers()
-	river.AddWorker(workers, river.WorkFunc(func(context.Context, *river.Job[invoice]) error { return nil }))
-	for _, state := range []string{"running", "discarded"} {
-		client := Must(river.NewClient(riverDriver(s.cfg.DB), &river.Config{
-			Workers:                     workers,
-			Queues:                      map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 1}},
-			Logger:                      slog.New(slog.DiscardHandler),
-			JobTimeout:                  time.Millisecond,
-			RescueStuckJobsAfter:        time.Millisecond,
-			DiscardedJobRetentionPeriod: time.Nanosecond,
-			TestOnly:                    true,
-		}))
-		NoError(t, client.Start(t.Context()))
-		Eventually(t, "no job is "+state, func() bool {
-			return s.value("SELECT count(*) FROM river_job WHERE state = '"+state+"'") == "0"
-		})
-		NoError(t, client.Stop(t.Context()))
-	}
-	Equal(t, "jobs left", s.value("SELECT count(*) FROM river_job"), "0")
 	s.awaitBacklog(10, 0)
 
 	close(answer)
@@ -78,30 +51,25 @@ func TestShopsOwnRiverCannotDestroyEvents(t *testing.T) {
 	}
 }
 
-// Each case is what a crash, another River client or an operator can leave of an order.
+// Each case is what a crash or an operator can leave of an order.
 func TestWorkResumes(t *testing.T) {
-	heldBy := func(holder int) string {
-		return fmt.Sprintf(`UPDATE ucpsig_outbox_events SET filed = TRUE;
-			INSERT INTO ucpsig_outbox_orders (order_key, receiver, due_at, holder, tried_event, tried_at)
-			SELECT order_key, receiver, 0, %d, 0, 0 FROM ucpsig_outbox_events WHERE id = 1;`, holder)
-	}
-	const abandonedJob = `INSERT INTO river_job (kind, queue, args, state, created_at)
-		VALUES ('ucpsig_order', 'ucpsig_orders', '{}', 'running', '2000-01-01');`
+	const (
+		lapsed       = "UPDATE ucpsig_outbox_events SET holder = 7, due_at = 0;"
+		awaitedRetry = "UPDATE ucpsig_outbox_events SET due_at = queued_at + 300;"
+		deleteFirst  = "DELETE FROM ucpsig_outbox_events WHERE id = 1"
+	)
 	for name, test := range map[string]struct{ left, want string }{
-		"the job was lost":          {left: heldBy(0), want: "a1 a2"},
-		"killed in the attempt":     {left: heldBy(7) + abandonedJob, want: "a1 a2"},
-		"killed between two events": {left: heldBy(7) + "DELETE FROM ucpsig_outbox_events WHERE id = 1", want: "a2"},
-		"deleted by hand":           {left: "DELETE FROM ucpsig_outbox_events WHERE id = 1", want: "a2"},
+		"killed in the attempt":     {left: lapsed, want: "a1 a2"},
+		"killed between two events": {left: lapsed + deleteFirst, want: "a2"},
+		"deleted by hand":           {left: awaitedRetry + deleteFirst, want: "a2"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newShop(t, outbox.Config{}, nil)
 			s.enqueue(nil, "", "a1", "a2")
 			s.exec(test.left)
-			stop := s.run()
+			s.run()
 			s.awaitBacklog(0, 0)
-			stop()
 			Equal(t, "accepted", s.await(1), test.want)
-			Equal(t, "jobs left", s.value("SELECT count(*) FROM river_job"), "0")
 		})
 	}
 }
@@ -111,7 +79,7 @@ func TestLongAttemptIsNotTakenForACrash(t *testing.T) {
 	s.enqueue(nil, "", "a1")
 	s.run()
 	Eventually(t, "the attempt is under way", func() bool { return s.tries("a1") == 1 })
-	const lease = "SELECT due_at FROM ucpsig_outbox_orders"
+	const lease = "SELECT due_at FROM ucpsig_outbox_events"
 	first := s.value(lease)
 	Eventually(t, "it is renewed", func() bool { return s.value(lease) > first })
 	close(answer)
@@ -119,41 +87,55 @@ func TestLongAttemptIsNotTakenForACrash(t *testing.T) {
 	Equal(t, "attempts", s.tries("a1"), 1)
 }
 
-func TestSecondJobForAnOrderSendsNothing(t *testing.T) {
-	s, answer := newWaitingShop(t, outbox.Config{})
-	s.enqueue(nil, "", "a1", "a2")
+func TestOrderThatAnotherReplicaHoldsIsLeftAlone(t *testing.T) {
+	s := newShop(t, outbox.Config{}, nil)
+	s.enqueue(nil, "", "a1")
+	s.exec("UPDATE ucpsig_outbox_events SET holder = 7, due_at = queued_at + 600000")
+	s.enqueue(nil, "", "a2", "b1")
+	NoError(t, s.RetryNow(t.Context(), s.url))
 	stop := s.run()
-	Eventually(t, "the attempt is under way", func() bool { return s.tries("a1") == 1 })
-	s.exec("UPDATE river_job SET state = 'available'")
-	Eventually(t, "the job has run again", func() bool { return s.value("SELECT state FROM river_job") == "completed" })
-	close(answer)
-	Equal(t, "accepted", s.await(2), "a1 a2")
+	s.awaitBacklog(2, 0)
 	stop()
-
-	// The same, for an order that another replica holds.
-	s.enqueue(nil, "", "b1")
-	s.exec(`UPDATE ucpsig_outbox_events SET filed = TRUE;
-		INSERT INTO ucpsig_outbox_orders (order_key, receiver, due_at, holder, tried_event, tried_at)
-		SELECT order_key, receiver, queued_at + 60000, 7, 0, 0 FROM ucpsig_outbox_events`)
-	args := fmt.Sprintf(`'{"order":"%s"}'`, s.value("SELECT order_key FROM ucpsig_outbox_orders"))
-	s.exec("INSERT INTO river_job (kind, queue, args) VALUES ('ucpsig_order', 'ucpsig_orders', " + args + ")")
-	s.run()
-	Eventually(t, "the job has run", func() bool { return s.value("SELECT state FROM river_job") == "completed" })
-	Equal(t, "attempts", s.tries(""), 2)
+	Equal(t, "attempts at the order", s.tries("a"), 0)
+	Equal(t, "ready events", s.value("SELECT count(*) FROM ucpsig_outbox_events WHERE due_at IS NULL"), "0")
 }
 
-func TestReplicaThatLostItsLeaseSendsNoMore(t *testing.T) {
-	s, answer := newWaitingShop(t, outbox.Config{})
-	s.enqueue(nil, "", "a1", "a2")
-	stop := s.run()
+const leaseIsTaken = "UPDATE ucpsig_outbox_events SET holder = 7, due_at = queued_at + 600000"
+
+func TestReplicaThatLostItsLeaseChangesNothing(t *testing.T) {
+	for _, status := range []int{http.StatusAccepted, http.StatusGone, http.StatusServiceUnavailable} {
+		t.Run(http.StatusText(status), func(t *testing.T) {
+			answer := make(chan struct{})
+			s := newShop(t, outbox.Config{}, func(id string, _ int, _ http.ResponseWriter, _ *http.Request) int {
+				if id == "b1" {
+					return http.StatusAccepted
+				}
+				<-answer
+				return status
+			})
+			s.enqueue(nil, "", "a1", "a2")
+			stop := s.run()
+			Eventually(t, "the attempt is under way", func() bool { return s.tries("a1") == 1 })
+			s.exec(leaseIsTaken)
+			close(answer)
+			Eventually(t, "it has ended", func() bool { return strings.Contains(s.logged(), "event=a1") })
+			s.enqueue(nil, "", "b1")
+			s.awaitBacklog(2, 0)
+			stop()
+			Equal(t, "attempts at the order", s.tries("a"), 1)
+			Equal(t, "events of the new holder", s.value("SELECT count(*) FROM ucpsig_outbox_events WHERE holder = 7"), "2")
+		})
+	}
+}
+
+func TestAttemptEndsWhenItsLeaseTurnsOutToBeLost(t *testing.T) {
+	s, _ := newWaitingShop(t, outbox.Config{})
+	s.enqueue(nil, "", "a1")
+	s.run()
 	Eventually(t, "the attempt is under way", func() bool { return s.tries("a1") == 1 })
-	s.exec("UPDATE ucpsig_outbox_orders SET holder = 7")
-	close(answer)
-	Eventually(t, "the job has ended", func() bool { return s.value("SELECT state FROM river_job") == "completed" })
-	stop()
-	Equal(t, "attempts", s.tries(""), 1)
-	Equal(t, "holder", s.value("SELECT holder FROM ucpsig_outbox_orders"), "7")
-	s.awaitBacklog(2, 0)
+	s.exec(leaseIsTaken)
+	Eventually(t, "it is cancelled", func() bool { return strings.Contains(s.logged(), "context canceled") })
+	Equal(t, "holder", s.value("SELECT holder FROM ucpsig_outbox_events"), "7")
 }
 
 func TestPanicInAHookCostsADelay(t *testing.T) {

@@ -1,27 +1,23 @@
 package outbox
 
-// Jobs never touch the database themselves. Two goroutines do that for all of them, in
-// batches: loop, which settles leases (lease.go) and dispatches orders (dispatch.go), and
-// storeReceipts (receipt.go). So a Run needs two connections however many attempts it makes,
-// and River's client needs up to five more.
+// One goroutine, the loop, owns the state of a Run and does all its work on the database, in
+// batches. Each attempt is a goroutine that only sends one event and reports its outcome.
+//
+// The loop has two moves. It deletes the events that were accepted, and starts on the next of their
+// orders. And it makes a round: one transaction that stores how jobs ended, renews the leases of
+// the others (settle.go), and claims further orders (claim.go). If a move fails, it is made again.
 
 import (
 	"context"
-	"database/sql"
-	"errors"
 	"fmt"
-	"math"
+	"maps"
 	"math/rand/v2"
-	"sync"
 	"time"
-
-	"github.com/cenkalti/backoff/v5"
-	"github.com/riverqueue/river"
 )
 
 const (
 	pollEvery       = 200 * time.Millisecond
-	upkeepEvery     = 5 * time.Second
+	adoptEvery      = 5 * time.Second
 	pauseAfterError = time.Second
 
 	// Work on the database that takes this long is begun again.
@@ -41,20 +37,23 @@ const (
 // it has returned. If a process is killed, its attempts are made again about 20 seconds
 // later.
 func (o *Outbox) Run(ctx context.Context) error {
-	// Outcomes are still stored after ctx has ended.
-	storing, abandon := context.WithCancel(context.WithoutCancel(ctx))
-	defer abandon()
+	// Attempts and the storing of their outcomes go on for a while after ctx has ended.
+	storing, stopStoring := context.WithCancel(context.WithoutCancel(ctx))
+	defer stopStoring()
+	sending, stopSending := context.WithCancel(storing)
+	defer stopSending()
 
-	// Some of River's statements cannot be cancelled, so Run must be able to leave without them.
+	// Not every driver can cancel a statement, so Run must be able to leave without the loop.
 	ended := make(chan error, 1)
-	go func() { ended <- o.run(ctx, storing) }()
+	go func() { ended <- o.newRunner(sending, ctx.Done()).loop(storing) }()
 	select {
 	case err := <-ended:
 		return err
 	case <-ctx.Done():
 	}
+	defer time.AfterFunc(finishWithin, stopSending).Stop()
 	select {
-	case <-ended: //nolint:errcheck // after ctx has ended, only that can be the error
+	case <-ended: //nolint:errcheck // it is too late to matter that Run could not start
 	case <-time.After(returnWithin):
 		o.cfg.Logger.WarnContext(ctx, "the outbox stopped before its database answered; some attempts may be repeated")
 	}
@@ -64,106 +63,152 @@ func (o *Outbox) Run(ctx context.Context) error {
 // A runner is the state of one call to Run. All of it can be lost in a crash.
 type runner struct {
 	*Outbox
-	id       int64 // the holder of this Run's leases
-	client   *river.Client[*sql.Tx]
+	id       int64           // the holder of this Run's leases
 	stopping <-chan struct{} // closed when no further attempt may begin
-	receipts chan receipt
+	sending  context.Context // ends the attempts that are under way
+	outcomes chan outcome
 
-	// Only loop uses these.
-	waitingSince map[string]time.Time // by receiver
-	lastUpkeep   time.Time
-
-	mu       sync.Mutex
-	slots    *slots
-	gates    map[string]gate  // by receiver
-	leases   map[int64]*lease // by order
-	failures map[string]int   // in a row, by receiver
+	jobs      map[int64]*job // by order
+	accepted  []*job         // whose first event is yet to be deleted
+	ended     []outcome      // of jobs that are yet to be settled
+	slots     *slots
+	receivers map[string]*receiver
+	line      []lane // that wait for a slot, with the one that has waited longest first
+	adopted   time.Time
 }
 
-func (o *Outbox) run(ctx, storing context.Context) error {
-	r := &runner{
-		Outbox:   o,
-		id:       1 + rand.Int64N(math.MaxInt64), //nolint:gosec // no secret
-		stopping: ctx.Done(),
-		receipts: make(chan receipt, maxSlots),
-		slots:    newSlots(slotsPerWorker * o.cfg.Workers),
-		gates:    map[string]gate{},
-		leases:   map[int64]*lease{},
-		failures: map[string]int{},
+func (o *Outbox) newRunner(sending context.Context, stopping <-chan struct{}) *runner {
+	return &runner{
+		Outbox:    o,
+		id:        rand.Int64(), //nolint:gosec // no secret
+		stopping:  stopping,
+		sending:   sending,
+		outcomes:  make(chan outcome, maxSlots), // so that no attempt waits for the loop
+		jobs:      map[int64]*job{},
+		slots:     newSlots(slotsPerWorker * o.cfg.Workers),
+		receivers: map[string]*receiver{},
 	}
-	// Above READ COMMITTED, replicas that start together fail each other's first writes.
-	pauses := backoff.NewExponentialBackOff()
-	pauses.InitialInterval = 20 * time.Millisecond
-	pauses.RandomizationFactor = 0.9
-	start := func() (*river.Client[*sql.Tx], error) { return r.start(ctx) }
-	client, err := backoff.Retry(ctx, start, backoff.WithBackOff(pauses), backoff.WithMaxTries(8))
-	if err != nil && ctx.Err() != nil {
-		return nil
-	}
-	if err != nil {
+}
+
+// loop returns once Run is stopping and every job is settled.
+func (r *runner) loop(ctx context.Context) error {
+	err := outlastBusy(ctx, r.db.checkTables)
+	if err != nil && !isClosed(r.stopping) {
 		return fmt.Errorf("starting the outbox: %w", err)
 	}
-	r.client = client
-
-	go r.storeReceipts(storing)
-	r.loop(storing)
-	r.report(storing, r.settle(storing))
-	r.report(storing, r.deleteOldJobs(storing))
+	polls := time.NewTicker(pollEvery)
+	defer polls.Stop()
+	r.wake.send()
+	for ctx.Err() == nil && (r.hasWork() || !isClosed(r.stopping)) {
+		isTimeToLook := r.wait(polls.C)
+		if err := r.step(ctx, isTimeToLook); err != nil {
+			r.report(ctx, err)
+			sleep(pauseAfterError, ctx.Done())
+		}
+	}
 	return nil
 }
 
-func (r *runner) start(ctx context.Context) (*river.Client[*sql.Tx], error) {
-	// These two read the tables, so that a missing one is an error from Run.
-	if _, err := r.survey(ctx); err != nil {
-		return nil, err
-	}
-	if err := r.upkeep(ctx); err != nil {
-		return nil, err
-	}
-	client, err := r.newClient()
-	if err != nil {
-		return nil, err
-	}
-	return client, client.Start(ctx)
+func (r *runner) hasWork() bool {
+	return len(r.jobs) > 0 || len(r.ended) > 0
 }
 
-// loop takes steps until River has stopped, and with it every job.
-func (r *runner) loop(ctx context.Context) {
-	stopped := r.client.Stopped()
-	for ctx.Err() == nil && !isClosed(stopped) {
-		if err := r.step(ctx); err != nil {
-			r.report(ctx, err)
-			sleep(pauseAfterError, stopped)
-		}
-		select {
-		case <-r.wake:
-		case <-time.After(pollEvery):
-		case <-stopped:
-		}
+// wait returns when there may be something to do, and collects the outcomes that have come.
+func (r *runner) wait(polls <-chan time.Time) (isTimeToLook bool) {
+	stopping := r.stopping
+	if r.hasWork() {
+		stopping = nil // the loop has to stay for it
 	}
+	select {
+	case first := <-r.outcomes:
+		r.collect(first)
+	case <-r.wake:
+		isTimeToLook = true
+	case <-polls:
+		isTimeToLook = true
+	case <-stopping:
+	}
+	for len(r.outcomes) > 0 {
+		r.collect(<-r.outcomes)
+	}
+	return isTimeToLook
 }
 
-func (r *runner) step(ctx context.Context) error {
+func (r *runner) collect(result outcome) {
+	r.receivers[result.job.receiver].count(result.verdict)
+	if result.verdict == accepted {
+		r.accepted = append(r.accepted, result.job)
+		return
+	}
+	r.end(result)
+}
+
+// end frees a job's slot. The next round stores the outcome and lets go of the job's events.
+func (r *runner) end(result outcome) {
+	result.job.expiry.Stop()
+	result.job.cancel()
+	delete(r.jobs, result.job.order)
+	r.slots.free(result.job.receiver)
+	r.ended = append(r.ended, result)
+}
+
+func (r *runner) step(ctx context.Context, isTimeToLook bool) error {
 	ctx, cancel := context.WithTimeout(ctx, stuckAfter)
 	defer cancel()
-	if err := r.settle(ctx); err != nil {
+	if err := r.deleteAccepted(ctx); err != nil {
 		return err
 	}
-	if isClosed(r.stopping) {
+	if r.db.hasJobs && time.Since(r.adopted) > adoptEvery {
+		r.adopted = time.Now()
+		r.report(ctx, r.db.adoptJobs(ctx))
+	}
+	if !isTimeToLook && len(r.ended) == 0 {
 		return nil
 	}
-	if time.Since(r.lastUpkeep) > upkeepEvery {
-		r.report(ctx, r.upkeep(ctx))
-	}
-	return r.dispatch(ctx)
+	return r.round(ctx)
 }
 
-func (r *runner) upkeep(ctx context.Context) error {
-	r.lastUpkeep = time.Now()
-	r.mu.Lock()
-	clear(r.failures) // or a receiver that never recovers would be remembered for ever
-	r.mu.Unlock()
-	return errors.Join(r.adopt(ctx), r.deleteOldJobs(ctx))
+// round changes the runner only after its transaction is committed.
+func (r *runner) round(ctx context.Context) error {
+	began := time.Now()
+	aging := r.agingJobs()
+	var renewed map[int64]bool
+	var claimed claim
+	err := r.db.withLock(ctx, func(s session) (err error) {
+		if err := r.settle(ctx, s); err != nil {
+			return err
+		}
+		renewed, err = r.renew(ctx, s, aging)
+		if err != nil || isClosed(r.stopping) {
+			return err
+		}
+		claimed, err = r.claim(ctx, s)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+
+	for _, result := range r.ended {
+		result.log(ctx, r.cfg.Logger)
+	}
+	r.ended = nil
+	for _, j := range aging {
+		if renewed[j.events[0].id] {
+			j.trustFrom(began)
+		} else {
+			j.cancel()
+		}
+	}
+	for _, events := range claimed.events {
+		r.startJob(events, began)
+	}
+	r.line = claimed.line
+	maps.DeleteFunc(r.receivers, func(name string, _ *receiver) bool { return r.slots.byReceiver[name] == 0 })
+	if claimed.mayHaveMore {
+		r.wake.send()
+	}
+	return nil
 }
 
 func (r *runner) report(ctx context.Context, err error) {
