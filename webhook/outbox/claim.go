@@ -12,7 +12,7 @@ import (
 
 // These bound one transaction.
 const (
-	lanesPerRound = 128
+	lanesPerRound = 512
 	rowsPerRound  = 1024
 )
 
@@ -128,7 +128,7 @@ func (r *runner) claim(ctx context.Context, s session) (claim, error) {
 	return claim{
 		events:      byOrder(events),
 		line:        slices.DeleteFunc(line, func(l lane) bool { return served[l] }),
-		mayHaveMore: len(wanted) > 0 && len(ready) >= min(limit, lanesPerRound),
+		mayHaveMore: len(wanted) > 0 && len(ready) >= limit,
 	}, nil
 }
 

@@ -90,20 +90,23 @@ func (o outcome) refusal() refusal {
 // settle stores how jobs ended, and lets go of their events.
 func (r *runner) settle(ctx context.Context, s session) error {
 	var retries, failures []refusal
-	var failedIDs, left, orders []int64
+	var failedIDs, left, advanced, putOff []int64
 	for _, result := range r.ended {
 		events := result.job.events
 		switch result.verdict {
 		case retry:
 			retries = append(retries, result.refusal())
+			putOff = append(putOff, result.job.order)
 			events = events[1:]
 		case failed:
 			failures = append(failures, result.refusal())
 			failedIDs = append(failedIDs, events[0].id)
+			advanced = append(advanced, result.job.order)
 			events = events[1:]
+		default:
+			advanced = append(advanced, result.job.order)
 		}
 		left = appendIDs(left, events)
-		orders = append(orders, result.job.order)
 	}
 	if err := execList(ctx, s, retrySQL, retries, r.id); err != nil {
 		return err
@@ -117,7 +120,10 @@ func (r *runner) settle(ctx context.Context, s session) error {
 	if err := execList(ctx, s, releaseSQL, left, r.id); err != nil {
 		return err
 	}
-	return execList(ctx, s, advanceSQL, orders, r.shop)
+	if err := execList(ctx, s, followSQL, putOff, r.shop); err != nil {
+		return err
+	}
+	return execList(ctx, s, advanceSQL, advanced, r.shop)
 }
 
 // agingJobs returns the jobs whose leases are to be renewed.
