@@ -1,10 +1,13 @@
 // Package redisstore keeps idempotency keys in Redis 5 or later, or Valkey. It
 // imports no client: wrap yours in an [EvalFunc] and pass it to [New].
 //
-// Each script touches one key, so Redis Cluster works too. Set maxmemory-policy
-// to noeviction, since an evicted key lets its request run again. A Redis that has
-// reached maxmemory refuses new claims with [idempotency.ErrFull], but still lets
-// running requests finish.
+// A key that Redis forgets lets its request run again. So the store refuses a Redis
+// that lacks "maxmemory-policy noeviction" or "appendonly yes", unless you set
+// Config.InsecureAllowLoss. Set "appendfsync always" too, which the store cannot see.
+//
+// Each script touches one key, so Redis Cluster works too. A Redis that has reached
+// maxmemory refuses new claims with [idempotency.ErrFull], but still lets running
+// requests finish.
 package redisstore
 
 import (
@@ -13,6 +16,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/ucpsig/ucpsig/idempotency"
 )
@@ -42,20 +46,62 @@ type Config struct {
 
 	// Prefix starts the name of every key in Redis. The default is "ucpsig:idempotency:".
 	Prefix string
+
+	// InsecureAllowLoss accepts a Redis that evicts keys, has no append-only file, or
+	// does not allow the command INFO, which tells those two. Once such a Redis has
+	// forgotten a key, a retry of its request runs again and may charge again.
+	InsecureAllowLoss bool
 }
 
 // A Store is an [idempotency.Store] that keeps one hash for each key. Redis deletes
 // the hash when the key's retention has passed.
-type Store struct{ cfg Config }
+type Store struct {
+	cfg         Config
+	claimScript string
+}
 
-// New returns a Store. It does not contact Redis.
+// startTimeout is how long New waits for Redis.
+const startTimeout = 2 * time.Second
+
+// New returns a Store, or an error that names the setting by which Redis could forget keys.
+// It waits up to two seconds for Redis, and one that cannot be reached is no error. Every
+// claim checks again, since a cluster has several servers and a server's settings can change.
 func New(cfg Config) (*Store, error) {
 	if cfg.Client == nil {
 		return nil, errors.New("Config.Client is required; wrap your client in a redisstore.EvalFunc")
 	}
 	cfg.Prefix = cmp.Or(cfg.Prefix, "ucpsig:idempotency:")
-	return &Store{cfg: cfg}, nil
+	if cfg.InsecureAllowLoss {
+		return &Store{cfg: cfg, claimScript: claimScript}, nil
+	}
+	s := &Store{cfg: cfg, claimScript: refuseLoss + claimScript}
+	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
+	defer cancel()
+	_, err := s.eval(ctx, refuseLoss+`return {'ok'}`, idempotency.Claim{}, "")
+	if errors.Is(err, errCanForget) {
+		return nil, err
+	}
+	return s, nil
 }
+
+var errCanForget = errors.New("this Redis can forget keys, and their requests would then run again")
+
+// refuseLoss ends a script on a Redis that can forget keys, with a reply that says what to mend.
+// It reads INFO because a managed Redis often forbids CONFIG.
+const refuseLoss = `
+local memory, persistence = redis.pcall('INFO', 'memory'), redis.pcall('INFO', 'persistence')
+if type(memory) ~= 'string' or type(persistence) ~= 'string' then
+  return {'forgets', 'allow the command INFO, which tells maxmemory-policy and appendonly'}
+end
+local settings = {}
+if not string.find(memory, 'maxmemory_policy:noeviction', 1, true) then
+  table.insert(settings, '"maxmemory-policy noeviction"')
+end
+if not string.find(persistence, 'aof_enabled:1', 1, true) then
+  table.insert(settings, '"appendonly yes"')
+end
+if #settings > 0 then return {'forgets', 'give it ' .. table.concat(settings, ' and ')} end
+`
 
 // Times are Unix milliseconds on Redis's clock. Clients may send a script again
 // after a lost reply, so each is safe to repeat.
@@ -111,7 +157,7 @@ return {'ok'}`
 
 // Claim implements [idempotency.Store].
 func (s *Store) Claim(ctx context.Context, c idempotency.Claim) (idempotency.Record, error) {
-	return s.eval(ctx, claimScript, c, c.Fingerprint)
+	return s.eval(ctx, s.claimScript, c, c.Fingerprint)
 }
 
 // Renew implements [idempotency.Store].
@@ -143,7 +189,7 @@ func (s *Store) eval(ctx context.Context, script string, c idempotency.Claim, va
 	return parseReply(reply)
 }
 
-// parseReply reads a script's reply, which is a word and for two of the words a value.
+// parseReply reads a script's reply, which is a word and for some of the words a value.
 func parseReply(reply []string) (idempotency.Record, error) {
 	if len(reply) == 1 {
 		switch reply[0] {
@@ -166,6 +212,8 @@ func parseReply(reply []string) (idempotency.Record, error) {
 		switch reply[0] {
 		case "done":
 			return idempotency.Record{State: idempotency.Done, Response: []byte(reply[1])}, nil
+		case "forgets":
+			return idempotency.Record{}, fmt.Errorf("%w; %s, or set redisstore.Config.InsecureAllowLoss", errCanForget, reply[1])
 		case "format":
 			return idempotency.Record{}, fmt.Errorf("the record has format %.16q, which a later release wrote", reply[1])
 		}

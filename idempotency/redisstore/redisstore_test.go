@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/ucpsig/ucpsig/idempotency"
 	"github.com/ucpsig/ucpsig/idempotency/redisstore"
@@ -36,6 +38,18 @@ func TestRepliesAreReadStrictly(t *testing.T) {
 		_, err := claim(reply)
 		ErrorContains(t, err, want)
 	}
+}
+
+func TestNewDoesNotWaitLongForASilentRedis(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		silent := func(ctx context.Context, _ string, _, _ []string) ([]string, error) {
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}
+		began := time.Now()
+		Must(redisstore.New(redisstore.Config{Client: redisstore.EvalFunc(silent)}))
+		Equal(t, "the wait in fake time", time.Since(began), 2*time.Second)
+	})
 }
 
 func TestClientIsRequired(t *testing.T) {

@@ -21,10 +21,14 @@ import (
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 )
 
-func redisStore(rdb redis.Scripter) idempotency.Store {
-	return Must(redisstore.New(redisstore.Config{Client: redisstore.EvalFunc(func(ctx context.Context, script string, keys, args []string) ([]string, error) {
+func redisEval(rdb redis.Scripter) redisstore.EvalFunc {
+	return func(ctx context.Context, script string, keys, args []string) ([]string, error) {
 		return rdb.Eval(ctx, script, keys, args).StringSlice()
-	})}))
+	}
+}
+
+func redisStore(rdb redis.Scripter) idempotency.Store {
+	return Must(redisstore.New(redisstore.Config{Client: redisEval(rdb)}))
 }
 
 func redisClient(url string) *redis.Client {
