@@ -67,6 +67,11 @@ func TestOutboxSetUps(t *testing.T) {
 		deliver(t, limited)
 		Must(admin.Exec("DROP TABLE river_job"))
 	})
+	t.Run("the same, with no right to the table of locks", func(t *testing.T) {
+		Must(admin.Exec("REVOKE ALL ON ucpsig_outbox_locks FROM shop"))
+		_, err := outbox.New(t.Context(), outbox.Config{DB: openDB(t, "pgx", limited), Sender: loopbackSender(t)})
+		ErrorContains(t, err, "must be able to read and write the table ucpsig_outbox_locks")
+	})
 	t.Run("serializable", func(t *testing.T) {
 		deliver(t, postgres.url+"&default_transaction_isolation=serializable")
 	})

@@ -57,7 +57,10 @@ func outlastBusy(ctx context.Context, start func(context.Context) error) error {
 // isBusy recognises SQLITE_BUSY and SQLITE_LOCKED. SQLite's drivers share no error type, but all
 // pass on its words.
 func isBusy(err error) bool {
-	return err != nil && strings.Contains(err.Error(), " is locked")
+	if err == nil {
+		return false
+	}
+	return strings.Contains(err.Error(), "database is locked") || strings.Contains(err.Error(), "table is locked")
 }
 
 // A session runs statements in the database's dialect, in a transaction or on the pool.

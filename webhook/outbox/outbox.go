@@ -104,7 +104,10 @@ func (o *Outbox) setUp(ctx context.Context) error {
 	}
 	o.db = db
 	if err := db.createTables(ctx); err != nil {
-		return fmt.Errorf("creating the outbox's tables: %w", err)
+		return fmt.Errorf("creating or upgrading the outbox's tables: %w", err)
+	}
+	if err := db.checkOrderLock(ctx); err != nil {
+		return err
 	}
 	if err := db.upgrade(ctx); err != nil {
 		return fmt.Errorf("taking over the events of an earlier release: %w", err)

@@ -90,6 +90,18 @@ func (db *database) checkTables(ctx context.Context) error {
 	return db.direct().exec(ctx, probeSQL)
 }
 
+// checkOrderLock finds at the start what would otherwise fail every Enqueue: a role that was given
+// its rights before an upgrade added the table of locks.
+func (db *database) checkOrderLock(ctx context.Context) error {
+	if db.orderLockSQL == "" {
+		return nil
+	}
+	if err := db.direct().exec(ctx, "SELECT 1 {when locked}", "", 0); err != nil {
+		return fmt.Errorf("the role must be able to read and write the table ucpsig_outbox_locks: %w", err)
+	}
+	return nil
+}
+
 // createTables looks first, so that a role without CREATE can use tables that were made for it.
 func (db *database) createTables(ctx context.Context) error {
 	if db.checkTables(ctx) == nil {
