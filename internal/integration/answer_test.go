@@ -37,15 +37,10 @@ func newCounter(t testing.TB, db *sql.DB, dialect sqlstore.Dialect) *counter {
 }
 
 func (l *counter) door(store idempotency.Store, handler http.HandlerFunc) http.Handler {
-	return Must(ucpsig.NewMerchant(ucpsig.MerchantConfig{
-		Origin:         shopOrigin,
-		Profile:        ShopProfile(thisRelease, shopOrigin, Checkout),
-		Keys:           doorKeys(),
-		Store:          store,
-		Profiles:       signaturetest.Profiles(l.buyer),
-		Lease:          l.lease,
-		AllowSecondRun: true,
-	})).REST(handler)
+	cfg := shopConfig(store, l.buyer)
+	cfg.Lease = l.lease
+	cfg.AllowSecondRun = true
+	return Must(ucpsig.NewMerchant(cfg)).REST(handler)
 }
 
 func (l *counter) pay(store idempotency.Store, key string, handler http.HandlerFunc) string {

@@ -1,20 +1,17 @@
 package integration
 
 import (
-	"context"
 	"database/sql"
 	"io"
 	"net/http"
-	"net/http/httptest"
 	"sync"
 	"testing"
 
+	"github.com/ucpsig/ucpsig"
 	"github.com/ucpsig/ucpsig/idempotency"
 	"github.com/ucpsig/ucpsig/idempotency/sqlstore"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
-	"github.com/ucpsig/ucpsig/jwk"
-	"github.com/ucpsig/ucpsig/profile"
-	"github.com/ucpsig/ucpsig/signature/ap2"
+	"github.com/ucpsig/ucpsig/signature/signaturetest"
 )
 
 func TestEachStoreRemembersSignedCheckouts(t *testing.T) {
@@ -24,29 +21,22 @@ func TestEachStoreRemembersSignedCheckouts(t *testing.T) {
 
 func remembersSigned(t *testing.T, store idempotency.Store) {
 	const checkout = `{"id":"chk_1","totals":[]}`
-	key := Must(jwk.Generate(jwk.ES256))
+	plain, underAP2 := newBuyer(t, agentURL, Checkout), newBuyer(t, rivalURL, Checkout, Mandates)
+	api := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, checkout) })
 	// Each request goes to a replica of its own, and all run at once.
-	together := func(path, want string, capabilities map[string]string) {
+	together := func(from *signaturetest.Party, path, want string) {
 		var all sync.WaitGroup
 		for range 8 {
 			all.Go(func() {
-				m := Must(ap2.NewMerchant(ap2.MerchantConfig{
-					ProfileURL: shopURL, Store: store,
-					Key:      func() *jwk.PrivateKey { return key },
-					Profile:  func() *profile.Document { return publishedAlone(key) },
-					Checkout: func(context.Context, string) ([]byte, error) { return []byte(checkout), nil },
-					Negotiated: func(*http.Request) (string, *profile.Document, profile.Agreement) {
-						return agentURL, nil, profile.Agreement{Capabilities: capabilities}
-					},
-				}))
-				api, w := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, checkout) }), httptest.NewRecorder()
-				m.SignCheckouts(ap2.REST, m.CheckMandates(ap2.REST, api)).ServeHTTP(w, httptest.NewRequest("POST", path, nil))
+				cfg := shopConfig(store, plain, underAP2)
+				offerAP2(&cfg)
+				w := from.Do(Must(ucpsig.NewMerchant(cfg)).REST(api), "POST", shopOrigin+"/ucp"+path, "{}")
 				Contains(t, w.Body.String(), want)
 			})
 		}
 		all.Wait()
 	}
-	together("/checkout-sessions/chk_1/complete", checkout, nil)
-	together("/checkout-sessions", `"ap2":{"merchant_authorization"`, map[string]string{"dev.ucp.shopping.ap2_mandate": "2026-04-08"})
-	together("/checkout-sessions/chk_1/complete", "mandate_required", nil)
+	together(plain, "/checkout-sessions/chk_1/complete", checkout)
+	together(underAP2, "/checkout-sessions", `"ap2":{"merchant_authorization"`)
+	together(plain, "/checkout-sessions/chk_1/complete", "mandate_required")
 }

@@ -15,7 +15,6 @@ import (
 
 	"github.com/ucpsig/ucpsig"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
-	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/ap2"
 )
 
@@ -151,7 +150,7 @@ func TestTypedToolsUnderAP2(t *testing.T) {
 
 func buyFromTypedTools(t *testing.T, options *mcp.StreamableHTTPOptions, client typedClient) {
 	shop := serveTypedShop(t, options)
-	agent := newDoorAgent(t, thisRelease, signature.RetryConfig{}, Checkout, Mandates)
+	agent := newDoorAgent(t, thisRelease, ucpsig.RetryConfig{}, Checkout, Mandates)
 	business := Must(agent.Discover(t.Context(), shop.origin))
 	structured := func(result *mcp.CallToolResult) []byte { return Must(json.Marshal(result.StructuredContent)) }
 	text := func(result *mcp.CallToolResult) string { return result.Content[0].(*mcp.TextContent).Text }
@@ -182,7 +181,7 @@ func buyFromTypedTools(t *testing.T, options *mcp.StreamableHTTPOptions, client 
 	NoError(t, ap2.VerifyCheckout(structured(second[0]), business.Document))
 	Equal(t, "charges", shop.count("c1"), 1)
 
-	stranger := newDoorAgent(t, thisRelease, signature.RetryConfig{}, Order)
+	stranger := newDoorAgent(t, thisRelease, ucpsig.RetryConfig{}, Order)
 	incompatible := client(t, shop, stranger, typedCall(stranger, "get_checkout", ""))[0]
 	Equal(t, "a typed tool's incompatibility is an error", incompatible.IsError, true)
 	Contains(t, text(incompatible), `"code":"capabilities_incompatible"`)

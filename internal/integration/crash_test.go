@@ -84,6 +84,7 @@ func (r *replica) serve() error {
 		Profile:        ShopProfile(thisRelease, r.Origin, Checkout, Order, Mandates),
 		Keys:           []*jwk.PrivateKey{Must(jwk.ParsePrivate(r.Key))},
 		Store:          r.store,
+		Owner:          ownedByAnyone,
 		Lease:          time.Second,
 		Network:        onLoopback,
 		AllowSecondRun: true,
@@ -272,8 +273,9 @@ func (w *town) newPlatform(t *testing.T, capabilities ...string) *ucpsig.Platfor
 		ProfileURL: origin + profile.WellKnownPath,
 		Profile:    AgentProfile(thisRelease, origin, capabilities...),
 		Keys:       doorKeys(),
+		Store:      memoryStore(),
 		Network:    onLoopback,
-		Retry:      signature.RetryConfig{Timeout: 3 * time.Second},
+		Retry:      ucpsig.RetryConfig{Timeout: 3 * time.Second},
 	}))
 	mux.Handle(profile.WellKnownPath, agent.ProfileHandler())
 	owner := func(_ context.Context, c webhook.Claim) (string, error) { return c.Signer, nil }

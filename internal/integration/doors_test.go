@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ import (
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
+	"github.com/ucpsig/ucpsig/signature/signaturetest"
 )
 
 const thisRelease, lastRelease = "2026-08-25", "2026-04-08"
@@ -24,6 +26,29 @@ const thisRelease, lastRelease = "2026-08-25", "2026-04-08"
 var onLoopback = profile.Network{AllowLoopback: true}
 
 func doorKeys() []*jwk.PrivateKey { return []*jwk.PrivateKey{Must(jwk.Generate(jwk.ES256))} }
+
+func ownedByAnyone(context.Context, ucpsig.Resource) (string, error) { return ucpsig.Anyone, nil }
+
+func memoryStore() idempotency.Store { return idempotency.NewMemoryStore(idempotency.MemoryConfig{}) }
+
+// newBuyer returns a platform that only signs, and so has no turns or retries of its own.
+func newBuyer(t testing.TB, url string, capabilities ...string) *signaturetest.Party {
+	buyer := signaturetest.NewParty(t, url)
+	buyer.SetDocument(string(AgentProfile(thisRelease, strings.TrimSuffix(url, profile.WellKnownPath), capabilities...)))
+	return buyer
+}
+
+// shopConfig is for a shop at shopOrigin that is called without a network.
+func shopConfig(store idempotency.Store, buyers ...*signaturetest.Party) ucpsig.MerchantConfig {
+	return ucpsig.MerchantConfig{
+		Origin:   shopOrigin,
+		Profile:  ShopProfile(thisRelease, shopOrigin, Checkout),
+		Keys:     doorKeys(),
+		Store:    store,
+		Owner:    ownedByAnyone,
+		Profiles: signaturetest.Profiles(buyers...),
+	}
+}
 
 // serveMux starts a loopback server whose routes are added once its URL is known.
 func serveMux(t *testing.T) (*http.ServeMux, string) {
@@ -38,25 +63,26 @@ type doorAgent struct {
 	url string // of its profile
 }
 
-func newDoorAgent(t *testing.T, version string, retry signature.RetryConfig, capabilities ...string) doorAgent {
+func newDoorAgent(t *testing.T, version string, retry ucpsig.RetryConfig, capabilities ...string) doorAgent {
 	mux, origin := serveMux(t)
 	a := doorAgent{url: origin + profile.WellKnownPath}
 	a.Platform = Must(ucpsig.NewPlatform(ucpsig.PlatformConfig{
 		ProfileURL: a.url, Profile: AgentProfile(version, origin, capabilities...), Keys: doorKeys(), Network: onLoopback, Retry: retry,
+		Store: memoryStore(),
 	}))
 	mux.Handle("GET "+profile.WellKnownPath, a.ProfileHandler())
 	return a
 }
 
 func newBuyingAgent(t *testing.T) doorAgent {
-	return newDoorAgent(t, thisRelease, signature.RetryConfig{}, Checkout)
+	return newDoorAgent(t, thisRelease, ucpsig.RetryConfig{}, Checkout)
 }
 
 // newDoorShop serves the profile of a shop whose public address is origin.
 func newDoorShop(mux *http.ServeMux, origin string, edit func(*ucpsig.MerchantConfig)) *ucpsig.Merchant {
 	cfg := ucpsig.MerchantConfig{
 		Origin: origin, Profile: ShopProfile(thisRelease, origin, Checkout), Keys: doorKeys(),
-		Store: idempotency.NewMemoryStore(idempotency.MemoryConfig{}), Network: onLoopback,
+		Store: memoryStore(), Owner: ownedByAnyone, Network: onLoopback,
 	}
 	if edit != nil {
 		edit(&cfg)
@@ -175,11 +201,11 @@ func TestAWholeShopTakesUnder60LinesOfGlue(t *testing.T) {
 	Contains(t, pay(signing, agent, "b", "expired"), "401")
 	Contains(t, pay(signing, agent, "b", "ann"), `"b/1 for ann"`)
 
-	behind := newDoorAgent(t, lastRelease, signature.RetryConfig{}, Checkout)
+	behind := newDoorAgent(t, lastRelease, ucpsig.RetryConfig{}, Checkout)
 	Contains(t, pay(clientOf(behind), behind, "c", ""), `"version":"`+lastRelease+`"`)
 	Contains(t, pay(signing, agent, "c", ""), `"version":"`+thisRelease+`"`)
-	Equal(t, "an unknown release", pay(plain, newDoorAgent(t, "2026-01-23", signature.RetryConfig{}, Checkout), "d", ""), "422 version_unsupported")
-	Contains(t, pay(plain, newDoorAgent(t, thisRelease, signature.RetryConfig{}), "d", ""), "capabilities_incompatible")
+	Equal(t, "an unknown release", pay(plain, newDoorAgent(t, "2026-01-23", ucpsig.RetryConfig{}, Checkout), "d", ""), "422 version_unsupported")
+	Contains(t, pay(plain, newDoorAgent(t, thisRelease, ucpsig.RetryConfig{}), "d", ""), "capabilities_incompatible")
 	Equal(t, "charges without an agreement", charges.count("d"), 0)
 
 	next := doorKeys()[0]

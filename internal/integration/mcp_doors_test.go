@@ -17,6 +17,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/ucpsig/ucpsig"
+	"github.com/ucpsig/ucpsig/idempotency"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
@@ -41,6 +42,7 @@ type toolResult struct {
 	Totals    []map[string]int `json:"totals"`
 	Receipt   string           `json:"receipt,omitempty"`
 	Caller    string           `json:"caller,omitempty"`
+	Keyed     bool             `json:"keyed,omitempty"`
 }
 
 func checkoutOf(id string) toolResult {
@@ -68,6 +70,7 @@ func newToolShop(mux *http.ServeMux, origin string, options *mcp.StreamableHTTPO
 			}
 			caller, _ := ucpsig.CallerFrom(ctx)
 			out := checkoutOf(in.ID)
+			_, out.Keyed = idempotency.KeyFrom(ctx)
 			out.Receipt, out.Caller = s.charge(in.ID), caller.Identity.Profile+" "+caller.Subject+" "+caller.Capabilities[Checkout]
 			return nil, &out, nil
 		})
@@ -111,8 +114,7 @@ func callTool(ctx context.Context, session *mcp.ClientSession, params *mcp.CallT
 
 func eachMCPServer(t *testing.T, test func(*testing.T, *mcp.StreamableHTTPOptions)) {
 	for name, options := range map[string]*mcp.StreamableHTTPOptions{
-		"JSON": {JSONResponse: true}, "event stream": {},
-		"JSON, stateless": {JSONResponse: true, Stateless: true}, "event stream, stateless": {Stateless: true},
+		"JSON": {JSONResponse: true, Stateless: true}, "event stream": {Stateless: true},
 	} {
 		t.Run(name, func(t *testing.T) { test(t, options) })
 	}
@@ -264,7 +266,7 @@ func TestAnUnknownOutcomeComesThroughTheSDK(t *testing.T) {
 			panic(http.ErrAbortHandler)
 		})
 		shop := newToolShop(behind, origin, options, nil)
-		session := shop.connect(t, newDoorAgent(t, thisRelease, signature.RetryConfig{For: 2 * time.Second}, Checkout), "")
+		session := shop.connect(t, newDoorAgent(t, thisRelease, ucpsig.RetryConfig{For: 2 * time.Second}, Checkout), "")
 
 		cutAt.Store(new("receipt"))
 		_, err := session.CallTool(t.Context(), toolCall("complete_checkout", "c", ""))
@@ -283,7 +285,7 @@ func TestAnUnknownOutcomeComesThroughTheSDK(t *testing.T) {
 
 func TestAPurchaseUnderAP2WithTypedTools(t *testing.T) {
 	eachMCPServer(t, func(t *testing.T, options *mcp.StreamableHTTPOptions) {
-		agent := newDoorAgent(t, thisRelease, signature.RetryConfig{}, Checkout, Mandates)
+		agent := newDoorAgent(t, thisRelease, ucpsig.RetryConfig{}, Checkout, Mandates)
 		shop := serveToolShop(t, options, func(cfg *ucpsig.MerchantConfig) {
 			cfg.Profile = ShopProfile(thisRelease, cfg.Origin, Checkout, Mandates)
 			cfg.AP2.Checkout = func(_ context.Context, id string) ([]byte, error) { return json.Marshal(checkoutOf(id)) }

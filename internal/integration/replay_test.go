@@ -155,14 +155,8 @@ func TestKeyBelongsToOnePayloadAndOneSigner(t *testing.T) {
 
 func TestLostResponseIsReplayed(t *testing.T) {
 	eachDeployment(t, func(t *testing.T, d *deployment) {
-		retrying := RoundTripFunc(func(r *http.Request) (*http.Response, error) {
-			again := r.Clone(r.Context())
-			again.Body = Must(r.GetBody())
-			NoError(t, Must(d.agent.Signer.Transport(d.via(0)).RoundTrip(r)).Body.Close()) // never read
-			return d.agent.Signer.Transport(d.via(1)).RoundTrip(again)
-		})
-		client := &http.Client{Transport: signature.IdempotencyKeyTransport(retrying)}
-		resp := Must(client.Post(shopOrigin+"/pay", "application/json", strings.NewReader("{}")))
+		NoError(t, Must(d.via(0).RoundTrip(payment(d.agent, "k", "{}"))).Body.Close()) // never read
+		resp := Must(d.via(1).RoundTrip(payment(d.agent, "k", "{}")))
 		Equal(t, "replayed", resp.Header.Get(idempotency.ReplayedHeader), "true")
 		Equal(t, "answer", answerOf(resp, nil), "200 "+d.charges())
 	})
