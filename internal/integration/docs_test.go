@@ -21,7 +21,7 @@ import (
 )
 
 func pages() []string {
-	return append(Must(fs.Glob(os.DirFS(Root()), "docs/*.md")), "README.md", "SECURITY.md", "CONTRIBUTING.md")
+	return append(Must(fs.Glob(os.DirFS(Root()), "docs/*.md")), "README.md", "CHANGELOG.md", "SECURITY.md", "CONTRIBUTING.md")
 }
 
 // around is what a snippet may use without declaring it.
@@ -33,8 +33,11 @@ import (
 	"database/sql"
 	"errors"
 	"io"
+	"log"
 	"log/slog"
+	"net"
 	"net/http"
+	"net/http/httputil"
 	"net/netip"
 	"net/url"
 	"os"
@@ -45,6 +48,7 @@ import (
 	"github.com/go-chi/chi/v5"
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/labstack/echo/v4"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/redis/go-redis/v9"
 	"golang.org/x/time/rate"
@@ -101,6 +105,7 @@ var (
 	partners               map[string]bool
 
 	loadCheckout    func(context.Context, string) ([]byte, error)
+	takeOrder       func(context.Context, string) (string, error)
 	protect         func(http.Handler) http.Handler
 	ownerOf         func(context.Context, webhook.Claim) (string, error)
 	lookUpToken     func(context.Context, string) (string, string, error)

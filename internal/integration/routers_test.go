@@ -81,7 +81,7 @@ func (s *storefront) check(t *testing.T, network http.RoundTripper, url, checkou
 	}))), "401 signature_invalid")
 }
 
-// The set-ups are those of docs/proxies.md.
+// The set-ups are those of docs/running.md.
 func TestRouters(t *testing.T) {
 	gin.SetMode(gin.TestMode)
 	for name, mount := range map[string]func(s *storefront) http.Handler{
@@ -145,7 +145,7 @@ func TestRouters(t *testing.T) {
 	}
 }
 
-// TestBehindNginx takes its location block from docs/proxies.md.
+// TestBehindNginx takes its location block from docs/running.md.
 func TestBehindNginx(t *testing.T) {
 	nginx, dir, address := program(t, "nginx"), t.TempDir(), FreeAddress()
 	s := newMerchantStorefront(t, "https://"+address, "/ucp/v1")
@@ -156,7 +156,7 @@ func TestBehindNginx(t *testing.T) {
 	defer backend.Close()
 	issuer := httptest.NewTLSServer(nil) // only for its certificate, and a client that trusts it
 	defer issuer.Close()
-	location := strings.ReplaceAll(Blocks(Page("docs/proxies.md"), "nginx")[0], "http://127.0.0.1:8080", backend.URL)
+	location := strings.ReplaceAll(Blocks(Page("docs/running.md"), "nginx")[0], "http://127.0.0.1:8080", backend.URL)
 	for name, content := range map[string][]byte{
 		"cert.pem": pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: issuer.Certificate().Raw}),
 		"key.pem":  pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: Must(x509.MarshalPKCS8PrivateKey(issuer.TLS.Certificates[0].PrivateKey))}),
