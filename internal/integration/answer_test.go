@@ -2,6 +2,7 @@ package integration
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
 	"database/sql/driver"
 	"errors"
@@ -21,7 +22,7 @@ import (
 	"github.com/ucpsig/ucpsig/signature/signaturetest"
 )
 
-const savedAnswer = `{"id":"c1","status":"completed"}`
+const savedAnswer = `{"status":"completed"}`
 
 // A counter takes orders for one buyer, each time through a new replica.
 type counter struct {
@@ -33,7 +34,7 @@ type counter struct {
 
 func newCounter(t testing.TB, db *sql.DB, dialect sqlstore.Dialect) *counter {
 	Must(db.Exec("CREATE TABLE IF NOT EXISTS orders (checkout TEXT)"))
-	return &counter{db: db, store: sqlStore(db, dialect), buyer: signaturetest.NewParty(t, agentURL)}
+	return &counter{db: db, store: sqlStore(db, dialect), buyer: newBuyer(t, agentURL, Checkout)}
 }
 
 func (l *counter) door(store idempotency.Store, handler http.HandlerFunc) http.Handler {
@@ -43,8 +44,14 @@ func (l *counter) door(store idempotency.Store, handler http.HandlerFunc) http.H
 	return Must(ucpsig.NewMerchant(cfg)).REST(handler)
 }
 
+// completionOf returns the URL that completes a checkout, whose ID is made from any text.
+func completionOf(name string) string {
+	return fmt.Sprintf("%s/ucp/checkout-sessions/%x/complete", shopOrigin, name)
+}
+
+// pay completes the key's own checkout.
 func (l *counter) pay(store idempotency.Store, key string, handler http.HandlerFunc) string {
-	w := l.buyer.Do(l.door(store, handler), "POST", shopOrigin+"/ucp/checkout-sessions/c1/complete", "{}", "Idempotency-Key", key)
+	w := l.buyer.Do(l.door(store, handler), "POST", completionOf(key), "{}", "Idempotency-Key", key)
 	return Answer(w.Code, w.Body.String())
 }
 
@@ -181,7 +188,8 @@ func TestSavingAnAnswerAddsNoCommit(t *testing.T) {
 	l := newCounter(t, openDB(t, "pgx", startPostgres(t).url), sqlstore.PostgreSQL)
 	transactions := func(key string, save bool) int {
 		before := count(l.db, "SELECT txid_current()")
-		l.pay(l.store, key, l.takeOrder(save))
+		// This takes no turn, whose writes share a commit only if they arrive in time.
+		l.buyer.Do(l.door(l.store, l.takeOrder(save)), "POST", shopOrigin+"/ucp/checkout-sessions", "{}", "Idempotency-Key", key)
 		return count(l.db, "SELECT txid_current()") - before - 1
 	}
 	Equal(t, "writing transactions without it", transactions("plain", false), 3)
@@ -205,7 +213,7 @@ func BenchmarkPurchase(b *testing.B) {
 				for range 16 {
 					clients.Go(func() {
 						for started.Add(1) <= int64(b.N) {
-							w := l.buyer.Do(door, "POST", shopOrigin+"/ucp/checkout-sessions/c1/complete", "{}")
+							w := l.buyer.Do(door, "POST", completionOf(rand.Text()), "{}")
 							Equal(b, "status", w.Code, http.StatusOK)
 						}
 					})

@@ -74,9 +74,7 @@ func serveTypedShop(t *testing.T, options *mcp.StreamableHTTPOptions) *toolShop 
 		return typedWithMandate{typedCheckout: open(id)}
 	})
 	addTypedTool(server, "buy_again", open)
-	if options.Stateless { // before 2026-07-28 a result has to be an object
-		addTypedTool(server, "list_open", func(id string) []typedCheckout { return []typedCheckout{open(id)} })
-	}
+	addTypedTool(server, "list_open", func(id string) []typedCheckout { return []typedCheckout{open(id)} })
 	// With "any" there is no output schema, so the envelope can be the structured result.
 	mcp.AddTool(server, &mcp.Tool{Name: "get_cart"},
 		func(ctx context.Context, _ *mcp.CallToolRequest, _ toolArguments) (*mcp.CallToolResult, any, error) {
@@ -139,16 +137,14 @@ func typeScriptClient(mode, version string) typedClient {
 
 func TestTypedToolsUnderAP2(t *testing.T) {
 	eachMCPServer(t, func(t *testing.T, options *mcp.StreamableHTTPOptions) {
-		typeScript := typeScriptClient("legacy", "2025-11-25")
-		if options.Stateless {
-			typeScript = typeScriptClient("auto", "2026-07-28")
-		}
-		t.Run("Go", func(t *testing.T) { buyFromTypedTools(t, options, goClient) })
-		t.Run("TypeScript", func(t *testing.T) { buyFromTypedTools(t, options, typeScript) })
+		t.Run("Go", func(t *testing.T) { buyFromTypedTools(t, options, goClient, "list_open") })
+		t.Run("TypeScript", func(t *testing.T) { buyFromTypedTools(t, options, typeScriptClient("auto", "2026-07-28"), "list_open") })
+		// Before 2026-07-28 a result has to be an object.
+		t.Run("TypeScript, legacy", func(t *testing.T) { buyFromTypedTools(t, options, typeScriptClient("legacy", "2025-11-25")) })
 	})
 }
 
-func buyFromTypedTools(t *testing.T, options *mcp.StreamableHTTPOptions, client typedClient) {
+func buyFromTypedTools(t *testing.T, options *mcp.StreamableHTTPOptions, client typedClient, moreTools ...string) {
 	shop := serveTypedShop(t, options)
 	agent := newDoorAgent(t, thisRelease, ucpsig.RetryConfig{}, Checkout, Mandates)
 	business := Must(agent.Discover(t.Context(), shop.origin))
@@ -167,18 +163,16 @@ func buyFromTypedTools(t *testing.T, options *mcp.StreamableHTTPOptions, client 
 	Equal(t, "charges before the mandate", shop.count("c1"), 0)
 
 	mandate := Must(agent.IssueMandate(t.Context(), business, structured(first[0])))
-	calls := []*mcp.CallToolParams{typedCall(agent, "complete_checkout", mandate)}
-	for _, tool := range []string{"create_checkout", "update_checkout", "buy_again"} {
+	var calls []*mcp.CallToolParams
+	for _, tool := range append(moreTools, "create_checkout", "update_checkout", "buy_again") {
 		calls = append(calls, typedCall(agent, tool, ""))
 	}
-	if options.Stateless {
-		calls = append(calls, typedCall(agent, "list_open", ""))
-	}
+	calls = append(calls, typedCall(agent, "complete_checkout", mandate))
 	second := client(t, shop, agent, calls...)
 	for _, result := range second {
 		Contains(t, text(result), `"merchant_authorization"`)
 	}
-	NoError(t, ap2.VerifyCheckout(structured(second[0]), business.Document))
+	NoError(t, ap2.VerifyCheckout(structured(second[len(second)-1]), business.Document))
 	Equal(t, "charges", shop.count("c1"), 1)
 
 	stranger := newDoorAgent(t, thisRelease, ucpsig.RetryConfig{}, Order)

@@ -123,13 +123,14 @@ type gluedShop struct {
 	key            *jwk.PrivateKey
 	store          idempotency.Store
 	tokens         map[string]ucpsig.Credentials
+	owner          func(context.Context, ucpsig.Resource) (string, error)
 	complete       func(id, buyer string) (receipt string)
 }
 
 func (s gluedShop) mount(mux *http.ServeMux) (setKeys func(...*jwk.PrivateKey) error, err error) {
 	shop, err := ucpsig.NewMerchant(ucpsig.MerchantConfig{
 		Origin: s.origin, Profile: s.profile, OlderProfiles: [][]byte{s.older}, Keys: []*jwk.PrivateKey{s.key}, Store: s.store,
-		Network: profile.Network{AllowLoopback: true}, AllowAnonymous: true,
+		Owner: s.owner, Network: profile.Network{AllowLoopback: true}, AllowAnonymous: true,
 		Authenticate: func(r *http.Request) (ucpsig.Credentials, error) {
 			token, sent := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 			credentials, known := s.tokens[token]
@@ -167,7 +168,7 @@ func TestAWholeShopTakesUnder60LinesOfGlue(t *testing.T) {
 	mux, origin := serveMux(t)
 	agent, first, charges := newBuyingAgent(t), doorKeys()[0], new(chargeBook)
 	setKeys := Must(gluedShop{
-		origin: origin, key: first, store: idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
+		origin: origin, key: first, store: memoryStore(), owner: ownedByAnyone,
 		profile:  Supporting(ShopProfile(thisRelease, origin, Checkout), lastRelease, origin+"/.well-known/ucp/"+lastRelease),
 		older:    ShopProfile(lastRelease, origin, Checkout),
 		tokens:   map[string]ucpsig.Credentials{"ann": {Profile: agent.url, Subject: "ann"}, "bob": {Profile: agent.url, Subject: "bob"}},

@@ -124,11 +124,8 @@ func TestTheSDKThroughBothDoors(t *testing.T) {
 	eachMCPServer(t, func(t *testing.T, options *mcp.StreamableHTTPOptions) {
 		shop, agent := serveToolShop(t, options, nil), newBuyingAgent(t)
 		for _, version := range []string{"2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"} {
-			session, want := shop.connect(t, agent, version), version
-			if !options.Stateless {
-				want = min(version, "2025-11-25") // later versions have no sessions
-			}
-			Equal(t, "version", session.InitializeResult().ProtocolVersion, want)
+			session := shop.connect(t, agent, version)
+			Equal(t, "version", session.InitializeResult().ProtocolVersion, version)
 			Equal(t, "tools", len(Must(session.ListTools(t.Context(), nil)).Tools), 2)
 			for _, tool := range []string{"create_checkout", "complete_checkout"} {
 				id := tool + version
@@ -184,26 +181,12 @@ func rawCall(client *http.Client, origin, rpcMeta string, header ...string) (*ht
 }
 
 func TestAnUnsupportedMCPVersionLeavesTheKeyFree(t *testing.T) {
-	shop, agent := serveToolShop(t, &mcp.StreamableHTTPOptions{}, nil), newBuyingAgent(t)
+	shop, agent := serveToolShop(t, &mcp.StreamableHTTPOptions{Stateless: true}, nil), newBuyingAgent(t)
 	resp, body := rawCall(Must(agent.Discover(t.Context(), shop.origin)).Client(), shop.origin,
-		`"io.modelcontextprotocol/protocolVersion":"2026-07-28"`, "Mcp-Protocol-Version", "2026-07-28", "Mcp-Method", "tools/call", "Mcp-Name", "complete_checkout")
+		`"io.modelcontextprotocol/protocolVersion":"2099-01-01","io.modelcontextprotocol/clientCapabilities":{}`, "Mcp-Protocol-Version", "2099-01-01", "Mcp-Method", "tools/call", "Mcp-Name", "complete_checkout")
 	Equal(t, "status", resp.StatusCode, http.StatusBadRequest)
 	Contains(t, body, "-32022")
 	Contains(t, callTool(t.Context(), shop.connect(t, agent, ""), toolCall("complete_checkout", "c", "k")), "c/1")
-}
-
-func TestAStreamThatTheToolClosesKeepsItsResult(t *testing.T) {
-	shop, agent := serveToolShop(t, &mcp.StreamableHTTPOptions{EventStore: mcp.NewMemoryEventStore(nil)}, nil), newBuyingAgent(t)
-	shop.first = func(r *mcp.CallToolRequest) *mcp.CallToolResult {
-		r.Extra.CloseSSEStream(mcp.CloseSSEStreamArgs{RetryAfter: 10 * time.Millisecond})
-		time.Sleep(50 * time.Millisecond)
-		return nil
-	}
-	session := shop.connect(t, agent, "2025-11-25")
-	for _, session := range []*mcp.ClientSession{session, session, shop.connect(t, agent, "2025-11-25")} {
-		Contains(t, callTool(t.Context(), session, toolCall("complete_checkout", "c", "k")), "c/1")
-	}
-	Equal(t, "charges", shop.count("c"), 1)
 }
 
 func TestABoundReplyVerifiesWithTheKeyOnlyInMeta(t *testing.T) {
@@ -222,26 +205,10 @@ func TestABoundReplyVerifiesWithTheKeyOnlyInMeta(t *testing.T) {
 		Contains(t, callTool(t.Context(), session, params), "c/1")
 	}
 
-	shop = serveToolShop(t, &mcp.StreamableHTTPOptions{JSONResponse: true}, func(cfg *ucpsig.MerchantConfig) { cfg.BindResponses = true })
+	shop = serveToolShop(t, &mcp.StreamableHTTPOptions{Stateless: true, JSONResponse: true}, func(cfg *ucpsig.MerchantConfig) { cfg.BindResponses = true })
 	session = shop.connect(t, newBuyingAgent(t), "")
 	for range 2 {
 		Contains(t, callTool(signature.WithSignatureRequired(t.Context()), session, toolCall("complete_checkout", "c", "k")), "c/1")
-	}
-}
-
-func TestAnSDKSessionServesOnlyItsOpener(t *testing.T) {
-	for _, reportOnly := range []bool{false, true} {
-		shop := serveToolShop(t, &mcp.StreamableHTTPOptions{}, func(cfg *ucpsig.MerchantConfig) {
-			cfg.AllowAnonymous, cfg.InsecureReportOnly = true, reportOnly
-		})
-		opener := newBuyingAgent(t)
-		session := shop.connect(t, opener, "")
-		for _, other := range []*http.Client{Must(newBuyingAgent(t).Discover(t.Context(), shop.origin)).Client(), http.DefaultClient} {
-			resp, body := rawCall(other, shop.origin, "", "Mcp-Session-Id", session.ID())
-			Equal(t, "another caller", Answer(resp.StatusCode, body), "404 session_not_found")
-		}
-		_, body := rawCall(Must(opener.Discover(t.Context(), shop.origin)).Client(), shop.origin, "", "Mcp-Session-Id", session.ID())
-		Contains(t, body, "c/1")
 	}
 }
 
