@@ -114,6 +114,23 @@ func TestACommittedAnswerIsWhatEveryRetryGets(t *testing.T) {
 	}
 }
 
+func TestASavedAnswerKeepsTheHeadersThatWereSetBeforeIt(t *testing.T) {
+	inLedger(t, func(l *ledger) {
+		l.pay(l.replica(l.Store), func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Location", "/ucp/orders/1")
+			w.Header().Set("Cache-Control", "private")
+			w.Header().Set("Content-Length", "1")
+			w.Header().Set("Set-Cookie", "buyer=ann")
+			NoError(t, Must(l.order(r.Context(), http.StatusCreated)).Commit())
+		})
+		retry := l.pay(l.replica(l.Store), l.takeOrder)
+		Equal(t, "retry", answer(retry, nil), "201 "+savedCheckout)
+		Equal(t, "Location", retry.Header.Get("Location"), "/ucp/orders/1")
+		Contains(t, retry.Header.Get("Cache-Control"), "private")
+		Equal(t, "what must not be replayed", retry.Header.Get("Content-Length")+retry.Header.Get("Set-Cookie"), "")
+	})
+}
+
 func TestASavedAnswerIsAToolsResult(t *testing.T) {
 	const text = `"content":[{"type":"text","text":"{\"id\":\"c1\",\"status\":\"completed\"}"}]`
 	const result = `{"resultType":"complete","structuredContent":` + savedCheckout + `,` + text
@@ -179,7 +196,7 @@ func TestAFrozenAttemptCannotCommitOrDecideTheOutcome(t *testing.T) {
 		l.lapse()
 		close(thaw)
 		frozen := <-answered
-		Equal(t, "the frozen attempt", answer(frozen, nil)+" "+frozen.Header.Get("Idempotent-Ran"), "503 unavailable true")
+		Equal(t, "the frozen attempt", answer(frozen, nil)+" "+frozen.Header.Get("Idempotent-Ran"), "503 request_in_progress true")
 		Equal(t, "the next", answer(l.pay(l.replica(l.Store), l.takeOrder), nil), "201 "+savedCheckout)
 		Equal(t, "orders", l.orders(), 1)
 	})
@@ -202,7 +219,7 @@ func TestSaveAnswerSaysWhyItCannot(t *testing.T) {
 			ErrorContains(t, save(ended, 200, "{}"+strings.Repeat(" ", 1<<20)), "larger than")
 			w.WriteHeader(http.StatusTooManyRequests)
 		})
-		ErrorContains(t, save(ended, 200, "{}"), "outside a guarded request")
+		ErrorContains(t, save(ended, 200, "{}"), "the request has ended")
 
 		otherTable := Must(sqlstore.New(context.Background(), sqlstore.Config{DB: l.db, Dialect: sqlstore.SQLite, Table: "other"}))
 		for _, store := range []idempotency.Store{idempotency.NewMemoryStore(idempotency.MemoryConfig{}), otherTable} {

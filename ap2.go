@@ -9,6 +9,7 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"fmt"
 	"net/http"
 
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
@@ -34,11 +35,11 @@ func (m *Merchant) checkMandate(x *request) *signature.Error {
 	if m.cfg.AP2.Checkout == nil || x.call.Effect != wire.Completes {
 		return nil
 	}
-	current, members, failure := m.lookUpCheckout(x)
+	current, failure := m.lookUpCheckout(x)
 	if failure != nil {
 		return failure
 	}
-	needed, failure := m.needsMandate(x, members)
+	needed, failure := m.needsMandate(x, current)
 	if failure != nil || !needed {
 		return failure
 	}
@@ -50,12 +51,14 @@ func (m *Merchant) checkMandate(x *request) *signature.Error {
 	if failure != nil {
 		return failure
 	}
-	purchase.Checkout = current
+	if current.members.Text("id") == x.target.Checkout.ID { // another spelling is answered as if unknown
+		purchase.Checkout = current.data
+	}
 	mandate, err := verifyMandate(token, purchase, x.target.Checkout.ID)
 	if failure, refused := errors.AsType[*signature.Error](err); refused {
 		return asOutcome(failure)
 	}
-	if current == nil {
+	if purchase.Checkout == nil {
 		return x.notFound(x.checkoutKind(), nil)
 	}
 	x.mandate = mandate
@@ -74,42 +77,46 @@ func verifyMandate(token string, p ap2.Purchase, id string) (ap2.Mandate, error)
 	if err == nil && id != "" && agreed.Text("id") == id {
 		return mandate, nil
 	}
-	p.Checkout = jsonobj.Object{{Name: "id", Value: jsonobj.Quote(id)}}.Bytes()
+	p.Checkout = fmt.Appendf(nil, `{"id":%s,"totals":[],"line_items":[]}`, jsonobj.Quote(id))
 	return ap2.VerifyMandate(token, p)
 }
 
-// lookUpCheckout returns the checkout as it stands and its members, or nil if there is none.
-func (m *Merchant) lookUpCheckout(x *request) ([]byte, jsonobj.Object, *signature.Error) {
+// A shopCheckout is a checkout as it stands. It is zero if there is none.
+type shopCheckout struct {
+	data    []byte
+	members jsonobj.Object
+}
+
+func (m *Merchant) lookUpCheckout(x *request) (shopCheckout, *signature.Error) {
 	id := x.target.Checkout.ID
 	if id == "" {
-		return nil, nil, nil
+		return shopCheckout{}, nil
 	}
 	data, err := m.cfg.AP2.Checkout(x.run.Context(), id)
 	if err != nil {
-		return nil, nil, signature.NewError(signature.CodeUnavailable,
+		return shopCheckout{}, signature.NewError(signature.CodeUnavailable,
 			"the checkout could not be looked up, so nothing was run", err)
 	}
 	if len(data) == 0 || string(data) == "null" {
-		return nil, nil, nil
+		return shopCheckout{}, nil
 	}
 	members, _ := jsonobj.Parse(bytes.TrimPrefix(data, []byte("\ufeff")))
-	if members.Text("id") != id { // the shop takes this spelling for a checkout whose mark we would miss
-		return nil, nil, x.notFound(x.checkoutKind(), nil)
-	}
-	return data, members, nil
+	return shopCheckout{data: data, members: members}, nil
 }
 
-func (m *Merchant) needsMandate(x *request, current jsonobj.Object) (bool, *signature.Error) {
+func (m *Merchant) needsMandate(x *request, current shopCheckout) (bool, *signature.Error) {
 	negotiated := ap2.Active(x.caller.Capabilities)
 	isUCP := x.call.MayBeUCPCompletion()
 	switch {
 	case m.cfg.AP2.RequireMandate || (negotiated && isUCP):
 		return true, nil
-	case current == nil && isUCP: // an id that we read differently from the router ends here too
+	case current.data == nil && isUCP: // an id that we read differently from the router ends here too
 		return false, x.notFound(x.checkoutKind(), nil)
-	case current == nil: // the shop's own operation completes something else
+	case current.data == nil: // the shop's own operation completes something else
 		return false, nil
-	case negotiated || showsAP2(current):
+	case current.members.Text("id") != x.target.Checkout.ID: // its mark is under another spelling
+		return false, x.notFound(x.checkoutKind(), nil)
+	case negotiated || showsAP2(current.members):
 		return true, nil
 	}
 	signed, err := m.underAP2.Has(x, m.markKey(signedCheckout, x.target.Checkout.ID), x.caller.profileURL)

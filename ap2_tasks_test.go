@@ -66,16 +66,18 @@ func (d ap2Delivery) start(s *ap2Shop, c ap2Call) string {
 	s.handle = func(w http.ResponseWriter, _ *http.Request) {
 		ap2Reply(w, d.streamed, ap2Response(ap2Fill(d.started, task, "")))
 	}
-	if c.key == "" {
-		c.key = task
-	}
+	c.key = task
+	_, answered, _ := strings.Cut(Must(s.through(d.request(c))), `"taskId":"`)
+	answered, _, _ = strings.Cut(answered, `"`)
+	return answered
+}
+
+func (d ap2Delivery) request(c ap2Call) call {
 	request := ap2MCP.write(c)
 	if d.started == ap2OlderTask {
 		request.body = strings.Replace(request.body, `"name"`, `"task":{"ttl":60000},"name"`, 1)
 	}
-	_, answered, _ := strings.Cut(Must(s.through(request)), `"taskId":"`)
-	answered, _, _ = strings.Cut(answered, `"`)
-	return answered
+	return request
 }
 
 func (d ap2Delivery) poll(task string) call {
@@ -252,19 +254,23 @@ func TestATasksCheckoutIsNeverSentUnsigned(t *testing.T) {
 	}
 	ap2CheckSigned(t, s, ap2ByGet.pollAnonymously(s, task))
 	ap2ByGet.finish(s, task, strings.Replace(ap2Bare, "500", "9007199254740993", 1))
-	Contains(t, ap2ByGet.pollAnonymously(s, task), "could not be signed")
+	Contains(t, ap2ByGet.pollAnonymously(s, task), "cannot be signed")
 }
 
 func TestACompletionAsATaskRunsOnce(t *testing.T) {
 	ap2EachDelivery(t, func(t *testing.T, d ap2Delivery, s *ap2Shop) {
-		purchase := ap2Call{mandate: s.mandate(ap2MCP), key: "k"}
+		purchase := d.request(ap2Call{mandate: s.mandate(ap2MCP)})
 		s.runs.Store(0)
-		Equal(t, "the task without a mandate", d.start(s, ap2Call{key: "k"}), "")
-		task := d.start(s, purchase)
-		Equal(t, "a task was made", task != "", true)
-		Equal(t, "the retry's task", d.start(s, purchase), task)
+		Equal(t, "without a mandate", s.completeAs(s.agent, ap2MCP, ap2Call{}), "mandate_required")
+		const task = "t1"
+		s.handle = func(w http.ResponseWriter, _ *http.Request) {
+			ap2Reply(w, d.streamed, ap2Response(ap2Fill(d.started, task, "")))
+		}
+		for range 2 {
+			Contains(t, s.agent.ask(s.shop, purchase), `"taskId":"t1"`)
+		}
 		s.checkout = strings.Replace(ap2Checkout, "ready_for_complete", "completed", 1)
-		Equal(t, "the task once it has charged", d.start(s, purchase), task)
+		Contains(t, s.agent.ask(s.shop, purchase), `"taskId":"t1"`)
 		Equal(t, "runs", s.runs.Load(), 1)
 
 		d.finish(s, task, s.checkout)

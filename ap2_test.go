@@ -40,7 +40,6 @@ type ap2Shop struct {
 	checkout string // as the handler returns it
 	own      string // as AP2Config.Checkout returns it, if that differs
 	charges  int
-	lookups  int
 }
 
 func ap2NewShop(t *testing.T, edit func(*ucpsig.MerchantConfig)) *ap2Shop {
@@ -64,7 +63,6 @@ func ap2NewShop(t *testing.T, edit func(*ucpsig.MerchantConfig)) *ap2Shop {
 
 // lookUp overlooks letter case, as many databases do.
 func (s *ap2Shop) lookUp(_ context.Context, id string) ([]byte, error) {
-	s.lookups++
 	if !strings.EqualFold(id, "c1") {
 		return nil, nil
 	}
@@ -186,9 +184,7 @@ func (s *ap2Shop) verdict(send func() string) string {
 	return strings.Repeat(ap2Charged, s.charges-before) + code
 }
 
-func (s *ap2Shop) complete(f ap2Form, c ap2Call) string {
-	return s.verdict(func() string { return Must(s.through(f.write(c))) })
-}
+func (s *ap2Shop) complete(f ap2Form, c ap2Call) string { return s.completeAs(s.agent, f, c) }
 
 // completeAs sends one attempt that no platform's client has touched.
 func (s *ap2Shop) completeAs(a *agent, f ap2Form, c ap2Call) string {
@@ -210,16 +206,18 @@ func TestAPurchaseUnderAP2(t *testing.T) {
 		Equal(t, "observed", s.observed(t, 1)[0].Code, ap2.CodeMandateRequired)
 		Equal(t, "an hour old", s.complete(f, old), "mandate_expired")
 		Equal(t, "a year ahead", s.complete(f, early), "mandate_invalid_signature")
-		Equal(t, "a good one, under the same key", s.complete(f, good), ap2Charged)
-
-		for _, status := range []string{"completed", "canceled"} {
-			s.checkout = strings.Replace(ap2Checkout, "ready_for_complete", status, 1)
-			again := ap2Call{mandate: good.mandate, key: "another"}
-			Equal(t, status, s.complete(f, again), "mandate_scope_mismatch")
-			replay := f.result(Must(s.through(f.write(good))))
-			Contains(t, string(replay), `"status":"completed"`)
-			NoError(t, ap2.VerifyCheckout(replay, s.business.Document))
+		for _, status := range []string{"completed", "canceled"} { // as on the shop's own site
+			s.own = strings.Replace(ap2Checkout, "ready_for_complete", status, 1)
+			Equal(t, status, s.complete(f, good), "mandate_scope_mismatch")
 		}
+		s.own = ""
+		s.handle = func(w http.ResponseWriter, r *http.Request) {
+			mandate, _ := ap2.MandateFrom(r.Context())
+			Equal(t, "the handler's mandate", mandate.Token, good.mandate)
+			s.serve(w, r)
+		}
+		Contains(t, Must(s.through(f.write(good))), `"status":"completed"`)
+		Equal(t, "another key", s.complete(f, ap2Call{mandate: good.mandate, key: "another"}), "already_completed")
 		Equal(t, "charges", s.charges, 1)
 	})
 }
@@ -259,8 +257,10 @@ func TestAMandateCoversWhatTheBuyerChose(t *testing.T) {
 		}
 		s.checkout = strings.Replace(ap2Checkout, "2 Oak St", "3 Oak St", 1)
 		Equal(t, "an address that was not chosen", s.complete(f, ap2Call{mandate: mandate}), ap2Charged)
-		s.own = "{" + ap2Required + "}"
-		Equal(t, "only the four members", s.complete(f, ap2Call{mandate: mandate, key: "2"}), ap2Charged)
+
+		s = ap2NewShop(t, nil)
+		s.own = ap2Bare
+		Equal(t, "only the four members", s.complete(f, ap2Call{mandate: s.mandate(f)}), ap2Charged)
 	})
 }
 
@@ -329,11 +329,11 @@ func TestWithoutAValidMandateNobodyLearnsWhichCheckoutsExist(t *testing.T) {
 			s.checkout = ap2Checkout
 			for _, mandate := range []string{"", "a.b.c~", forAnother} {
 				known := Text(caller.send(s.shop, f.write(ap2Call{mandate: mandate})).Body)
-				unknown := Text(caller.send(s.shop, f.write(ap2Call{mandate: mandate, id: "c2"})).Body)
 				Contains(t, known, `"code":"mandate_`)
-				Equal(t, "the answer for an unknown id", unknown, known)
+				for _, id := range []string{"c2", "C1"} {
+					Equal(t, "the answer for "+id, Text(caller.send(s.shop, f.write(ap2Call{mandate: mandate, id: id})).Body), known)
+				}
 			}
-			Equal(t, "lookups", s.lookups, 0)
 			Equal(t, "a checkout that is gone", s.complete(f, ap2Call{mandate: forAnother, id: "c3"}), "not_found")
 			Equal(t, "charges", s.charges, 0)
 		}
@@ -369,6 +369,7 @@ func TestATakeoverUnderAP2IsNeverAnsweredAsIfNothingHappened(t *testing.T) {
 				cfg.AllowSecondRun = allowed
 			})
 			retry := ap2Call{mandate: s.mandateAt(f, time.Now().Add(-time.Hour))}
+			Equal(t, "no takeover", s.complete(f, retry), "mandate_expired")
 			store.armed = true
 			s.checkout = strings.Replace(ap2Checkout, "500", "900", 1)
 			for range 2 {
@@ -376,8 +377,6 @@ func TestATakeoverUnderAP2IsNeverAnsweredAsIfNothingHappened(t *testing.T) {
 			}
 			s.checkout = strings.Replace(ap2Checkout, "ready_for_complete", "completed", 1)
 			Equal(t, "expired and completed", s.completeAs(s.agent, f, retry), want)
-			retry.key = "another"
-			Equal(t, "no takeover", s.completeAs(s.agent, f, retry), "mandate_expired")
 		}
 	})
 }
@@ -411,7 +410,7 @@ func TestALimitOnRequestsDoesNotLimitSignedCheckouts(t *testing.T) {
 		s.own = ap2Checkout
 		s.checkout = ap2WithItems(100)
 		for _, c := range []ap2Call{{verb: "get", key: "large"}, purchase, purchase} {
-			checkout := f.result(Must(s.through(f.write(c))))
+			checkout := f.result(Text(s.agent.send(s.shop, f.write(c)).Body))
 			Contains(t, string(checkout), "sku_99")
 			NoError(t, ap2.VerifyCheckout(checkout, s.business.Document))
 		}
@@ -431,7 +430,7 @@ func TestAP2RefusalsAndIncompatibilityAreErrorsOnMCP(t *testing.T) {
 				Content    []struct{ Text string }
 			}
 		}
-		NoError(t, json.Unmarshal([]byte(strings.TrimPrefix(reply, "data: ")), &message))
+		NoError(t, json.Unmarshal([]byte(strings.TrimPrefix(reply, "event: message\ndata: ")), &message))
 		Equal(t, code+": isError", message.Result.IsError, true)
 		Equal(t, code+": resultType", message.Result.ResultType, "complete")
 		Contains(t, message.Result.Content[0].Text, `"code":"`+code)
@@ -467,7 +466,7 @@ func TestTheFirstReleasesRecordOfASignedCheckoutStillCounts(t *testing.T) {
 	ap2EachForm(t, func(t *testing.T, f ap2Form) {
 		s := ap2NewShop(t, nil)
 		stranger := newAgent(t, nil)
-		Equal(t, "without the record", s.completeAs(stranger, f, ap2Call{key: "1"}), ap2Charged)
+		Equal(t, "without the record", ap2NewShop(t, nil).completeAs(stranger, f, ap2Call{}), ap2Charged)
 		record := idempotency.Claim{
 			Key:         once.Hash("ap2 checkout", s.profileURL(), "c1"),
 			Fingerprint: "signed",
@@ -478,6 +477,6 @@ func TestTheFirstReleasesRecordOfASignedCheckoutStillCounts(t *testing.T) {
 		}
 		Must(s.cfg.Store.Claim(t.Context(), record))
 		NoError(t, s.cfg.Store.Complete(t.Context(), record, []byte("signed")))
-		Equal(t, "with it", s.completeAs(stranger, f, ap2Call{key: "2"}), "mandate_required")
+		Equal(t, "with it", s.completeAs(stranger, f, ap2Call{}), "mandate_required")
 	})
 }

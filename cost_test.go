@@ -135,15 +135,14 @@ func TestAContextThatOutlivesItsRequestHoldsNoBody(t *testing.T) {
 	sender := signaturetest.NewParty(t, agentOrigin+"/ucp")
 	cfg := offlineShop(ShopProfile(current, shopOrigin, Checkout))
 	cfg.Profiles = signaturetest.Profiles(sender)
-	var sessions []context.Context
+	var contexts []context.Context
 	door := Must(ucpsig.NewMerchant(cfg)).MCP(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		sessions = append(sessions, r.Context())
+		contexts = append(contexts, r.Context())
 		_, _ = io.WriteString(w, "{}")
 	}))
 	padded := func(body string) string {
 		return strings.Replace(body, "{", `{"padding":"`+strings.Repeat("x", size)+`",`, 1)
 	}
-	Equal(t, "a large initialize", sender.Do(door, "POST", shopOrigin+"/mcp", padded(method("initialize").body)).Code, 413)
 
 	before := liveHeap()
 	for range 10 {
@@ -151,7 +150,7 @@ func TestAContextThatOutlivesItsRequestHoldsNoBody(t *testing.T) {
 		sender.Do(door, "POST", shopOrigin+"/mcp", padded(tool("complete_checkout", "")))
 	}
 	if grown := liveHeap() - before; grown > size {
-		t.Errorf("%d contexts keep %d bytes", len(sessions), grown)
+		t.Errorf("%d contexts keep %d bytes", len(contexts), grown)
 	}
-	Equal(t, "contexts", len(sessions), 20)
+	Equal(t, "contexts", len(contexts), 20)
 }

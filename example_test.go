@@ -23,7 +23,8 @@ const (
 	platformProfile = `{"ucp": {"version": "2026-08-25", "payment_handlers": {}, "services": {}}}`
 )
 
-// A platform completes a checkout twice under one key, and the merchant charges once.
+// A platform is asked twice to complete a checkout, and the merchant charges once. The second
+// time, the platform knows that it has paid, and only reads the checkout.
 func Example() {
 	onThisMachine := profile.Network{AllowLoopback: true}
 
@@ -71,6 +72,7 @@ func Example() {
 	// Output:
 	// the shop runs complete_checkout
 	// the agent gets {"id":"c1","status":"completed"}
+	// the shop runs get_checkout
 	// the agent gets {"id":"c1","status":"completed"}
 }
 

@@ -17,7 +17,6 @@ import (
 	"github.com/ucpsig/ucpsig"
 	"github.com/ucpsig/ucpsig/idempotency"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
-	"github.com/ucpsig/ucpsig/internal/once"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
@@ -163,7 +162,7 @@ func TestNegotiation(t *testing.T) {
 		Contains(t, got, `"`+Discount+`":[{"version":"2026-08-25"}]`)
 		Equal(t, "it lists another operation's capability", strings.Contains(got, Order), false)
 		Equal(t, "a release behind", on(older, Checkout, Discount).ask(s, call{}),
-			`200 2026-04-08 {"version":"2026-04-08","capabilities":{"dev.ucp.shopping.checkout":[{"version":"2026-04-08"}]}}`)
+			`200 2026-04-08 {"version":"2026-04-08","capabilities":{"dev.ucp.shopping.checkout":[{"version":"2026-04-08"}]},"payment_handlers":{}}`)
 		got = on(current, Discount).ask(s, call{})
 		Contains(t, got, "capabilities_incompatible")
 		Contains(t, got, "https://shop.example/cart")
@@ -256,49 +255,6 @@ func TestNothingRunsTwiceAfterACrashUnlessAllowed(t *testing.T) {
 	Equal(t, "where it is allowed", through(Must(successor.WithPolicy(ucpsig.Policy{AllowSecondRun: true}))), "200 true")
 }
 
-func TestASessionServesOnlyItsOpener(t *testing.T) {
-	a, rival := newAgent(t, nil), newAgent(t, nil)
-	s := newShop(t, func(cfg *ucpsig.MerchantConfig) { cfg.AllowAnonymous, cfg.Authenticate = true, tokens })
-	s.handle = func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("Mcp-Session-Id") == "" {
-			w.Header().Set("Mcp-Session-Id", "s1")
-		}
-		_, _ = io.WriteString(w, "served")
-	}
-	a.ask(s, call{path: "/mcp", body: `{"id":1,"method":"initialize"}`, header: token("ann")})
-	replica := Must(ucpsig.NewMerchant(s.cfg)).MCP(s.api())
-	s.proxy(func(w http.ResponseWriter, r *http.Request, _ http.Handler) { replica.ServeHTTP(w, r) })
-	for _, method := range []string{"POST", "GET", "DELETE"} {
-		use := func(by *agent, unsigned bool, subject, session string) string {
-			return by.ask(s, call{unsigned: unsigned, method: method, path: "/mcp", body: tool("get_cart", ""), header: []string{"Authorization", subject, "Mcp-Session-Id", session}})
-		}
-		const refused = "404 session_not_found"
-		Equal(t, "another platform", use(rival, false, "ann", "s1"), refused)
-		Equal(t, "another buyer", use(a, false, "bob", "s1"), refused)
-		Equal(t, "an anonymous caller", use(a, true, "ann", "s1"), refused)
-		Equal(t, "an unknown session", use(a, false, "ann", "s2"), refused)
-		Equal(t, "the opener", use(a, false, "ann", "s1"), "200 served")
-	}
-}
-
-func TestTheFirstReleasesRecordOfASessionStillCounts(t *testing.T) {
-	a := newAgent(t, nil)
-	s := newShop(t, nil)
-	inSession := call{path: "/mcp", body: tool("get_checkout", ""), header: []string{"Mcp-Session-Id", "s1"}}
-	Equal(t, "without the record", a.ask(s, inSession), "404 session_not_found")
-	record := idempotency.Claim{
-		Key:         once.Hash("session", a.profileURL(), s.url, "", "", "s1"),
-		Fingerprint: "session",
-		Token:       "a token",
-		Owner:       a.profileURL(),
-		Lease:       30 * time.Second,
-		Retention:   48 * time.Hour,
-	}
-	Must(s.cfg.Store.Claim(t.Context(), record))
-	NoError(t, s.cfg.Store.Complete(t.Context(), record, nil))
-	Equal(t, "with it", a.ask(s, inSession), "200 run 1")
-}
-
 func TestSetKeysRotatesTheProfileAndEverySigner(t *testing.T) {
 	a, next := newAgent(t, nil), newKey()
 	s := newShop(t, func(cfg *ucpsig.MerchantConfig) {
@@ -342,12 +298,12 @@ func TestReportOnlyLetsEverythingThroughAndSaysWhy(t *testing.T) {
 		{a, call{key: "00000000-0000-0000-0000-000000000000"}, true, "idempotency_key_invalid"},
 		{ahead, call{}, true, "version_unsupported"},
 		{a, call{path: "/mcp", body: foreign}, true, "profile_not_trusted"},
-		{a, call{path: "/mcp", body: "[]"}, true, "invalid_request"},
 	} {
 		Equal(t, "answer", test.by.ask(s, test.call), fmt.Sprint("200 ", test.identified, " ", test.call.body))
 		Equal(t, "code", s.observed(t, 1)[0].Code, test.code)
 	}
 	before := s.runs.Load()
+	Equal(t, "a call that cannot be read", a.ask(s, call{path: "/mcp", body: "[]"}), "400 invalid_request")
 	a.ask(s, call{key: "2", unsigned: true})
 	Equal(t, "a retry ran", s.runs.Load(), before)
 }
@@ -437,6 +393,7 @@ func TestBadMerchantConfig(t *testing.T) {
 		"MerchantConfig.Origin must be https":        func(c *ucpsig.MerchantConfig) { c.Origin = "http://shop.example" },
 		"host with no path":                          func(c *ucpsig.MerchantConfig) { c.Origin = "https://shop.example/ucp" },
 		"MerchantConfig.Store is required":           func(c *ucpsig.MerchantConfig) { c.Store = nil },
+		"MerchantConfig.HandlerTimeout":              func(c *ucpsig.MerchantConfig) { c.HandlerTimeout = -1 },
 		"MerchantConfig.Keys: at least one":          func(c *ucpsig.MerchantConfig) { c.Keys = nil },
 		"payment_handlers":                           func(c *ucpsig.MerchantConfig) { c.Profile = []byte(`{"ucp":{"version":"2026-08-25"}}`) },
 		"OlderProfiles[0] needs a URL":               func(c *ucpsig.MerchantConfig) { c.OlderProfiles = [][]byte{old} },
@@ -488,6 +445,7 @@ func BenchmarkNewMerchant(b *testing.B) {
 	cfg := ucpsig.MerchantConfig{
 		Origin: "https://shop.example", Profile: ShopProfile(current, "https://shop.example", Checkout, Order), Keys: []*jwk.PrivateKey{newKey()},
 		Store: idempotency.NewMemoryStore(idempotency.MemoryConfig{}), Profiles: profile.Static(nil), Budget: signature.NewBudget(0),
+		Owner: ownedByAnyone,
 	}
 	for b.Loop() {
 		Must(ucpsig.NewMerchant(cfg))

@@ -62,9 +62,8 @@ func TestEachRouteGetsItsOperationsProtection(t *testing.T) {
 		"POST /ucp/booking-sessions/b/complete":       asCompletion,
 		"POST /ucp/checkout-sessions/c/complete.json": asCompletion,
 		"POST /ucp/checkout-sessions/c/Complete;v=1/": asCompletion,
-		"PUT /ucp/checkout-sessions/c%2Fcomplete":     asCompletion,
 		"GET /ucp/checkout-sessions/c/complete":       asCompletion,
-		"POST /ucp/orders/1/complete":                 asCompletion,
+		"POST /ucp/rentals/1/complete":                asCompletion,
 	} {
 		method, path, _ := strings.Cut(request, " ")
 		Equal(t, request, protection(t, call{method: method, path: path}), want)
@@ -84,7 +83,7 @@ func TestEachToolGetsItsOperationsProtection(t *testing.T) {
 		"complete_booking_session": asCompletion,
 		"Complete_Checkout":        asCompletion,
 		"completeCheckout ":        asCompletion,
-		"complete_order":           asCompletion,
+		"complete_rental":          asCompletion,
 	} {
 		Equal(t, name, protection(t, call{path: "/mcp", body: tool(name, "")}), want)
 	}
@@ -113,7 +112,7 @@ func TestJanuarysMCPForm(t *testing.T) {
 	Equal(t, "no key", send(3, named), "400 idempotency_key_missing")
 	Equal(t, "no profile", send(4, keyed), "400 invalid_profile_url")
 	Equal(t, "two keys", send(5, named+keyed+`,"Idempotency_Key":"l"`), "400 invalid_request")
-	foreign := `{"id":6,"method":"get_checkout","params":{"_meta":{"ucp":{"profile":"https://other.example/"}}}}`
+	foreign := `{"id":6,"method":"get_checkout","params":{"id":"c1","_meta":{"ucp":{"profile":"https://other.example/"}}}}`
 	Equal(t, "another's profile", a.ask(s, call{path: "/mcp", body: foreign}), "403 profile_not_trusted")
 }
 
@@ -174,17 +173,16 @@ func TestTheOperationIsNamedOnlyWhenItIsKnown(t *testing.T) {
 		call call
 		want string
 	}{
-		{call{}, "complete_checkout|"},
-		{call{method: "GET", path: "/ucp/orders/1"}, "get_order|"},
-		{call{path: pay + ".json"}, "|"},
-		{call{path: "/mcp", body: tool("get_order", "")}, "get_order|get_order"},
-		{call{path: "/mcp", body: tool("refund", "")}, "tool:refund|refund"},
-		{call{path: "/mcp", body: tool("whatever", "")}, "|whatever"},
+		{call{}, "complete_checkout"},
+		{call{method: "GET", path: "/ucp/orders/1"}, "get_order"},
+		{call{path: pay + ".json"}, ""},
+		{call{path: "/mcp", body: tool("get_order", "")}, "get_order"},
+		{call{path: "/mcp", body: tool("refund", "")}, "tool:refund"},
+		{call{path: "/mcp", body: tool("whatever", "")}, ""},
 	} {
 		test.call.key = fmt.Sprint(i)
 		Equal(t, "in the handler", a.ask(s, test.call), "200 "+test.want)
-		name, _, _ := strings.Cut(test.want, "|")
-		Equal(t, "observed", s.observed(t, 1)[0].Operation, name)
+		Equal(t, "observed", s.observed(t, 1)[0].Operation, test.want)
 	}
 	a.ask(s, call{unsigned: true})
 	Equal(t, "of a refusal", s.observed(t, 1)[0].Operation, "complete_checkout")

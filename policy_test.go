@@ -37,7 +37,9 @@ const (
 
 func onMCP(body string) call { return call{path: "/mcp", body: body} }
 
-func method(name string) call { return onMCP(`{"id":1,"method":"` + name + `"}`) }
+func method(name string) call {
+	return onMCP(`{"id":1,"method":"` + name + `","params":{"id":"c1","taskId":"t1"}}`)
+}
 
 func TestAPolicyOpensOnlyItsOwnOperation(t *testing.T) {
 	a := newAgent(t, nil)
@@ -93,7 +95,7 @@ func TestAStrictPolicyCoversEverySpelling(t *testing.T) {
 			{call{method: "HEAD", path: "/ucp/orders/1"}, signers},
 			{call{method: "POST", path: "/ucp/orders/1"}, signers},
 			{call{method: "GET", path: "/ucp/v2/Orders/1.json"}, signers},
-			{call{method: "GET", path: "/ucp/carts/..%2Forders%2F1"}, signers},
+			{call{method: "GET", path: "/ucp/carts/..%2Forders%2F1"}, "401 401 400"},
 			{onMCP(tool("get_order", "")), signers},
 			{onMCP(tool("getOrder", "")), signers},
 			{method("get_order"), signers},

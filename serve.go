@@ -65,10 +65,20 @@ func (x *request) Value(key any) any {
 	return x.Context.Value(key)
 }
 
+// dropBodies is for when the context outlives the request, as it does in a handler's goroutine
+// or with an outcome that waits for the store. The budget no longer counts what it holds.
+func (x *request) dropBodies() {
+	x.r = nil
+	x.out = nil
+	x.body = nil
+	x.call = nil
+}
+
 func (m *Merchant) handler(binding wire.Binding, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		x := &request{Context: r.Context(), binding: binding}
 		x.r = r.WithContext(x)
+		defer x.dropBodies()
 		x.outcome.Status = http.StatusInternalServerError // if anything panics
 		defer m.observe(x, time.Now())
 

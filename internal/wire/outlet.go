@@ -50,6 +50,9 @@ func NewOutlet(w http.ResponseWriter, r *http.Request, limit int64, account *htt
 	}
 }
 
+// discard forgets what is held. The headers that outer middleware has set stay.
+func (o *Outlet) discard() { o.Recorder = httpx.NewRecorder(o.dst, o.limit, httpx.Hold, o.account) }
+
 func (o *Outlet) edits() bool { return o.Editor.Edit != nil && o.Editor.looksAt(o.Sent) }
 
 // WriteHeader implements http.ResponseWriter.
@@ -63,7 +66,7 @@ func (o *Outlet) WriteHeader(status int) {
 	}
 	h := o.Header()
 	if o.Call.Binding == MCP && o.Call.Tool == "" && h.Get(headerSession) != "" {
-		clear(h)
+		o.discard()
 		o.fail(ErrSession)
 		return
 	}
@@ -186,7 +189,7 @@ func (o *Outlet) Refuse(err *signature.Error, envelope []byte) {
 		return
 	}
 	if o.Status != 0 {
-		o.Recorder = httpx.NewRecorder(o.dst, o.limit, httpx.Hold, o.account)
+		o.discard()
 		o.Header().Set(httpx.HeaderRan, "true")
 	}
 	if envelope != nil {
