@@ -138,6 +138,9 @@ func (f ap2Form) write(c ap2Call) call {
 func (s *ap2Shop) through(c call) (string, error) {
 	ctx := signature.WithIdempotencyKey(context.Background(), c.key)
 	r := Must(http.NewRequestWithContext(ctx, c.method, s.url+c.path, strings.NewReader(c.body)))
+	for i := 0; i < len(c.header); i += 2 {
+		r.Header.Set(c.header[i], c.header[i+1])
+	}
 	resp, err := s.business.Client().Do(r)
 	if err != nil {
 		return "", err

@@ -193,3 +193,27 @@ func tokens(r *http.Request) (ucpsig.Credentials, error) {
 }
 
 func token(value string) []string { return []string{"Authorization", value} }
+
+// replying returns a handler that sends a body in two flushed halves, under a header's names and values.
+func replying(status int, body string, header ...string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		for i := 0; i < len(header); i += 2 {
+			w.Header().Set(header[i], header[i+1])
+		}
+		w.WriteHeader(status)
+		for _, half := range []string{body[:len(body)/2], body[len(body)/2:]} {
+			_, _ = fmt.Fprint(w, half)
+			_ = http.NewResponseController(w).Flush()
+		}
+	}
+}
+
+const asJSON, asEvents = "application/json", "text/event-stream"
+
+// framed returns a handler that sends one message as JSON or as an event.
+func framed(status int, kind, message string) http.HandlerFunc {
+	if kind == asEvents {
+		message = "data: " + message + "\n\n"
+	}
+	return replying(status, message, "Content-Type", kind)
+}

@@ -72,6 +72,7 @@ func (c *Call) parse(body []byte, read *reader) error {
 	var err error
 	c.fields, err = callMembers.Read(body)
 	if err != nil {
+		c.id = findID(io.LimitReader(bytes.NewReader(body), maxIDSearch)) // for the refusal
 		return fmt.Errorf("it is %w", err)
 	}
 	read.fields = c.fields
