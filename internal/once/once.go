@@ -144,6 +144,9 @@ func (e *Engine) try(ctx context.Context, c Claim) (*Attempt, Record, error) {
 	return a, found, nil
 }
 
+// ErrBacklog refuses new keys while the outcomes in memory are over their bound.
+var ErrBacklog = errors.New("too many outcomes are waiting for the Store to record them")
+
 var errLate = errors.New("the Store answered too late")
 
 func isPastDeadline(ctx context.Context) bool {
@@ -164,7 +167,7 @@ func (e *Engine) recall(c Claim) (Record, error) {
 	e.mu.Unlock()
 	switch {
 	case a == nil && backlogged:
-		return Record{}, errors.New("too many outcomes are waiting for the Store to record them")
+		return Record{}, ErrBacklog
 	case a == nil:
 		return Record{}, nil
 	case s == unfreed:
