@@ -31,6 +31,7 @@ type Action int
 const (
 	Leaves Action = iota
 	Updates
+	UpdatesPart // at a route below the checkout's, whose answer may be about something else
 	Cancels
 	Pays
 )
@@ -80,16 +81,15 @@ func (c *Call) mayAct(verb string) bool {
 	})
 }
 
-func (c *Call) action(mayUpdate bool) Action {
+// action returns whether the call may pay or cancel, or else otherwise.
+func (c *Call) action(otherwise Action) Action {
 	switch {
 	case c.MayBeUCPCompletion():
 		return Pays
 	case c.mayAct("cancel"):
 		return Cancels
-	case mayUpdate:
-		return Updates
 	}
-	return Leaves
+	return otherwise
 }
 
 func (c *Call) restTarget(h http.Header, body []byte) (Target, error) {
@@ -97,7 +97,7 @@ func (c *Call) restTarget(h http.Header, body []byte) (Target, error) {
 	if err != nil {
 		return Target{}, err
 	}
-	mayNameCart := t.Action == Updates || (c.Effect == Writes && c.mayAct("create"))
+	mayNameCart := t.Action == Updates || c.mayAct("create")
 	if !mayNameCart {
 		return t, nil
 	}
@@ -116,15 +116,12 @@ func (t *Target) addCart(id json.RawMessage) {
 // targetInPath goes by the path that the router sees, or else by the one that was sent.
 func (c *Call) targetInPath() (Target, error) {
 	for _, path := range slices.Backward(c.paths) {
-		// Routers disagree on whether an escaped slash ends a segment.
-		for _, segments := range [][]string{decodedSegments(path), segmentsOf(decodePath(path))} {
-			t, err := c.targetIn(segments)
-			if err == nil && len(t.Named) > 0 && hasDotSegment(path) {
-				err = errors.New(`its path has a segment "." or ".."`)
-			}
-			if err != nil || len(t.Named) > 0 {
-				return t, err
-			}
+		t, err := c.targetIn(decodedSegments(path))
+		if err == nil && len(t.Named) > 0 && hasDotSegment(path) {
+			err = errors.New(`its path has a segment "." or ".."`)
+		}
+		if err != nil || len(t.Named) > 0 {
+			return t, err
 		}
 	}
 	if c.MayBeUCPCompletion() {
@@ -140,9 +137,12 @@ func (c *Call) targetInPath() (Target, error) {
 // targetIn takes the segment after each collection's name for an id.
 func (c *Call) targetIn(segments []string) (Target, error) {
 	var t Target
-	for i := 0; i+1 < len(segments); i++ {
+	for i := 0; i < len(segments); i++ {
+		if hides(segments[i], isCollection) {
+			return Target{}, errEscapedSlash
+		}
 		kind := kindOfCollection[wordIn(segments[i])]
-		if kind == "" {
+		if kind == "" || i == len(segments)-1 {
 			continue
 		}
 		i++
@@ -158,11 +158,17 @@ func (c *Call) targetIn(segments []string) (Target, error) {
 		if t.Checkout.ID != "" {
 			return Target{}, errors.New("its path names two checkouts")
 		}
-		isLast := i == len(segments)-1
+		if hides(named.ID, isActionWord) {
+			return Target{}, errEscapedSlash
+		}
 		t.Checkout = named
-		t.Action = c.action(isLast || c.httpMethod == http.MethodPut)
-		if isLast && t.Action != Updates {
-			return Target{}, errors.New("its path has an escaped slash before its last word")
+		switch {
+		case i == len(segments)-1:
+			t.Action = c.action(Updates)
+		case c.httpMethod == http.MethodPut:
+			t.Action = c.action(UpdatesPart)
+		default:
+			t.Action = c.action(Leaves)
 		}
 	}
 	if len(t.Named) > 0 && t.Checkout.ID == "" && c.MayBeUCPCompletion() {
@@ -170,6 +176,19 @@ func (c *Call) targetIn(segments []string) (Target, error) {
 	}
 	return t, nil
 }
+
+var errEscapedSlash = errors.New("its path has an escaped slash beside one of its route's words")
+
+// hides reports whether escaped slashes join such a word to others. Routers disagree on
+// whether they end a segment.
+func hides(segment string, isWord func(string) bool) bool {
+	segment = strings.ReplaceAll(segment, `\`, "/")
+	return strings.Contains(segment, "/") && slices.ContainsFunc(wordsOf(segment), isWord)
+}
+
+func isCollection(word string) bool { return kindOfCollection[word] != "" }
+
+func isActionWord(word string) bool { return word == completeWord || word == "cancel" }
 
 // decodedSegments splits an escaped path first, so that an id keeps its escaped slashes.
 func decodedSegments(path string) []string {
@@ -226,7 +245,10 @@ func (c *Call) mcpTarget() (Target, error) {
 	if namesOne && kind != "" {
 		t.Checkout.Kind = kind
 		t.Named = append(t.Named, t.Checkout)
-		t.Action = c.action(c.mayAct("update"))
+		t.Action = c.action(Leaves)
+	}
+	if c.mayAct("update") {
+		t.Action = Updates
 	}
 	for _, path := range []string{"checkout.id", "cart.id"} { // a tool may take its id from there
 		inner := read.text(c.argument(path))
