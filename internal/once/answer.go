@@ -60,7 +60,7 @@ func (a *Attempt) Save(tx Execer, response []byte) error {
 		err = errors.Join(ErrLost, err)
 	}
 	if errors.Is(err, ErrLost) {
-		a.fenced.Store(true)
+		a.Fence()
 	}
 	return err
 }
@@ -71,6 +71,9 @@ func (a *Attempt) Confirm(response []byte) {
 	a.Complete(response)
 }
 
-// IsFenced reports that Save found the key taken over. Whatever the handler answers after
-// that is not the request's outcome.
+// Fence records that an answer could not be saved, because its key or its turn was taken over.
+// Whatever the handler answers after that is not the request's outcome.
+func (a *Attempt) Fence() { a.fenced.Store(true) }
+
+// IsFenced reports whether Fence has been called.
 func (a *Attempt) IsFenced() bool { return a.fenced.Load() }

@@ -44,6 +44,7 @@ type Run struct {
 	stop    context.CancelFunc // nil until ctx outlives the client
 	attempt *once.Attempt      // nil unless it holds a key
 	turn    *once.Turn         // nil unless it has asked for one
+	action  wire.Action        // what the turn is for
 
 	reply   *httpx.Recorder
 	outer   http.Header // as it was before the handler ran
@@ -167,6 +168,7 @@ func (run *Run) replay(stored []byte) *signature.Error {
 func (run *Run) TakeTurn(shop string, checkout wire.Resource, action wire.Action) *signature.Error {
 	run.outliveClient()
 	cfg := run.guard.cfg
+	run.action = action
 	run.turn = run.guard.engine.NewTurn(once.TurnClaim{
 		Subject:     once.Hash("sale", shop, checkout.Kind, checkout.ID),
 		Holder:      run.holder(action),
@@ -196,7 +198,7 @@ func (run *Run) TakeTurn(shop string, checkout wire.Resource, action wire.Action
 // cancellation under any key.
 func (run *Run) holder(action wire.Action) string {
 	switch {
-	case action == wire.Updates:
+	case action == wire.Updates || action == wire.UpdatesPart:
 		return ""
 	case action == wire.Cancels:
 		return "cancellation"

@@ -97,7 +97,9 @@ func (run *Run) judge() outcome {
 	if run.Call.SaysNotDone(reply, run.Answer) {
 		return outcome{notDone: true}
 	}
-	o := outcome{notDone: run.notDone.Load(), inDoubt: run.Answer.Crashed || run.Answer.IsHidden}
+	// An error from a handler that was stopped may say only that it gave up waiting for its charge.
+	wasCutShort := run.Answer.Refused && run.ctx.Err() != nil
+	o := outcome{notDone: run.notDone.Load(), inDoubt: run.Answer.Crashed || run.Answer.IsHidden || wasCutShort}
 	if run.reply.Overflow || reply.Status < http.StatusOK {
 		o.inDoubt = true
 		return o
@@ -112,12 +114,12 @@ func (run *Run) settle(o outcome) {
 	turn := run.turn
 	switch {
 	case turn == nil:
-	case run.Answer.IsFinal() && !o.notDone:
+	case run.finishes(run.Answer) && !o.notDone:
 		once.Together(func() { run.store(o.reply) }, func() { turn.Finish(run.Answer.Status) })
 		return
 	case o.inDoubt:
 		turn.Keep(0)
-	case o.notDone:
+	case o.notDone || run.followsCancellation():
 		turn.Undo()
 	default:
 		turn.Free(false)
@@ -128,6 +130,13 @@ func (run *Run) settle(o outcome) {
 	}
 	run.store(o.reply)
 }
+
+// finishes reports an answer after which the checkout can never change again.
+func (run *Run) finishes(a wire.Answer) bool { return a.IsFinal() && run.action != wire.UpdatesPart }
+
+// followsCancellation reports a cancellation that has found another in doubt. They share a
+// pledge, but if this one is refused, that says nothing of the other.
+func (run *Run) followsCancellation() bool { return run.action == wire.Cancels && run.turn.Resumed }
 
 // store completes the key with a reply, or with the bare fact that the request has run.
 func (run *Run) store(reply *wire.Reply) {
@@ -178,8 +187,19 @@ func (run *Run) SaveAnswer(tx once.Execer, status int, body []byte) error {
 	if run.turn == nil {
 		return nil
 	}
-	if answer := run.Call.AnswerIn(reply); answer.IsFinal() {
-		return run.turn.Save(tx, answer.Status)
+	err := run.saveTurn(tx, run.Call.AnswerIn(reply))
+	if errors.Is(err, once.ErrLost) {
+		run.attempt.Fence()
+	}
+	return err
+}
+
+func (run *Run) saveTurn(tx once.Execer, a wire.Answer) error {
+	switch {
+	case run.finishes(a):
+		return run.turn.Save(tx, a.Status)
+	case run.followsCancellation():
+		return nil
 	}
 	return run.turn.Save(tx, "")
 }
