@@ -50,10 +50,8 @@ func (a *Attempt) tell(call *StoreCall) context.Context {
 func (a *Attempt) IsGuardedBy(s Store) bool { return a.claiming.Reached == s }
 
 // Save completes the key as part of tx, in a store that IsGuardedBy has confirmed.
+// The attempt must not have been settled.
 func (a *Attempt) Save(tx Execer, response []byte) error {
-	if a.settled.Load() {
-		return errors.New("the request has ended")
-	}
 	a.mayHaveSaved.Store(true)
 	err := a.engine.store.complete(a.tell(&StoreCall{Tx: tx}), a.claim, response)
 	if err != nil && errors.Is(context.Cause(a.Context), ErrLost) { // that has ended the transaction

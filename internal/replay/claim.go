@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"maps"
 	"net/http"
+	"sync"
 	"sync/atomic"
 
 	"github.com/ucpsig/ucpsig/internal/ctxkey"
@@ -49,7 +50,11 @@ type Run struct {
 	reply   *httpx.Recorder
 	outer   http.Header // as it was before the handler ran
 	notDone atomic.Bool
-	saved   atomic.Pointer[wire.Reply]
+
+	// An MCP tool may call SaveAnswer while its request is ending, or afterwards.
+	saving   sync.Mutex
+	saved    *wire.Reply
+	hasEnded bool
 }
 
 // Start returns a Run that holds nothing yet.
@@ -229,8 +234,20 @@ func (run *Run) Refusal(err *signature.Error) *signature.Error {
 		"("+string(err.Code)+")", err)
 }
 
-// Close gives back whatever the handler has not used.
+// end waits for a SaveAnswer that is under way, and refuses later ones.
+func (run *Run) end() {
+	run.saving.Lock()
+	defer run.saving.Unlock()
+	run.hasEnded = true
+}
+
+// Close gives back whatever the handler has not used. It lets go of the bodies, since the
+// handler's context keeps the Run and may outlive the request.
 func (run *Run) Close() {
+	run.end()
+	run.Request = Request{}
+	run.reply = nil
+	run.saved = nil
 	if run.turn != nil {
 		run.turn.Undo()
 	}

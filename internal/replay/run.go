@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/once"
@@ -94,7 +95,7 @@ func (run *Run) judge() outcome {
 	if reply.Header.Get(httpx.HeaderRan) != "" { // a layer of ours failed after the handler had run
 		return outcome{inDoubt: true}
 	}
-	if run.Call.SaysNotDone(reply, run.Answer) {
+	if run.Call.SaysNotDone(run.withoutOuterAdvice(reply), run.Answer) {
 		return outcome{notDone: true}
 	}
 	// An error from a handler that was stopped may say only that it gave up waiting for its charge.
@@ -108,9 +109,23 @@ func (run *Run) judge() outcome {
 	return o
 }
 
+// withoutOuterAdvice leaves out what outer middleware has said about retrying. Only the
+// handler knows that nothing was done.
+func (run *Run) withoutOuterAdvice(reply *wire.Reply) *wire.Reply {
+	own := *reply
+	for _, name := range []string{"Retry-After", "Www-Authenticate"} {
+		if outer := run.outer[name]; outer != nil && slices.Equal(outer, reply.Header[name]) {
+			own.Header = own.Header.Clone()
+			own.Header.Del(name)
+		}
+	}
+	return &own
+}
+
 // settle records an outcome. A turn that is to be free goes first. If the key went first and
 // the process died, the turn would wait for ever for a key that only replays.
 func (run *Run) settle(o outcome) {
+	run.end()
 	turn := run.turn
 	switch {
 	case turn == nil:
@@ -149,7 +164,7 @@ func (run *Run) store(reply *wire.Reply) {
 	}
 	kept := &wire.Reply{Status: reply.Status, Header: endToEnd(reply.Header, run.outer), Body: reply.Body}
 	run.noteAnswers(kept.Header)
-	saved := run.saved.Load()
+	saved := run.saved
 	if saved != nil && saved.Status == kept.Status && bytes.Equal(bytes.TrimSpace(saved.Body), bytes.TrimSpace(kept.Body)) {
 		run.attempt.Confirm(encode(kept))
 		return
@@ -162,6 +177,11 @@ func (run *Run) IsGuardedBy(s once.Store) bool { return run.attempt.IsGuardedBy(
 
 // SaveAnswer records a JSON answer, and what it means for the turn, as part of tx.
 func (run *Run) SaveAnswer(tx once.Execer, status int, body []byte) error {
+	run.saving.Lock()
+	defer run.saving.Unlock()
+	if run.hasEnded {
+		return errors.New("the request has ended")
+	}
 	if status < http.StatusOK || status > 599 || !httpx.BodyAllowed(status) {
 		return fmt.Errorf("a response with a body cannot have status %d", status)
 	}
@@ -183,7 +203,7 @@ func (run *Run) SaveAnswer(tx once.Execer, status int, body []byte) error {
 	if err := run.attempt.Save(tx, encode(reply)); err != nil {
 		return err
 	}
-	run.saved.Store(reply)
+	run.saved = reply
 	if run.turn == nil {
 		return nil
 	}
