@@ -85,7 +85,7 @@ type swappedStore struct{ idempotency.Store }
 
 func TestNoSpellingOfAPathGetsPastTheOwnerOrTheTurn(t *testing.T) {
 	SeedProperties(t)
-	m := newMarket(t)
+	m := newBazaar(t)
 	store := new(swappedStore)
 	m.cfg.Store = store
 	var checksItself bool

@@ -43,7 +43,7 @@ func TestOwnerIsRequiredWhereThereIsSomethingToOwn(t *testing.T) {
 // checkOwnersOnly checks that a call which names thing gets past only for its owner.
 func checkOwnersOnly(t *testing.T, c call, thing string) {
 	t.Helper()
-	m := newMarket(t)
+	m := newBazaar(t)
 	ann := m.customer("ann", thing)
 	shop := m.replica()
 	what := fmt.Sprint(c.method, " ", c.path, " ", c.body)
@@ -101,7 +101,7 @@ func TestEveryOtherWayToNameSomething(t *testing.T) {
 }
 
 func TestACallMustOwnAllThatItNames(t *testing.T) {
-	inEachForm(t, func(t *testing.T, m *market, form callForm) {
+	inEachForm(t, func(t *testing.T, m *bazaar, form callForm) {
 		m.customer("ann", "cart k1")
 		eve := m.customer("eve", "checkout c2", "cart k2")
 		Equal(t, "another's cart", eve.ask(m.replica(), form.of(intent{op: "update_checkout", id: "c2", cart: "k1"})), isNotFound)
@@ -111,7 +111,7 @@ func TestACallMustOwnAllThatItNames(t *testing.T) {
 }
 
 func TestAMissingOrAmbiguousIDIsRefused(t *testing.T) {
-	m := newMarket(t)
+	m := newBazaar(t)
 	m.cfg.Owner = ownedByAnyone
 	m.cfg.InsecureReportOnly = true
 	ann := m.customer("ann")
@@ -141,7 +141,7 @@ func TestAMissingOrAmbiguousIDIsRefused(t *testing.T) {
 }
 
 func TestAnothersAndUnknownAreTheSameAnswerAndUseUpNoKey(t *testing.T) {
-	inEachForm(t, func(t *testing.T, m *market, form callForm) {
+	inEachForm(t, func(t *testing.T, m *bazaar, form callForm) {
 		m.cfg.Releases = everyOlderRelease
 		shop := m.replica()
 		ann := m.customer("ann", "checkout paid", "checkout open")
@@ -171,7 +171,7 @@ func TestAnothersAndUnknownAreTheSameAnswerAndUseUpNoKey(t *testing.T) {
 }
 
 func TestAFailedLookupIsUnavailableAndAReplayNeedsNone(t *testing.T) {
-	inEachForm(t, func(t *testing.T, m *market, form callForm) {
+	inEachForm(t, func(t *testing.T, m *bazaar, form callForm) {
 		lookupErr := errors.New("secret")
 		m.cfg.Owner = func(context.Context, ucpsig.Resource) (string, error) { return ucpsig.Anyone, lookupErr }
 		ann, shop := m.customer("ann"), m.replica()
@@ -190,7 +190,7 @@ func TestAFailedLookupIsUnavailableAndAReplayNeedsNone(t *testing.T) {
 }
 
 func TestCallerOwner(t *testing.T) {
-	inEachForm(t, func(t *testing.T, m *market, form callForm) {
+	inEachForm(t, func(t *testing.T, m *bazaar, form callForm) {
 		m.cfg.AllowAnonymous = true
 		var got, inLookup ucpsig.Caller
 		m.cfg.Owner = func(ctx context.Context, _ ucpsig.Resource) (string, error) {
@@ -218,7 +218,7 @@ func TestCallerOwner(t *testing.T) {
 }
 
 func TestBuyers(t *testing.T) {
-	inEachForm(t, func(t *testing.T, m *market, form callForm) {
+	inEachForm(t, func(t *testing.T, m *bazaar, form callForm) {
 		m.cfg.AllowAnonymous = true
 		ann, eve, shop := m.customer("ann"), m.customer("eve"), m.replica()
 		callers := []struct {
@@ -259,7 +259,7 @@ func TestBuyers(t *testing.T) {
 }
 
 func TestOnlyTheTrustedProfileSaysWhoElseItIs(t *testing.T) {
-	inEachForm(t, func(t *testing.T, m *market, form callForm) {
+	inEachForm(t, func(t *testing.T, m *bazaar, form callForm) {
 		const home = "https://host.example/ann/ucp"
 		key, plain := newKey(), AgentProfile(current, agentOrigin, Checkout)
 		ann := m.publish(home, key, Supporting(plain, older, "https://cdn.example/ann"))
@@ -339,7 +339,7 @@ func TestAPlatformKeepsItsOrdersWhenTheShopChangesRelease(t *testing.T) {
 }
 
 func TestNoSettingServesAnOrderToAnAnonymousCaller(t *testing.T) {
-	inEachForm(t, func(t *testing.T, m *market, form callForm) {
+	inEachForm(t, func(t *testing.T, m *bazaar, form callForm) {
 		m.cfg.Owner = ownedByAnyone
 		ann, lenient := m.customer("ann"), m.cfg
 		for name, edit := range map[string]func(*ucpsig.MerchantConfig){
@@ -362,7 +362,7 @@ func TestNoSettingServesAnOrderToAnAnonymousCaller(t *testing.T) {
 }
 
 func TestReportOnlyStillAsksForTheOwner(t *testing.T) {
-	inEachForm(t, func(t *testing.T, m *market, form callForm) {
+	inEachForm(t, func(t *testing.T, m *bazaar, form callForm) {
 		m.cfg.InsecureReportOnly = true
 		forged := m.customer("ann", "checkout c1")
 		forged.key = newKey()
@@ -371,7 +371,7 @@ func TestReportOnlyStillAsksForTheOwner(t *testing.T) {
 }
 
 func TestACapturedReadStopsWorking(t *testing.T) {
-	inEachForm(t, func(t *testing.T, m *market, form callForm) {
+	inEachForm(t, func(t *testing.T, m *bazaar, form callForm) {
 		const tooOld = "401 signature_invalid"
 		ann := m.customer("ann", "order o1", "checkout c1")
 		for _, test := range []struct {
@@ -395,7 +395,7 @@ func TestACapturedReadStopsWorking(t *testing.T) {
 }
 
 func TestAnExpiredTokenGetsAChallenge(t *testing.T) {
-	inEachForm(t, func(t *testing.T, m *market, form callForm) {
+	inEachForm(t, func(t *testing.T, m *bazaar, form callForm) {
 		m.cfg.Authenticate = func(*http.Request) (ucpsig.Credentials, error) { return ucpsig.Credentials{}, errors.New("expired") }
 		ann := m.customer("ann", "order o1").with("Bearer old")
 		for _, m.cfg.AllowAnonymous = range []bool{false, true} {

@@ -64,7 +64,7 @@ type modelReplica struct {
 }
 
 type turnModel struct {
-	*market
+	*bazaar
 	seed  uint64
 	store idempotency.Store
 
@@ -313,7 +313,7 @@ func (m *turnModel) run(ann, eve customer) (endings []string) {
 }
 
 func TestACheckoutIsPaidOnceWhateverHappens(t *testing.T) {
-	base := newMarket(t)
+	base := newBazaar(t)
 	byToken := func(c customer) customer { return c.unsigned().with(" " + c.url) }
 	ann, eve := byToken(base.customer("ann")), byToken(base.customer("eve"))
 	base.cfg.Owner = func(_ context.Context, r ucpsig.Resource) (string, error) { return base.owners[r.Kind+" "+r.ID], nil }
@@ -321,7 +321,7 @@ func TestACheckoutIsPaidOnceWhateverHappens(t *testing.T) {
 	for seed := uint64(1); seed <= *turnSeeds && !t.Failed(); seed++ {
 		synctest.Test(t, func(t *testing.T) {
 			m := &turnModel{
-				market: &market{t: t, cfg: base.cfg, owners: base.owners},
+				bazaar: &bazaar{t: t, cfg: base.cfg, owners: base.owners},
 				seed:   seed,
 				store:  idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
 				dice:   map[string]*rand.Rand{},

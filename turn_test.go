@@ -68,10 +68,10 @@ func (l storeLink) Release(ctx context.Context, c idempotency.Claim) error {
 
 var errLinkDown = errors.New("the store cannot be reached")
 
-// A till is a market in which Ann buys one checkout or booking, "c1". Her first attempt is in
+// A till is a bazaar in which Ann buys one checkout or booking, "c1". Her first attempt is in
 // one form, and her later ones go round all the forms, each to a new replica.
 type till struct {
-	*market
+	*bazaar
 	ann   customer
 	noun  string
 	first callForm
@@ -86,9 +86,9 @@ type till struct {
 func atEachTill(t *testing.T, stores string, test func(t *testing.T, s *till)) {
 	for i, store := range strings.Fields(stores) {
 		t.Run(store, func(t *testing.T) {
-			inEachForm(t, func(t *testing.T, m *market, form callForm) {
+			inEachForm(t, func(t *testing.T, m *bazaar, form callForm) {
 				noun := []string{"checkout", "booking_session"}[(i+slices.Index(callForms, form))%2]
-				s := &till{market: m, ann: m.customer("ann", "checkout c1", "booking c1"), noun: noun, first: form}
+				s := &till{bazaar: m, ann: m.customer("ann", "checkout c1", "booking c1"), noun: noun, first: form}
 				s.open(store)
 				test(t, s)
 			})
@@ -239,7 +239,7 @@ func TestNothingSlipsInWhileAnotherIsAtWork(t *testing.T) {
 }
 
 func TestATurnIsForOneCheckoutOfOneShop(t *testing.T) {
-	inEachForm(t, func(t *testing.T, m *market, form callForm) {
+	inEachForm(t, func(t *testing.T, m *bazaar, form callForm) {
 		ann := m.customer("ann", "checkout c1", "checkout C1", "booking c1")
 		for _, i := range []intent{{op: "complete_checkout", id: "c1"}, {op: "complete_checkout", id: "C1"}, {op: "complete_booking_session", id: "c1"}} {
 			Equal(t, fmt.Sprint(i), ann.ask(m.replica(), form.of(i)), isPaid)
@@ -255,7 +255,7 @@ func TestATurnIsForOneCheckoutOfOneShop(t *testing.T) {
 }
 
 func TestAShopsOwnRoutesDoNotFinishACheckout(t *testing.T) {
-	m := newMarket(t)
+	m := newBazaar(t)
 	m.handle = func(w http.ResponseWriter, r *http.Request) { tell(w, r, "completed") }
 	ann, shop := m.customer("ann", "checkout c1"), m.replica()
 	for range 2 {
@@ -338,7 +338,7 @@ func TestACompletionInDoubtKeepsTheTurn(t *testing.T) {
 
 func TestJSONRPCsInternalErrorIsDoubt(t *testing.T) {
 	for code, want := range map[int]string{-32603: isInDoubt, -32602: isPaid} {
-		m := newMarket(t)
+		m := newBazaar(t)
 		ann, shop := m.customer("ann", "checkout c1"), m.replica()
 		m.handle = func(w http.ResponseWriter, _ *http.Request) {
 			_, _ = fmt.Fprintf(w, `{"jsonrpc":"2.0","id":1,"error":{"code":%d,"message":""}}`, code)
@@ -498,7 +498,9 @@ func TestARefusedMandateOrStrangerLeavesTheTurnFree(t *testing.T) {
 		lenient := s.cfg
 		s.cfg.Profile = ShopProfile(current, shopOrigin, Checkout, Mandates)
 		s.cfg.AP2.RequireMandate = true
-		s.cfg.AP2.Checkout = func(context.Context, string) ([]byte, error) { return []byte(checkoutThatIs("ready_for_complete")), nil }
+		s.cfg.AP2.Checkout = func(context.Context, string) ([]byte, error) {
+			return []byte(checkoutThatIs("ready_for_complete")), nil
+		}
 		s.expect("complete", "first", "200 mandate_required")
 		s.cfg = lenient
 		s.expect("complete", "", isPaid)

@@ -22,9 +22,9 @@ import (
 	"github.com/ucpsig/ucpsig/signature"
 )
 
-// A market is a shop and its customers, with no network between them. It knows who owns what,
+// A bazaar is a shop and its customers, with no network between them. It knows who owns what,
 // and its handler checks nothing.
-type market struct {
+type bazaar struct {
 	t        *testing.T
 	cfg      ucpsig.MerchantConfig // of the next replica
 	profiles publishedProfiles
@@ -46,8 +46,8 @@ func (p publishedProfiles) Profile(_ context.Context, url, _ string) (*profile.D
 	return p[url], nil
 }
 
-func newMarket(t *testing.T) *market {
-	m := &market{t: t, profiles: publishedProfiles{}, owners: map[string]string{}, handle: obey}
+func newBazaar(t *testing.T) *bazaar {
+	m := &bazaar{t: t, profiles: publishedProfiles{}, owners: map[string]string{}, handle: obey}
 	m.cfg = offlineShop(ShopProfile(current, shopOrigin, Checkout, Order))
 	m.cfg.Profiles = m.profiles
 	m.cfg.Authenticate = tokens
@@ -61,16 +61,16 @@ func newMarket(t *testing.T) *market {
 }
 
 // inEachForm runs a test on a fake clock, once for each way of writing a call down.
-func inEachForm(t *testing.T, test func(t *testing.T, m *market, form callForm)) {
+func inEachForm(t *testing.T, test func(t *testing.T, m *bazaar, form callForm)) {
 	for _, form := range callForms {
 		t.Run(string(form), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { test(t, newMarket(t), form) })
+			synctest.Test(t, func(t *testing.T) { test(t, newBazaar(t), form) })
 		})
 	}
 }
 
 // replica returns a server that shares nothing with another but what is in m.cfg.
-func (m *market) replica() http.Handler {
+func (m *bazaar) replica() http.Handler {
 	shop := Must(ucpsig.NewMerchant(m.cfg))
 	api := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		m.mu.Lock()
@@ -155,7 +155,7 @@ func rpcCall(method, params, key string) call {
 
 // A customer is a platform as the shop meets it.
 type customer struct {
-	market *market
+	bazaar *bazaar
 	url    string
 	key    *jwk.PrivateKey // nil if it does not sign
 	token  string          // as tokens reads it
@@ -163,16 +163,16 @@ type customer struct {
 }
 
 // publish makes a customer, whose profile has its key. It is of the current release by default.
-func (m *market) publish(url string, key *jwk.PrivateKey, document []byte) customer {
+func (m *bazaar) publish(url string, key *jwk.PrivateKey, document []byte) customer {
 	if document == nil {
 		document = AgentProfile(current, agentOrigin, Checkout, Order)
 	}
 	m.profiles[url] = Must(profile.NewHandler(profile.HandlerConfig{Document: document, Keys: []jwk.PublicKey{key.Public()}})).Document()
-	return customer{market: m, url: url, key: key}
+	return customer{bazaar: m, url: url, key: key}
 }
 
 // customer makes one who owns some things, such as "cart k1".
-func (m *market) customer(name string, owns ...string) customer {
+func (m *bazaar) customer(name string, owns ...string) customer {
 	c := m.publish("https://"+name+".example/ucp", newKey(), nil)
 	for _, thing := range owns {
 		m.owners[thing] = c.url
@@ -191,10 +191,10 @@ func (c customer) with(token string) customer {
 }
 
 func (c customer) request(asked call) *http.Request {
-	c.market.mu.Lock()
-	c.market.keys++
-	key := cmp.Or(asked.key, fmt.Sprint("fresh-", c.market.keys))
-	c.market.mu.Unlock()
+	c.bazaar.mu.Lock()
+	c.bazaar.keys++
+	key := cmp.Or(asked.key, fmt.Sprint("fresh-", c.bazaar.keys))
+	c.bazaar.mu.Unlock()
 	r := httptest.NewRequest(asked.method, shopOrigin+asked.path, strings.NewReader(asked.body))
 	r.Header.Set("Content-Type", "application/json")
 	r.Header.Set("Idempotency-Key", key)
