@@ -1,29 +1,38 @@
 package ucpsig_test
 
-// This file has the shops of the simulation, and the network that leads to them.
+// This file has a shop that is not built on this library, and the gateway in front of it.
 
 import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
-	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 )
 
-// The kinds of shop, by what they do with a second completion.
+// The kinds of shop, by what they do with a second completion. Only one that refuses it does not
+// charge again under a new key, even when the checkout is completed.
 const (
-	simKeepsKeys     = "keeps keys"
 	simIgnoresKeys   = "ignores keys"
+	simKeepsKeys     = "keeps keys"
 	simRefusesSecond = "refuses a second completion"
 	simOurs          = "ucpsig" // one that ignores keys, behind a Merchant
+)
+
+// What becomes of a shop's first completion. By default it is charged.
+const (
+	simDeclines       = "declines"            // under that key, and not under the next
+	simEscalates      = "asks for 3-D Secure" // until the buyer has passed it
+	simAccepts        = "charges after it has answered"
+	simCrashesUnsaved = "charges, and crashes"
+	simCrashesSaved   = "charges, saves the order, and crashes"
 )
 
 // A simStyle is how a shop behaves.
@@ -34,28 +43,32 @@ type simStyle struct {
 	streams       bool
 	booking       bool
 	cannotBeAsked bool
-	hidesProgress bool // its checkout looks open while it is charging
+	showsProgress bool // or else its checkout looks open while it is charging
 	marksReplays  bool
-	declines      bool
-	work          time.Duration // of its first completion
-	crashes       string        // in its first completion: "", "after charging" or "after saving"
+	busyStatus    int           // with which it refuses a second completion
+	declineStatus int           // 200 for a checkout that is incomplete
+	first         string        // what becomes of its first completion
+	work          time.Duration // that each completion takes
 }
 
-// A simShop is a hand-written shop with one checkout.
+// A simShop has one checkout.
 type simShop struct {
 	simStyle
 
-	mu        sync.Mutex
-	ledger    simLedger
-	completed bool
-	running   int
-	answers   map[string]simAnswer // by key; the zero value while it runs
-	idsInUse  sync.Map
+	mu       sync.Mutex
+	ledger   simLedger
+	status   string // of the checkout, if it is not ready
+	running  int
+	firstKey string
+	isPassed bool                 // the buyer has been through 3-D Secure
+	answers  map[string]simAnswer // by key; the zero value while it runs
+	idsInUse sync.Map
 }
 
+// A simLedger has the time at which each run began that ends in a charge or a challenge.
 type simLedger struct {
-	runs, charges int
-	hidItsWork    bool // it showed the checkout as open while it was charging
+	runs                int
+	charges, challenges []time.Time
 }
 
 type simAnswer struct {
@@ -77,8 +90,14 @@ func (s *simShop) books() simLedger {
 	return s.ledger
 }
 
+func (s *simShop) passChallenge() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.isPassed = true
+}
+
 // names returns the path of the checkout, and the end of its tools' names.
-func (s *simShop) names() (path, noun string) {
+func (s simStyle) names() (path, noun string) {
 	if s.booking {
 		return "/ucp/booking-sessions/c1", "booking_session"
 	}
@@ -97,7 +116,7 @@ func (s *simShop) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case "GET " + path:
 		answer = s.read()
 	case "POST " + path + "/complete":
-		answer = s.complete(w, r, func() {})
+		answer = s.complete(w, r)
 	}
 	if answer.status != 0 {
 		w.WriteHeader(answer.status)
@@ -122,11 +141,9 @@ func (s *simShop) serveMCP(w http.ResponseWriter, r *http.Request) {
 		defer s.idsInUse.Delete(string(call.ID))
 	}
 	frame := "%s"
-	sendProgress := func() {}
 	if s.streams {
 		w.Header().Set("Content-Type", "text/event-stream")
 		frame = "data: %s\n\n"
-		sendProgress = func() { simFlush(w, simProgress) }
 	}
 	_, noun := s.names()
 	answer := simRefusal(http.StatusNotFound, "no_such_tool")
@@ -134,7 +151,7 @@ func (s *simShop) serveMCP(w http.ResponseWriter, r *http.Request) {
 	case "get_" + noun:
 		answer = s.read()
 	case "complete_" + noun:
-		answer = s.complete(w, r, sendProgress)
+		answer = s.complete(w, r)
 	}
 	var outcome string
 	switch answer.status {
@@ -161,112 +178,151 @@ func (s *simShop) read() simAnswer {
 	switch {
 	case s.cannotBeAsked:
 		return simRefusal(http.StatusNotFound, "not_found")
-	case s.completed:
-		return simCheckout("completed")
-	case s.running > 0 && !s.hidesProgress:
+	case s.status != "":
+		return simCheckout(s.status)
+	case s.running > 0 && s.showsProgress:
 		return simCheckout("complete_in_progress")
-	case s.running > 0:
-		s.ledger.hidItsWork = true
 	}
 	return simCheckout("ready_for_complete")
 }
 
 // complete goes on when the caller has gone. It returns the zero value if it crashes.
-func (s *simShop) complete(w http.ResponseWriter, r *http.Request, sendProgress func()) simAnswer {
+func (s *simShop) complete(w http.ResponseWriter, r *http.Request) simAnswer {
 	key := r.Header.Get("Idempotency-Key")
+	answer, isRun := s.begin(key, w.Header())
+	if !isRun {
+		return answer
+	}
+	if s.first == simAccepts {
+		time.AfterFunc(s.work, func() { s.finish(key, answer) })
+		return simCheckout("complete_in_progress")
+	}
+	if s.streams {
+		simFlush(w, simProgress)
+	}
+	time.Sleep(s.work)
+	s.finish(key, answer)
+	if s.first == simCrashesUnsaved || s.first == simCrashesSaved {
+		return simAnswer{}
+	}
+	return answer
+}
+
+// begin returns the answer that a completion will get, and enters it in the ledger if it is run.
+func (s *simShop) begin(key string, h http.Header) (_ simAnswer, isRun bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	stored, isKnown := s.answers[key]
 	switch {
 	case s.kind == simKeepsKeys && stored.status != 0:
-		w.Header().Set("Idempotent-Replayed", fmt.Sprint(s.marksReplays))
-		return stored
-	case s.kind == simKeepsKeys && isKnown:
-		return simRefusal(http.StatusConflict, "in_progress")
-	case s.kind == simRefusesSecond && (s.completed || s.running > 0):
-		return simRefusal(http.StatusUnprocessableEntity, "not_modifiable")
+		h.Set("Idempotent-Replayed", fmt.Sprint(s.marksReplays))
+		return stored, false
+	case s.kind == simKeepsKeys && isKnown, s.kind == simRefusesSecond && (s.status == "completed" || s.running > 0):
+		return simRefusal(s.busyStatus, "not_now"), false
 	}
 	s.answers[key] = simAnswer{}
-	s.ledger.runs++
-	isFirst := s.ledger.runs == 1
 	s.running++
-	s.mu.Unlock()
-	if isFirst && s.crashes == "" {
-		sendProgress()
-		time.Sleep(s.work)
+	s.ledger.runs++
+	if s.ledger.runs == 1 {
+		s.firstKey = key
 	}
+	if s.status != "completed" {
+		s.status = ""
+	}
+	switch {
+	case s.first == simDeclines && key == s.firstKey && s.declineStatus == http.StatusOK:
+		return simCheckout("incomplete"), true
+	case s.first == simDeclines && key == s.firstKey:
+		return simRefusal(s.declineStatus, "bad_card"), true
+	case s.first == simEscalates && !s.isPassed:
+		s.ledger.challenges = append(s.ledger.challenges, time.Now())
+		return simCheckout("requires_escalation"), true
+	}
+	s.ledger.charges = append(s.ledger.charges, time.Now())
+	return simCheckout("completed"), true
+}
+
+func (s *simShop) finish(key string, answer simAnswer) {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.running--
-	if s.declines {
-		s.answers[key] = simRefusal(http.StatusPaymentRequired, "declined")
-		return s.answers[key]
+	s.answers[key] = answer
+	var checkout struct{ Status string }
+	_ = json.Unmarshal([]byte(answer.body), &checkout) // a refusal leaves it ready
+	isIdle := s.running == 0 && s.status != "completed"
+	if s.first != simCrashesUnsaved && (checkout.Status == "completed" || isIdle) {
+		s.status = checkout.Status
 	}
-	s.ledger.charges++
-	if isFirst && s.crashes != "" {
-		s.completed = s.crashes == "after saving"
-		return simAnswer{}
-	}
-	s.completed = true
-	s.answers[key] = simCheckout("completed")
-	return s.answers[key]
 }
 
 // A simFault is what a gateway does to one request.
 type simFault struct {
 	when   string // "before", "while" or "after" the shop acts, or "" for no fault
-	what   string // "drop", "hang", "drip", "cut", "end early" or "answer"
+	what   string // "drop", "hang", "drip", "cut", "end early", "garble" or "answer"
 	status int    // of the answer
-	share  float64
+	delay  time.Duration
+	share  float64 // of the reply that is sent
 }
 
-// saysNotDone reports an answer that platforms must be able to believe.
-func (f simFault) saysNotDone() bool { return f.what == "answer" && f.status/100 == 4 }
+// addsNoDoubt reports an answer that says that nothing was done, and asks for another attempt.
+func (f simFault) addsNoDoubt() bool {
+	return f.status == http.StatusTooManyRequests || f.status == http.StatusServiceUnavailable && f.when == "before"
+}
 
-// A simGateway stands before a shop, and has a fault for each of the first requests.
+// A simGateway stands before a shop, and has a fault for each of the first completions and reads.
 type simGateway struct {
-	shop *simShop
-	next http.Handler
+	style simStyle
+	next  http.Handler
 
-	mu       sync.Mutex
-	faults   []simFault
-	requests int
-	lostKeys map[string]bool
+	redirects  bool      // it moves every URL, with 308
+	spoiler    simFault  // of every read
+	spoilUntil time.Time // or for ever if it is zero
+
+	mu                 sync.Mutex
+	faults, readFaults []simFault
+	completions        int
+	reads              int
 }
 
-func (g *simGateway) state() (requests, faultsLeft int) {
+func (g *simGateway) counts() (completions, reads int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.requests, len(g.faults)
+	return g.completions, g.reads
 }
 
-func (g *simGateway) nextFault(key string) simFault {
+func (g *simGateway) nextFault(isRead bool) (next simFault) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.requests++
-	if len(g.faults) == 0 {
-		return simFault{}
+	count, faults := &g.completions, g.faults
+	if isRead {
+		count, faults = &g.reads, g.readFaults
+		if g.spoilUntil.IsZero() || time.Now().Before(g.spoilUntil) {
+			next = g.spoiler
+		}
 	}
-	fault := g.faults[0]
-	g.faults = g.faults[1:]
-	// Only the refusal of a resend is doubted, so only that one may lie.
-	if fault.saysNotDone() && !g.lostKeys[key] {
-		fault.when = "before"
+	if *count < len(faults) && next.when == "" {
+		next = faults[*count]
 	}
-	g.lostKeys[key] = g.lostKeys[key] || fault.what == "drop"
-	return fault
+	*count++
+	return next
 }
 
 func (g *simGateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if r.URL.Path == "/page" {
-		_, _ = io.WriteString(w, "<p>One moment, please.")
-		return
-	}
 	body, err := io.ReadAll(r.Body)
 	if err != nil {
 		return
 	}
 	r.Body = io.NopCloser(bytes.NewReader(body))
-	fault := g.nextFault(r.Header.Get("Idempotency-Key"))
+	time.Sleep(10 * time.Millisecond)
+	switch {
+	case r.URL.Path == "/page":
+		_, _ = io.WriteString(w, "<p>One moment, please.")
+		return
+	case g.redirects && r.URL.RawQuery == "":
+		http.Redirect(w, r, r.URL.Path+"?moved", http.StatusPermanentRedirect)
+		return
+	}
+	fault := g.nextFault(r.Method == http.MethodGet || bytes.Contains(body, []byte(`"get_`)))
 	reply := httptest.NewRecorder()
 	switch fault.when {
 	case "":
@@ -277,107 +333,55 @@ func (g *simGateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case "after":
 		g.next.ServeHTTP(reply, r)
 	}
-	time.Sleep(20 * time.Millisecond)
-	g.inflict(fault, w, r, reply)
+	time.Sleep(fault.delay)
+	g.inflict(fault, w, reply)
 }
 
-func (g *simGateway) inflict(fault simFault, w http.ResponseWriter, r *http.Request, reply *httptest.ResponseRecorder) {
+func (g *simGateway) inflict(fault simFault, w http.ResponseWriter, reply *httptest.ResponseRecorder) {
 	switch fault.what {
 	case "answer":
-		w.Header().Set("Location", g.location(fault.status, r))
-		if fault.status == http.StatusTooManyRequests {
+		w.Header().Set("Location", "/page")
+		if path, _ := g.style.names(); fault.status == http.StatusSeeOther && !g.style.mcp {
+			w.Header().Set("Location", path)
+		}
+		if fault.addsNoDoubt() {
 			w.Header().Set("Retry-After", "2")
 		}
 		w.WriteHeader(fault.status)
-		return
 	case "hang":
 		time.Sleep(time.Minute)
 	case "drip":
 		g.startReply(w)
-		for range 60 {
+		for range 6 {
 			simFlush(w, "\n")
-			time.Sleep(time.Second)
+			time.Sleep(10 * time.Second)
 		}
 	case "cut", "end early":
-		g.sendPart(w, reply, fault.share)
+		text := strings.TrimSpace(reply.Body.String())
+		g.sendInstead(w, reply, text[:int(fault.share*float64(len(text)))])
+	case "garble":
+		g.sendInstead(w, reply, strings.TrimSpace(reply.Body.String())+"<!-- cached -->\n\n")
 	}
-	if fault.what != "end early" {
+	if slices.Contains([]string{"drop", "hang", "drip", "cut"}, fault.what) {
 		panic(http.ErrAbortHandler)
 	}
 }
 
-func (g *simGateway) location(status int, r *http.Request) string {
-	path, _ := g.shop.names()
-	switch {
-	case status == http.StatusSeeOther && !g.shop.mcp:
-		return path
-	case status == http.StatusSeeOther || status == http.StatusFound:
-		return "/page"
-	}
-	return r.URL.Path + "?moved"
-}
-
 func (g *simGateway) startReply(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", "application/json")
-	if g.shop.streams {
+	if g.style.streams {
 		w.Header().Set("Content-Type", "text/event-stream")
 	}
 }
 
-// sendPart sends the start of the shop's reply, or of any reply if there is none yet.
-func (g *simGateway) sendPart(w http.ResponseWriter, reply *httptest.ResponseRecorder, share float64) {
-	text := strings.TrimSpace(reply.Body.String())
-	if text == "" {
-		g.startReply(w)
-		if g.shop.streams {
-			text = simProgress
-		}
-		simFlush(w, text)
-		return
+// sendInstead sends the shop's reply with another body, or the start of any reply if there is none yet.
+func (g *simGateway) sendInstead(w http.ResponseWriter, reply *httptest.ResponseRecorder, text string) {
+	g.startReply(w)
+	if reply.Body.Len() == 0 && g.style.streams {
+		text = simProgress
 	}
 	maps.Copy(w.Header(), reply.Header())
 	w.Header().Del("Content-Length")
 	w.WriteHeader(reply.Code)
-	simFlush(w, text[:int(share*float64(len(text)))])
-}
-
-// simListener is the far end of a network in memory.
-type simListener chan net.Conn
-
-func (l simListener) Addr() net.Addr { return &net.TCPAddr{} }
-
-func (l simListener) Close() error { return nil }
-
-func (l simListener) Accept() (net.Conn, error) {
-	conn, ok := <-l
-	if !ok {
-		return nil, net.ErrClosed
-	}
-	return conn, nil
-}
-
-// simNetwork returns net/http's own transport, whose connections all lead to h. The
-// first dials fail. Call stop when nothing more is sent.
-func simNetwork(h http.Handler, failedDials int) (_ http.RoundTripper, stop func()) {
-	listener := make(simListener)
-	server := &http.Server{Handler: h}
-	go func() { _ = server.Serve(listener) }()
-	failures := make(chan error, failedDials)
-	for range failedDials {
-		failures <- errors.New("connection refused")
-	}
-	close(failures)
-	transport := &http.Transport{DialTLSContext: func(context.Context, string, string) (net.Conn, error) {
-		if err := <-failures; err != nil {
-			return nil, err
-		}
-		near, far := net.Pipe()
-		listener <- far
-		return near, nil
-	}}
-	return transport, func() {
-		time.Sleep(2 * time.Minute) // for handlers to end
-		transport.CloseIdleConnections()
-		close(listener) // a connection that is still open now fails the test as a deadlock
-	}
+	simFlush(w, text)
 }

@@ -1,371 +1,398 @@
 package ucpsig_test
 
-// The simulation makes one purchase for each seed, and compares what the platform reports
-// with the shop's ledger. A seed fixes the shop, the faults and the buyer, but not the
-// random part of the client's pauses.
+// The simulation makes one purchase for each seed, with default settings, and compares what
+// the platform reports with the shop's ledger. A seed fixes the shop, the faults and the buyer,
+// but not the random part of the client's pauses. The promises are the texts given to require.
 
 import (
 	"context"
 	"errors"
 	"flag"
 	"fmt"
-	"io"
+	"maps"
 	"math/rand/v2"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/ucpsig/ucpsig"
-	"github.com/ucpsig/ucpsig/idempotency"
-	. "github.com/ucpsig/ucpsig/internal/fixture"
-	"github.com/ucpsig/ucpsig/jwk"
-	"github.com/ucpsig/ucpsig/profile"
-	"github.com/ucpsig/ucpsig/signature"
 )
 
 var (
-	simSeeds     = flag.Uint64("purchases", 1500, "how many purchases TestSimulatedPurchases makes")
+	simSeeds     = flag.Uint64("purchases", 1000, "how many purchases TestSimulatedPurchases makes")
 	simFirstSeed = flag.Uint64("first-purchase", 0, "the seed of the first one, to repeat a failure")
 )
 
+// The defaults of RetryConfig, for a completion.
+const (
+	simCallLimit   = 2 * time.Minute
+	simResendAfter = time.Minute
+)
+
 func TestSimulatedPurchases(t *testing.T) {
-	parties := newSimParties()
 	tally := map[string]int{}
 	for i := range *simSeeds {
-		seed := *simFirstSeed + i
-		synctest.Test(t, func(t *testing.T) { newSimPurchase(t, seed).run(parties, tally) })
+		synctest.Test(t, func(t *testing.T) { newSimPurchase(t, *simFirstSeed+i).run(tally) })
 		if t.Failed() {
 			return
 		}
 	}
-	t.Log(tally)
-}
-
-const (
-	simShopOrigin  = "https://shop.example"
-	simAgentOrigin = "https://agent.example"
-)
-
-// simParties has the keys and profiles of a platform and a shop that meet in memory.
-type simParties struct {
-	agent ucpsig.PlatformConfig
-	shop  ucpsig.MerchantConfig
-}
-
-func newSimParties() simParties {
-	var p simParties
-	p.agent = ucpsig.PlatformConfig{
-		Store:      idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
-		ProfileURL: simAgentOrigin + profile.WellKnownPath,
-		Profile:    AgentProfile(current, simAgentOrigin, Checkout),
-		Keys:       []*jwk.PrivateKey{newKey()},
+	for _, what := range slices.Sorted(maps.Keys(tally)) {
+		t.Logf("%7d %s", tally[what], what)
 	}
-	p.shop = ucpsig.MerchantConfig{
-		Owner:   ownedByAnyone,
-		Origin:  simShopOrigin,
-		Profile: ShopProfile(current, simShopOrigin, Checkout),
-		Keys:    []*jwk.PrivateKey{newKey()},
-		Store:   idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
-	}
-	profiles := profile.Static(map[string][]byte{
-		p.agent.ProfileURL:                    simPublished(Must(ucpsig.NewPlatform(p.agent)).ProfileHandler()),
-		simShopOrigin + profile.WellKnownPath: simPublished(Must(ucpsig.NewMerchant(p.shop)).ProfileHandler()),
-	})
-	p.agent.Profiles = profiles
-	p.shop.Profiles = profiles
-	return p
 }
 
-func simPublished(h http.Handler) []byte {
-	w := httptest.NewRecorder()
-	h.ServeHTTP(w, httptest.NewRequest("GET", profile.WellKnownPath, nil))
-	return w.Body.Bytes()
-}
+type simDice struct{ *rand.Rand }
 
-// protect puts a new Merchant before a shop.
-func (p simParties) protect(shop http.Handler) http.Handler {
-	p.shop.Store = idempotency.NewMemoryStore(idempotency.MemoryConfig{})
-	merchant := Must(ucpsig.NewMerchant(p.shop))
-	mux := http.NewServeMux()
-	mux.Handle("/ucp/", merchant.REST(shop))
-	mux.Handle("/mcp", merchant.MCP(shop))
-	return mux
-}
+func (d simDice) oneIn(n int) bool { return d.IntN(n) == 0 }
 
-// discover returns the shop as a new Platform finds it through a network.
-func (p simParties) discover(network http.RoundTripper) *ucpsig.Business {
-	p.agent.WrapTransport = func(http.RoundTripper) http.RoundTripper { return network }
-	return Must(Must(ucpsig.NewPlatform(p.agent)).Discover(context.Background(), simShopOrigin))
-}
+func simPick[T any](d simDice, choices ...T) T { return choices[d.IntN(len(choices))] }
 
-func simPick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
-
-func simDrawStyle(random *rand.Rand) simStyle {
-	oneIn := func(n int) bool { return random.IntN(n) == 0 }
+func (d simDice) style() simStyle {
 	s := simStyle{
-		kind:          simPick(random, simKeepsKeys, simIgnoresKeys, simRefusesSecond, simOurs),
-		mcp:           oneIn(2),
-		booking:       oneIn(4),
-		cannotBeAsked: oneIn(5),
-		hidesProgress: oneIn(2),
-		marksReplays:  oneIn(2),
-		declines:      oneIn(5),
-		work:          simPick(random, 0, 0, 2*time.Second, 12*time.Second, 30*time.Second),
+		kind:          simPick(d, simKeepsKeys, simIgnoresKeys, simRefusesSecond, simOurs),
+		mcp:           d.oneIn(2),
+		booking:       d.oneIn(4),
+		cannotBeAsked: d.oneIn(8),
+		showsProgress: d.oneIn(4),
+		marksReplays:  d.oneIn(2),
+		busyStatus:    simPick(d, http.StatusConflict, http.StatusUnprocessableEntity),
+		declineStatus: simPick(d, http.StatusOK, http.StatusPaymentRequired, http.StatusUnprocessableEntity),
+		first:         simPick(d, "", "", "", "", simDeclines, simDeclines, simEscalates, simAccepts),
+		work:          simPick[time.Duration](d, 0, 0, 2, 7, 25, 40, 59, 90, 119) * time.Second,
 	}
-	s.session = s.mcp && oneIn(2)
-	s.streams = s.mcp && oneIn(2)
-	if s.hidesProgress { // the client waits 15 seconds for work that it cannot see
-		s.work = min(s.work, 12*time.Second)
+	s.session = s.mcp && s.kind != simOurs && d.oneIn(2)
+	s.streams = s.mcp && d.oneIn(2)
+	if s.kind == simOurs && d.oneIn(8) {
+		s.first = simPick(d, simCrashesUnsaved, simCrashesSaved)
 	}
-	if s.kind == simOurs && !s.declines {
-		s.crashes = simPick(random, "", "", "after charging", "after saving")
+	if s.first == simAccepts { // it tells the platform to watch the checkout
+		s.cannotBeAsked = false
+		s.showsProgress = true
 	}
 	return s
 }
 
-func simDrawFault(random *rand.Rand, shop simStyle) simFault {
+func (d simDice) faults(most int, shop simStyle) (faults []simFault) {
+	for range d.IntN(most + 1) {
+		faults = append(faults, d.fault(shop))
+	}
+	return faults
+}
+
+func (d simDice) fault(shop simStyle) simFault {
 	f := simFault{
-		when:   simPick(random, "", "before", "while", "after"),
-		what:   simPick(random, "drop", "drop", "hang", "drip", "cut", "end early", "answer", "answer", "answer", "answer"),
-		status: simPick(random, 302, 303, 307, 308, 401, 403, 409, 429, 500, 502, 503, 504, 524),
-		share:  random.Float64(),
+		when:   simPick(d, "", "before", "before", "while", "while", "after", "after"),
+		what:   simPick(d, "drop", "drop", "hang", "drip", "cut", "end early", "answer", "answer", "answer", "answer", "answer"),
+		status: simPick(d, 302, 303, 400, 401, 403, 409, 429, 500, 502, 503, 503, 504, 504, 524),
+		delay:  simPick(d, 20*time.Millisecond, 20*time.Millisecond, 10*time.Second, 30*time.Second),
+		share:  d.Float64(),
 	}
 	switch {
-	case f.when == "":
+	case f.when == "", f.status == 400 && shop.first == simCrashesUnsaved: // its checkout would bear a refusal out for ever
 		return simFault{}
 	case f.what != "answer":
 		f.status = 0
-	case shop.crashes == "after charging": // its checkout looks open for ever, and would confirm any refusal
-		f.status = 502
-	case f.status == 307 || f.status == 308: // they ask for the request to be sent again
+	case f.status/100 == 4: // a gateway that refuses a request has not passed it on
 		f.when = "before"
-	case f.when == "while" && f.status <= 500: // only a gateway's failure leaves the shop at work
-		f.when = "after"
+		f.delay = 0
 	}
 	return f
 }
 
-// What a buyer can conclude from a call.
-const (
-	simPaid    = "paid"
-	simPending = "pending"
-	simNotPaid = "not paid"
-	simUnknown = "unknown"
-)
-
+// A simPurchase is a buyer, who calls until the checkout is paid. Only the first calls are disturbed.
 type simPurchase struct {
-	t       *testing.T
-	seed    uint64
-	random  *rand.Rand
-	shop    *simShop
-	faults  []simFault
-	gateway *simGateway
-	client  *http.Client
-	calls   int
-	story   []string
+	*simWorld
+	t    *testing.T
+	seed uint64
+	dice simDice
+
+	isKilled, losesStore, isImpatient, callsTwice, changesKeys bool
+
+	replicas  [2]*simProcess
+	processes []*simProcess // that there have been
+	keysMade  int
+
+	mu       sync.Mutex
+	keysUsed []string
+	inDoubt  []string // keys, the one that has waited longest first
+	story    []string
 }
 
+const simDisturbedCalls = 3
+
 func newSimPurchase(t *testing.T, seed uint64) *simPurchase {
-	p := &simPurchase{t: t, seed: seed, random: rand.New(rand.NewPCG(seed, 9421))}
-	p.shop = &simShop{simStyle: simDrawStyle(p.random), answers: map[string]simAnswer{}}
-	for range p.random.IntN(7) {
-		p.faults = append(p.faults, simDrawFault(p.random, p.shop.simStyle))
+	d := simDice{Rand: rand.New(rand.NewPCG(seed, 9421))}
+	style := d.style()
+	p := &simPurchase{
+		simWorld:    newSimWorld(t, style, d.faults(3, style)...),
+		t:           t,
+		seed:        seed,
+		dice:        d,
+		isKilled:    d.oneIn(3),
+		losesStore:  d.oneIn(6),
+		isImpatient: d.oneIn(4),
+		callsTwice:  d.oneIn(4),
+		changesKeys: d.oneIn(3),
 	}
-	p.gateway = &simGateway{shop: p.shop, next: p.shop, lostKeys: map[string]bool{}}
+	p.requiresSignature = style.kind == simOurs && !style.streams && d.oneIn(3)
+	p.failedDials.Store(simPick[int32](d, 0, 0, 0, 2))
+	p.gateway.redirects = d.oneIn(10) && !p.requiresSignature // its redirect is not signed
+	p.gateway.readFaults = d.faults(4, style)
+	if d.oneIn(16) {
+		p.gateway.spoiler = simPick(d, simFault{when: "after", what: "garble"}, simFault{when: "before", what: "answer", status: 400})
+		p.gateway.spoilUntil = simPick(d, time.Time{}, time.Now().Add(100*time.Second), time.Now().Add(200*time.Second))
+	}
 	return p
 }
 
-func (p *simPurchase) require(holds bool, rule string) {
+func (p *simPurchase) require(holds bool, promise string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	if !holds {
-		p.t.Errorf("seed %d: %s\nshop: %+v\nfaults: %+v\nledger: %+v\n%s",
-			p.seed, rule, p.shop.simStyle, p.faults, p.shop.books(), strings.Join(p.story, "\n"))
+		ledger := p.shop.books()
+		p.t.Errorf("seed %d breaks the promise: %s\nshop: %+v\nfaults: %+v\nof reads: %+v %+v\nruns: %d, charges: %v\n%s",
+			p.seed, promise, p.shop.simStyle, p.gateway.faults, p.gateway.readFaults, p.gateway.spoiler,
+			ledger.runs, ledger.charges, strings.Join(p.story, "\n"))
 	}
 }
 
-func (p *simPurchase) run(parties simParties, tally map[string]int) {
-	shop := p.shop
-	if shop.kind == simOurs {
-		p.gateway.next = parties.protect(shop)
+func (p *simPurchase) run(tally map[string]int) {
+	key, verdict := p.buy()
+	if verdict == simPaid && p.dice.oneIn(3) { // the agent has lost its own record of that
+		again := p.call(0, simPick(p.dice, key, p.newKey()), 0)()
+		p.require(again != simNotPaid && again != simChallenged, "a checkout that was paid is never reported as unpaid")
 	}
-	network, stop := simNetwork(p.gateway, simPick(p.random, 0, 0, 0, 2))
-	business := parties.discover(network)
-	p.client = business.Client()
-	if shop.session {
-		Text(Must(post(p.t.Context(), p.client, simShopOrigin+"/mcp", `{"id":0,"method":"initialize"}`)).Body)
+	tally["calls"] += int(p.calls.Load())
+	for _, process := range p.processes {
+		if process.life.Err() != nil {
+			tally["kills"]++
+		}
+		process.kill()
 	}
-	if shop.kind == simOurs && !shop.streams && p.random.IntN(3) == 0 {
-		p.story = append(p.story, "signatures are required")
-		p.client = business.RequireSignature().Client()
-	}
-	p.gateway.mu.Lock()
-	p.gateway.faults = p.faults
-	p.gateway.mu.Unlock()
 
-	verdict := p.buy()
-	stop()
-	ledger := shop.books()
-	tally[verdict]++
-	tally["calls"] += p.calls
-	if ledger.charges > 1 {
-		tally["charged twice"]++
-		p.require(shop.kind == simIgnoresKeys && (shop.cannotBeAsked || ledger.hidItsWork), "it was charged twice")
+	ledger := p.shop.books()
+	if len(ledger.charges) > 1 {
+		tally["charged twice: "+p.whyTwice()]++
+		p.require(p.whyTwice() != "", "nothing is charged twice")
 	}
-	p.require(verdict != simUnknown || p.isUnknowable(), "the outcome stayed unknown after the faults had stopped")
+	if p.isCalm() && p.whyTwice() == "" {
+		p.require(len(ledger.challenges) <= 1, "a lost request for 3-D Secure begins no second payment")
+	}
+	if verdict != simPaid {
+		verdict += ": " + p.whyUnknown()
+		p.require(p.whyUnknown() != "", "the outcome is learnt once the faults have stopped")
+	}
+	tally["ended "+verdict]++
 }
 
-// isUnknowable reports a shop that refuses every resend and cannot show why.
-func (p *simPurchase) isUnknowable() bool {
-	s := p.shop
-	if s.crashes == "after charging" {
-		return true
-	}
-	// A key stands for one URL. If a redirect came only once, the retry asks for another.
-	ranAtAnotherURL := s.kind == simOurs && slices.ContainsFunc(p.faults, func(f simFault) bool {
-		return f.status == http.StatusTemporaryRedirect || f.status == http.StatusPermanentRedirect
-	})
-	if s.cannotBeAsked && ranAtAnotherURL && strings.Contains(p.story[len(p.story)-1], "idempotency_conflict") {
-		return true
-	}
-	showsReplays := s.kind == simOurs || s.kind == simKeepsKeys && s.marksReplays
-	return s.cannotBeAsked && (s.kind == simRefusesSecond || s.crashes != "" || s.declines && !showsReplays)
+func (p *simPurchase) isCalm() bool {
+	return !p.isKilled && !p.losesStore && !p.isImpatient && !p.callsTwice
 }
 
-// buy calls again under the same key while the outcome is unknown, and under a new one if
-// nothing was paid. It gives up after some calls without faults.
-func (p *simPurchase) buy() (verdict string) {
-	ctx, unknown := ucpsig.Track(p.t.Context())
-	key := "first"
-	usualPatience := simPick(p.random, time.Hour, time.Hour, 10*time.Second)
-	for calmCalls := 0; calmCalls < 6; {
-		patience := usualPatience
-		if p.calls < 2 && p.random.IntN(3) == 0 {
-			patience = simPick(p.random, 0, 10*time.Millisecond, 130*time.Millisecond, time.Second, 21*time.Second)
+// whyTwice returns why a second charge cannot be prevented at this shop, or "".
+func (p *simPurchase) whyTwice() string {
+	switch s := p.shop; {
+	case s.kind != simIgnoresKeys:
+		return ""
+	case s.cannotBeAsked:
+		return "the shop ignores keys, and cannot be asked"
+	case !s.showsProgress && s.work > simResendAfter:
+		return "the shop ignores keys, and shows the checkout open for longer than ResendAfter"
+	}
+	return ""
+}
+
+// whyUnknown returns why an outcome may never be learnt at this shop, or "".
+func (p *simPurchase) whyUnknown() string {
+	switch s := p.shop; {
+	case p.gateway.spoiler.when != "" && p.gateway.spoilUntil.IsZero():
+		return "no read can be understood"
+	case s.first == simCrashesUnsaved:
+		return "the shop charged, and crashed before it saved the order"
+	case s.cannotBeAsked && (s.kind == simRefusesSecond || s.first == simDeclines || s.first == simCrashesSaved):
+		return "the shop cannot be asked, and refuses the resend"
+	}
+	return ""
+}
+
+func (p *simPurchase) newKey() string {
+	p.keysMade++
+	return fmt.Sprint("key ", p.keysMade)
+}
+
+// buy tries the keys that are in doubt in turn, and goes on under a new one after a failure.
+func (p *simPurchase) buy() (key, verdict string) {
+	limit := 20
+	for n := 0; n < limit && verdict != simPaid; n++ {
+		isDisturbed := n < simDisturbedCalls
+		key = p.newKey()
+		if len(p.inDoubt) > 0 && (!isDisturbed || !p.changesKeys) {
+			key = p.inDoubt[0]
 		}
-		before, faultsLeft := p.gateway.state()
-		if faultsLeft == 0 {
-			calmCalls++
+		verdict = p.round(key, isDisturbed)
+		if n == 0 {
+			p.checkFirstCall(verdict)
 		}
-		verdict = p.call(signature.WithIdempotencyKey(ctx, key), patience, unknown)
-		after, _ := p.gateway.state()
-		if p.calls == 1 && faultsLeft == 0 && p.shop.crashes == "" && p.shop.work < min(patience, 20*time.Second) {
-			p.require(after-before <= 1, "an undisturbed call made an extra request")
+		if verdict == simChallenged || verdict == simPending { // after either, the buyer looks at the checkout
+			p.shop.passChallenge()
 		}
-		if verdict == simUnknown {
-			p.require(unknown().Key == key, "Track names another key")
-			pause := simPick(p.random, 0, time.Second, time.Minute)
-			if calmCalls == 4 { // the shop must have had time to finish before the buyer gives up
-				pause = time.Minute
-			}
-			time.Sleep(pause)
-			continue
+		if verdict == simUnknown && !isDisturbed && p.whyUnknown() != "" { // or hopeless purchases take most of the time
+			limit = min(limit, n+len(p.inDoubt))
 		}
-		p.compareWithLedger(verdict)
-		if verdict != simNotPaid || p.shop.declines {
+		pause := time.Minute
+		if isDisturbed {
+			pause = simPick(p.dice, 0, time.Second, time.Minute)
+		}
+		time.Sleep(pause)
+	}
+	return key, verdict
+}
+
+// checkFirstCall is about a purchase in which nothing was lost.
+func (p *simPurchase) checkFirstCall(verdict string) {
+	var refusals int
+	for _, f := range p.gateway.faults {
+		if f.when == "" {
 			break
 		}
-		key = fmt.Sprint("after call ", p.calls)
+		if !f.addsNoDoubt() || p.requiresSignature || p.shop.work+f.delay > simResendAfter/2 {
+			return
+		}
+		refusals++
 	}
-	return verdict
-}
-
-func (p *simPurchase) compareWithLedger(verdict string) {
-	switch verdict {
-	case simPaid:
-		p.require(p.shop.books().charges > 0, "it was reported as paid")
-	case simPending:
-		p.require(p.shop.books().runs > 0, "it was reported as accepted")
-	case simNotPaid:
-		time.Sleep(time.Minute) // for handlers to end
-		p.require(p.shop.books().charges == 0, "it was reported as not paid")
+	if p.isCalm() && p.shop.first != simCrashesUnsaved && p.shop.first != simCrashesSaved {
+		completions, reads := p.gateway.counts()
+		p.require(completions == refusals+1 && reads == 0 && verdict != simUnknown, "an undisturbed purchase makes no extra request")
 	}
 }
 
-// call makes one call, and stops waiting for it in one of the ways that lose its error.
-func (p *simPurchase) call(ctx context.Context, patience time.Duration, unknown func() *ucpsig.UnknownOutcomeError) string {
-	p.calls++
-	if patience > 0 {
-		patience += time.Microsecond // so that no answer comes at the same instant
+// round makes one call, and perhaps another on the other replica meanwhile.
+func (p *simPurchase) round(key string, isDisturbed bool) (verdict string) {
+	d := p.dice
+	replica := d.IntN(2)
+	var patience time.Duration
+	if isDisturbed {
+		p.disturb(p.replica(replica))
+		if p.isImpatient {
+			patience = simPick(d, 5*time.Millisecond, 130*time.Millisecond, time.Second, 21*time.Second, 70*time.Second)
+		}
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	client := *p.client
-	how := simPick(p.random, "deadline", "Client.Timeout", "cancel")
-	switch {
-	case patience == 0:
-		cancel()
-	case how == "deadline":
-		ctx, cancel = context.WithTimeout(ctx, patience)
-		defer cancel()
-	case how == "Client.Timeout":
-		client.Timeout = patience
-	default:
-		defer time.AfterFunc(patience, cancel).Stop()
+	first := p.call(replica, key, patience)
+	if !isDisturbed || !p.callsTwice {
+		return first()
 	}
-	began := time.Now()
-	r := p.newRequest(ctx)
-	ended := make(chan simResult, 1)
-	go func() { ended <- simSend(&client, r) }()
-	var result simResult
-	select {
-	case result = <-ended:
-	case <-ctx.Done(): // as the MCP SDK does
+	if p.changesKeys {
+		key = p.newKey()
 	}
-	verdict := p.judge(result, unknown())
-	took := time.Since(began)
-	p.story = append(p.story, fmt.Sprintf("%s of %v: %s after %v: %d %q %v",
-		how, patience, verdict, took, result.status, result.body, result.err))
-	p.require(took <= 45*time.Second || p.shop.streams && result.status == http.StatusOK, "the call outlasted Retry.For")
-	return verdict
-}
-
-func (p *simPurchase) newRequest(ctx context.Context) *http.Request {
-	path, noun := p.shop.names()
-	if !p.shop.mcp {
-		body := strings.NewReader(strings.Repeat("{}", int(p.seed%2)))
-		return Must(http.NewRequestWithContext(ctx, "POST", simShopOrigin+path+"/complete", body))
-	}
-	body := strings.Replace(tool("complete_"+noun, ""), `"id":1`, fmt.Sprintf(`"id":%d`, p.calls), 1)
-	r := Must(http.NewRequestWithContext(ctx, "POST", simShopOrigin+"/mcp", strings.NewReader(body)))
-	r.Header.Set("Accept", "application/json, text/event-stream")
-	if p.shop.session {
-		r.Header.Set("Mcp-Session-Id", "s1")
-	}
-	return r
-}
-
-type simResult struct {
-	status int
-	body   string
-	err    error
-}
-
-func simSend(client *http.Client, r *http.Request) simResult {
-	resp, err := client.Do(r)
-	if err != nil {
-		return simResult{err: err}
-	}
-	defer func() { _ = resp.Body.Close() }()
-	body, err := io.ReadAll(resp.Body)
-	return simResult{status: resp.StatusCode, body: string(body), err: err}
-}
-
-// judge concludes what a buyer would, who takes all but a checkout or a doubt for a failure.
-func (p *simPurchase) judge(result simResult, doubt *ucpsig.UnknownOutcomeError) string {
-	if doubt != nil {
-		return simUnknown
-	}
-	_, saysUnknown := errors.AsType[*ucpsig.UnknownOutcomeError](result.err)
-	p.require(!saysUnknown, "Track missed an unknown outcome")
-	isOwnAnswer := !p.shop.mcp || strings.Contains(result.body, fmt.Sprintf(`"id":%d,`, p.calls))
-	switch {
-	case isOwnAnswer && strings.Contains(result.body, `"status":"completed"}`):
+	second := p.call(1-replica, key, 0)
+	delay := simPick(d, 0, 0, 15*time.Millisecond, 5*time.Second, 65*time.Second)
+	other := make(chan string)
+	time.AfterFunc(delay, func() { other <- second() })
+	verdict = first()
+	if <-other == simPaid {
 		return simPaid
-	case isOwnAnswer && strings.Contains(result.body, `"status":"complete_in_progress"}`):
-		return simPending
 	}
-	return simNotPaid
+	return verdict
+}
+
+// replica returns a process, which is started again if it was killed.
+func (p *simPurchase) replica(i int) *simProcess {
+	if p.replicas[i] == nil || p.replicas[i].life.Err() != nil {
+		p.replicas[i] = p.start()
+		p.processes = append(p.processes, p.replicas[i])
+	}
+	return p.replicas[i]
+}
+
+// disturb plans a kill or an outage, at any step or at a time. The first steps and the last are the most telling.
+func (p *simPurchase) disturb(process *simProcess) {
+	d := p.dice
+	step := func() int32 { return process.steps.Load() + 1 + d.Int32N(simPick[int32](d, 12, 30, 150)) }
+	switch {
+	case p.isKilled && d.oneIn(4):
+		time.AfterFunc(time.Duration(d.Int64N(int64(p.shop.work+time.Second))), process.kill)
+	case p.isKilled:
+		process.killAt.Store(step())
+	}
+	if p.losesStore {
+		process.outageFor.Store(int64(simPick(d, 1, 3*time.Second, 15*time.Second, 100*time.Second)))
+		process.outageAt.Store(step())
+	}
+}
+
+// call returns a function that makes one call, and compares its verdict with the ledger. With
+// little patience, it stops waiting in one of the ways that lose the call's error.
+func (p *simPurchase) call(replica int, key string, patience time.Duration) func() (verdict string) {
+	process := p.replica(replica)
+	how := simPick(p.dice, "deadline", "Client.Timeout", "cancel")
+	return func() string {
+		ctx, cancel := context.WithCancel(process.life)
+		defer cancel()
+		client := process.business.Client()
+		switch limit := patience + time.Microsecond; { // so that no answer comes at the same instant
+		case patience == 0:
+		case how == "deadline":
+			ctx, cancel = context.WithTimeout(ctx, limit)
+			defer cancel()
+		case how == "Client.Timeout":
+			client.Timeout = limit
+		default:
+			defer time.AfterFunc(limit, cancel).Stop()
+		}
+		began := time.Now()
+		result := process.payWith(ctx, client, key)
+		p.note(key, result, fmt.Sprintf("from %s on replica %d, with %s of %v", began.Format(simClock), replica, how, patience))
+		p.require(time.Since(began) <= simCallLimit, "a call ends within Retry.For")
+		p.compareWithLedger(result, key)
+		return result.verdict
+	}
+}
+
+const simClock = "4:05.000"
+
+func (p *simPurchase) note(key string, result simResult, circumstances string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	// A process that died before it could tell the store an outcome has left a doubt that the buyer does not have.
+	if p.losesStore && p.isKilled && strings.Contains(fmt.Sprint(result.err), "under another key") {
+		for _, earlier := range p.keysUsed {
+			if !slices.Contains(p.inDoubt, earlier) {
+				p.inDoubt = append(p.inDoubt, earlier)
+			}
+		}
+	}
+	p.keysUsed = append(p.keysUsed, key)
+	p.inDoubt = slices.DeleteFunc(p.inDoubt, func(other string) bool { return other == key })
+	if result.verdict == simUnknown || result.verdict == simKilled {
+		p.inDoubt = append(p.inDoubt, key)
+	}
+	p.story = append(p.story, fmt.Sprintf("%s, %s: %s at %s: %d %q %v",
+		key, circumstances, result.verdict, time.Now().Format(simClock), result.status, result.body, result.err))
+}
+
+func (p *simPurchase) compareWithLedger(result simResult, key string) {
+	ledger := p.shop.books()
+	_, saysUnknown := errors.AsType[*ucpsig.UnknownOutcomeError](result.err)
+	switch result.verdict {
+	case simKilled:
+		return
+	case simUnknown:
+		p.require(result.doubt.Key == key, "Track names the call's key")
+		return
+	case simPaid:
+		p.require(len(ledger.charges) > 0, "what is reported as paid has been charged")
+	case simPending:
+		p.require(ledger.runs > 0, "what is reported as in progress has reached the shop")
+	case simChallenged:
+		p.require(len(ledger.challenges) > 0, "what is reported as waiting for the buyer has done so")
+		fallthrough
+	case simNotPaid:
+		p.require(len(ledger.charges) == 0, "what is reported as unpaid has not been charged, and is not being charged")
+	}
+	p.require(!saysUnknown, "Track knows of every unknown outcome")
 }

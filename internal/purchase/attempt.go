@@ -35,7 +35,7 @@ type attempt struct {
 	diverted       bool     // a redirect came that a business may send after it has acted
 	strayed        bool     // one led to another origin
 	abroad         bool     // or even to one that is not the business's
-	home           *url.URL // where a 307 or 308 has led within the origin
+	home           *url.URL // the route of a completion to which a 307 or 308 has led within the origin
 
 	cancel func()
 }
@@ -162,7 +162,7 @@ func (c *call) hop(base http.RoundTripper, r *http.Request, a *attempt, m messag
 		keepsRequest := before.StatusCode == http.StatusTemporaryRedirect || before.StatusCode == http.StatusPermanentRedirect
 		a.diverted = a.diverted || !keepsRequest
 		a.strayed = a.strayed || !httpx.SameOrigin(r.URL, m.request.URL)
-		if !a.diverted && !a.strayed {
+		if !a.diverted && !a.strayed && wire.REST.Read(r, nil, c.Site).Effect == wire.Completes {
 			a.home = r.URL
 		}
 	}
@@ -206,6 +206,7 @@ func (c *call) addHeaders(r *http.Request, a *attempt, body []byte) error {
 	a.abroad = a.abroad || !c.IsFor(r)
 	if a.abroad {
 		r.Header.Del("Authorization")
+		r.Header.Del("Request-Id")
 		return nil
 	}
 	if c.SignBody != nil && !a.strayed {
@@ -266,7 +267,8 @@ func (c *call) readStream(ctx context.Context, a *attempt, m message, stream *wi
 			return
 		case err == nil:
 			err = pass(data)
-		case stream.LastID != "" && !isUnverified(err) && httpx.Sleep(ctx, pollPeriod) == nil:
+		case isUnverified(err), errors.Is(err, httpx.ErrTooLarge): // the rest would be no better
+		case stream.LastID != "" && httpx.Sleep(ctx, max(stream.Retry, pollPeriod)) == nil:
 			rest := new(attempt)
 			c.follow(ctx, rest, message{request: wire.Resume(m.request, stream.LastID), operation: m.operation})
 			if rest.err == nil && stream.ContinueWith(rest.resp) {

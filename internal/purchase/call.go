@@ -42,11 +42,12 @@ type call struct {
 	turn     *once.Turn // nil unless it is a completion
 	relay    *relay     // nil unless its reply may be a stream
 
-	known   known
-	sent    int
-	denials int      // reads in a row that lacked credentials
-	last    *attempt // at the call itself
-	read    *attempt // at reading the checkout, since then
+	known    known
+	sent     int
+	denials  int      // reads in a row that lacked credentials
+	last     *attempt // at the call itself
+	read     *attempt // at reading the checkout, since then
+	storeErr error    // of the latest try for the turn
 }
 
 func (c *Client) newCall(m message) *call {
@@ -81,12 +82,13 @@ func (c *Client) newCall(m message) *call {
 
 // run makes the call from its start to its end.
 func (c *call) run() *attempt {
+	inTime, cancel := context.WithDeadlineCause(c.ctx, c.deadline, errAttemptTimeout) // c.ctx lasts while the caller reads
+	defer cancel()
 	if c.known.completes {
-		err := c.takeTurn()
+		c.takeTurn(inTime)
 		defer c.turn.Keep(c.Platform.limits.ResendAfter) // only a panic leaves it anything to do
-		if err != nil {
-			c.turn.Undo()
-			return &attempt{err: fmt.Errorf("the completion was not sent, because it could not be recorded: %w", err)}
+		if c.storeErr != nil {
+			return c.end(unknown) // only the store could tell that no earlier call has paid
 		}
 	} else if c.key != "" {
 		c.doubt = newDoubt(c.ctx, RouteOf(c.request.URL)+" "+c.operation.Tool+" "+c.key, c.key)
@@ -102,20 +104,21 @@ func (c *call) run() *attempt {
 		case readCheckout:
 			c.readCheckout()
 		case wait:
-			c.wait()
+			c.wait(inTime)
 		default:
 			return c.end(next)
 		}
 	}
 }
 
-func (c *call) takeTurn() error {
+func (c *call) takeTurn(ctx context.Context) {
 	checkout := c.operation.Completed()
 	if checkout == "" { // so only its own key can be protected
 		checkout = "key " + c.key
 	}
 	subject := once.Hash("purchase", c.Business, checkout)
 	c.doubt = newDoubt(c.ctx, subject, c.key)
+	c.doubt.raise(errNoAnswerYet) // an earlier process may have sent it
 
 	// An attempt can outlast its process's last renewal by one lease, and a lease is renewed
 	// when a quarter of it has passed. So after a crash, the pledge still holds for ResendAfter.
@@ -129,20 +132,21 @@ func (c *call) takeTurn() error {
 		PledgeLease: (resendAfter + lease) / 3 * 4,
 		Retention:   once.Retention,
 	})
-	return c.renewStanding()
+	c.renewStanding(ctx)
 }
 
-func (c *call) renewStanding() error {
-	err := c.turn.Take(c.ctx)
+// renewStanding leaves the standing Busy if the store fails, which allows nothing.
+func (c *call) renewStanding(ctx context.Context) {
+	c.storeErr = c.turn.Take(ctx)
 	c.known.standing = c.turn.Standing
 	c.known.visited = c.turn.Visited
 	c.known.resumed = c.known.resumed || c.turn.Resumed
-	return err
 }
 
 func (c *call) send() {
 	c.doubt.raise(errNoAnswerYet)
 	c.last.close()
+	began := time.Now()
 	c.last = c.exchange(c.message, forCaller)
 	c.read = nil
 	c.sent++
@@ -152,6 +156,7 @@ func (c *call) send() {
 
 	k := &c.known
 	k.last = c.last.classify(k.completes, k.inDoubt())
+	k.neededBuyer = k.reading == needsBuyer
 	k.reading = unread
 	k.rested = false
 	k.isSpent = c.sent == c.Platform.limits.Attempts || (c.last.strayed && c.key != "") // another origin is not told the key
@@ -159,13 +164,23 @@ func (c *call) send() {
 	if c.key != "" && (k.last.mayHaveRun() || c.last.hintsAtRun()) {
 		k.resumed = true
 	}
-	if k.completes && k.last.mayHaveRun() {
-		c.turn.Pause(c.Platform.limits.ResendAfter)
-		k.standing = c.turn.Standing
+	resendAfter := c.Platform.limits.ResendAfter
+	switch {
+	case !k.completes:
+	case k.last.mayHaveRun():
+		c.pause(resendAfter)
+	case k.last == refused && k.resumed && !c.last.isDecline(): // a shop that is still charging may say so in any words
+		c.pause(resendAfter - time.Since(began))
 	}
 	if !k.inDoubt() && k.last == notDone {
 		c.doubt.clear()
 	}
+}
+
+// pause makes the turn Early for a time, for every process.
+func (c *call) pause(d time.Duration) {
+	c.turn.Pause(d)
+	c.known.standing = c.turn.Standing
 }
 
 func (c *call) readCheckout() {
@@ -192,16 +207,16 @@ func (c *call) readCheckout() {
 }
 
 // wait pauses, unless that would be in vain.
-func (c *call) wait() {
+func (c *call) wait(ctx context.Context) {
 	pause := max(c.latest().retryAfter(), c.pauses.NextBackOff())
-	if pause >= time.Until(c.deadline) || httpx.Sleep(c.ctx, pause) != nil {
+	if pause >= time.Until(c.deadline) || httpx.Sleep(ctx, pause) != nil {
 		c.known.isTimeUp = true
 		return
 	}
 	c.known.rested = true
 	c.known.reading = unread
 	if c.turn != nil {
-		_ = c.renewStanding() // after an error the standing is Busy, which allows nothing
+		c.renewStanding(ctx)
 	}
 	c.checkTime()
 }
@@ -219,7 +234,7 @@ func (c *call) latest() *attempt {
 
 var (
 	errNoAnswerYet = errors.New("no answer has come")
-	errAtWork      = errors.New("another call is completing this checkout, or the store cannot tell")
+	errAtWork      = errors.New("another call is completing this checkout")
 	errAnotherKey  = errors.New("a completion of this checkout under another key may have run, " +
 		"so this one was not sent; that one has to be sent again first")
 )
@@ -227,16 +242,20 @@ var (
 // cause says what stands between the call and its answer. What went wrong last comes first.
 func (c *call) cause() error {
 	var causes []error
-	if c.read != nil && (c.known.reading == failed || c.known.reading == denied || c.read.needsCredentials()) {
+	if c.storeErr != nil {
+		causes = append(causes, fmt.Errorf("no completion is sent while PlatformConfig.Store fails: %w", c.storeErr))
+	}
+	if c.read != nil && c.read.asReading().isFailure() {
 		causes = append(causes, fmt.Errorf("reading the checkout: %w", c.read.failure()))
 	}
-	isAnothers := c.known.standing == once.Pledged || (c.known.standing == once.Finished && !c.known.resumed)
 	switch {
 	case c.sent > 0 || !c.known.inDoubt():
 		causes = append(causes, c.last.failure())
-	case isAnothers:
+	case c.known.standing == once.Finished:
+		causes = append(causes, fmt.Errorf("the checkout is already %s, but the business does not show it", c.turn.Status))
+	case c.known.standing == once.Pledged:
 		causes = append(causes, errAnotherKey)
-	case c.known.standing == once.Busy:
+	case c.known.standing == once.Busy && c.storeErr == nil:
 		causes = append(causes, errAtWork)
 	default:
 		causes = append(causes, errNoAnswerYet)
@@ -255,7 +274,6 @@ func (c *call) end(d decision) *attempt {
 		final = c.read
 		final.giveOwnID(c.operation)
 	}
-	isKnown := d == answer || d == answerWithCheckout
 	hasOutcome := d == answerWithCheckout || (d == answer && (c.known.last == answered || c.known.last == refused))
 	switch {
 	case c.turn == nil:
@@ -274,8 +292,10 @@ func (c *call) end(d decision) *attempt {
 		c.doubt.raise(context.Cause(c.ctx))
 	case hasOutcome:
 		c.doubt.resolve()
-	case isKnown:
+	case d == answer:
 		c.doubt.clear()
+	default:
+		c.doubt.raise(c.cause())
 	}
 	if d == unknown {
 		final.close()

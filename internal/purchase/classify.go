@@ -125,8 +125,12 @@ func (a *attempt) comesBeforeKey() bool {
 }
 
 func (a *attempt) needsCredentials() bool {
-	isUnauthorized := a.resp != nil && a.resp.StatusCode == http.StatusUnauthorized
-	return isUnauthorized || a.code() == "identity_required" || a.code() == "insufficient_scope"
+	return a.status() == http.StatusUnauthorized || a.code() == "identity_required" || a.code() == "insufficient_scope"
+}
+
+// isDecline reports a refusal which says that the payment was tried, and has failed.
+func (a *attempt) isDecline() bool {
+	return a.status() == http.StatusPaymentRequired || a.code() == "payment_failed" || a.code() == "payment_declined"
 }
 
 // asReading says what the attempt shows, if it was a read of the checkout.
@@ -156,21 +160,22 @@ func (a *attempt) saysCannotAsk(end ending) bool {
 	return end == unusable && lacksSignature && (hasNoRoute || status/100 == 2)
 }
 
-func (a *attempt) showsSettled() bool {
-	shown := readingOf(a.answer.Status)
-	return !a.strayed && (shown == paid || shown == halted)
-}
+func (a *attempt) showsSettled() bool { return !a.strayed && readingOf(a.answer.Status).isSettled() }
 
 func readingOf(status string) reading {
 	switch status {
-	case wire.Completed, wire.InProgress:
-		return paid
-	case wire.Canceled, wire.NeedsBuyer:
-		return halted
+	case wire.Completed:
+		return completed
+	case wire.Canceled:
+		return canceled
+	case wire.InProgress:
+		return inProgress
+	case wire.NeedsBuyer:
+		return needsBuyer
 	case wire.Ready:
 		return ready
 	case wire.Incomplete:
-		return notReady
+		return incomplete
 	}
 	return failed
 }

@@ -1,14 +1,21 @@
 package purchase
 
 // This file decides what a call does next. It is the only place that does, and it does nothing
-// else, so that a table can test it. What must stay true:
+// else, so that a table can test it. An open checkout does not prove that nothing ran, since
+// shops show it open while they charge, and many ignore keys. So a completion has these rules:
 //
-//   - An open checkout does not prove that nothing ran, since shops show it open while they
-//     charge. A completion in doubt is sent again only once the turn is Mine again, which takes
-//     ResendAfter, and only on a read that came after that.
-//   - A read that fails, or cannot be understood, allows nothing.
-//   - Once an attempt may have run, a later refusal is the outcome only if it speaks for that
-//     attempt too.
+//  1. It is recorded, by taking the checkout's turn, before it is sent.
+//  2. Its attempt has no time limit but the call's.
+//  3. It is in doubt from when it may have arrived until a trustworthy answer comes.
+//  4. In doubt, the checkout is read. One that has settled is the answer.
+//  5. It is sent again only when the turn is Mine again, which takes ResendAfter, and a read then
+//     shows that the checkout is ready or cannot be asked for. A read that fails allows nothing.
+//  6. A refusal of the resend is the outcome only if it is a replay, or if a further read shows
+//     the checkout open. Unless the payment was declined, that read waits for ResendAfter too.
+//  7. It waits while another call is at work, and is not sent while another key is in doubt.
+//  8. A checkout that has had a completion is read first, and is the answer if it is or is being paid.
+//
+// Rule 1 is kept in call.go, rule 2 in attempt.go, and rule 3 in classify.go.
 
 import "github.com/ucpsig/ucpsig/internal/once"
 
@@ -29,19 +36,28 @@ const (
 
 func (e ending) mayHaveRun() bool { return e == lost || e == unusable || e == notKept }
 
+func (e ending) allowsAnother() bool { return e == unsent || e == notDone || e == lost }
+
 // A reading is what came of asking for the checkout since the latest attempt or pause.
 type reading int
 
 const (
-	unread    reading = iota
-	paid              // completed, or being completed
-	halted            // canceled, or waiting for the buyer
-	ready             // ready for completion
-	notReady          // any other status
-	cannotAsk         // the business has no way to show it
-	failed            // the read failed, or could not be understood
-	denied            // and no further read would get through
+	unread reading = iota
+	completed
+	canceled
+	inProgress
+	needsBuyer
+	ready
+	incomplete
+	cannotAsk // the business has no way to show it
+	failed    // the read failed, or could not be understood
+	denied    // and no further read would get through
 )
+
+func (r reading) isFinal() bool   { return r == completed || r == canceled }
+func (r reading) isSettled() bool { return r.isFinal() || r == inProgress || r == needsBuyer }
+func (r reading) isOpen() bool    { return r == needsBuyer || r == ready || r == incomplete }
+func (r reading) isFailure() bool { return r == failed || r == denied }
 
 // known is all that a decision depends on.
 type known struct {
@@ -50,9 +66,10 @@ type known struct {
 	visited   bool          // the checkout has had a completion before
 	resumed   bool          // an earlier attempt under this key may have run
 
-	last    ending
-	reading reading
-	rested  bool // there has been a pause since the latest attempt
+	last        ending
+	reading     reading
+	rested      bool // there has been a pause since the latest attempt
+	neededBuyer bool // the checkout did so before that attempt
 
 	isSpent  bool // Retry.Attempts allows no more
 	isTimeUp bool
@@ -75,55 +92,69 @@ const (
 )
 
 func decide(k known) decision {
-	isOver := k.last != unsent && k.last != notDone && !k.last.mayHaveRun()
+	isOver := k.last == refused || k.last == turnedAway || k.last == hopeless
 	switch {
 	case k.last == answered, isOver && !k.inDoubt():
 		return answer
-	case k.completes:
-		return decideCompletion(k)
+	case k.completes && (k.inDoubt() || k.visited): // rules 4, 7 and 8
+		return decideByReading(k)
 	case k.last == refused: // the key protects it, or else nothing does
 		return answer
-	case k.last == unsent, k.last == notDone, k.last == lost:
+	case k.last.allowsAnother():
 		return sendIfAllowed(k)
 	}
 	return giveUp(k)
 }
 
-func decideCompletion(k known) decision {
-	needsReading := k.inDoubt() || k.visited
+// decideByReading is for a completion that is not sent unless its checkout has been read.
+func decideByReading(k known) decision {
 	switch {
-	case k.reading == paid, k.reading == halted && k.inDoubt():
+	case k.readingIsAnswer(): // rules 4, 7 and 8
 		return answerWithCheckout
-	case !needsReading, k.last == notDone && !k.rested:
-		return sendIfAllowed(k)
-	case k.last == refused && (k.reading == ready || k.reading == notReady) && k.standing == once.Mine:
+	case k.last == refused && k.reading.isOpen() && k.standing == once.Mine: // rule 6
 		return answer
+	case k.last == notDone && !k.rested: // the pause comes first, so that the read is fresh
+		return sendIfAllowed(k)
 	case k.isTimeUp, k.reading == denied:
 		return giveUp(k)
 	case k.reading == unread:
 		return readCheckout
 	case k.isSpent:
 		return giveUp(k)
-	case k.reading == failed:
+	case k.reading == failed: // rule 5
 		return wait
-	case !k.inDoubt():
+	case !k.inDoubt(): // rule 8
 		return sendIfAllowed(k)
-	}
-	return decideInDoubt(k)
-}
-
-// decideInDoubt is for a completion whose checkout has been read, and has not settled.
-func decideInDoubt(k known) decision {
-	if k.last != unsent && k.last != notDone && k.last != lost {
+	case k.last == refused && k.reading.isOpen() && k.standing == once.Early: // rule 6
+		return wait
+	case !k.last.allowsAnother():
 		return giveUp(k)
 	}
+	return decideByStanding(k)
+}
+
+// readingIsAnswer reports that the checkout shows what became of the purchase.
+func (k known) readingIsAnswer() bool {
+	switch {
+	case !k.inDoubt():
+		return k.reading == completed || k.reading == inProgress
+	case k.standing == once.Busy, k.standing == once.Finished: // the store's doubt stays, and would keep the next key out
+		return k.reading.isFinal()
+	case k.reading == needsBuyer:
+		return !k.neededBuyer
+	}
+	return k.reading.isSettled()
+}
+
+// decideByStanding is for a completion in doubt, to which the read has given no answer.
+func decideByStanding(k known) decision {
 	switch k.standing {
-	case once.Mine:
-		if k.reading == notReady {
-			return answerWithCheckout
+	case once.Mine: // rule 5
+		if k.reading == ready || k.reading == cannotAsk {
+			return sendIfAllowed(k)
 		}
-		return sendIfAllowed(k)
-	case once.Pledged:
+		return answerWithCheckout
+	case once.Pledged: // rule 7
 		return unknown
 	case once.Finished:
 		if k.reading != cannotAsk { // the read is out of date
@@ -134,7 +165,7 @@ func decideInDoubt(k known) decision {
 		}
 		return unknown
 	}
-	return wait
+	return wait // for ResendAfter to pass, or for whoever is at work
 }
 
 func sendIfAllowed(k known) decision {
@@ -152,7 +183,7 @@ func giveUp(k known) decision {
 	switch {
 	case k.last == notKept:
 		return answerInDoubt
-	case k.inDoubt():
+	case k.inDoubt(), k.visited && k.last == unsent: // the earlier completion may have gone through since
 		return unknown
 	}
 	return answer

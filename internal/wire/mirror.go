@@ -85,7 +85,7 @@ func (m *Marks) Mirror(c *Call, h http.Header) {
 	arguments, _ := jsonobj.Split(c.fields.Get("params.arguments"))
 	for _, marked := range marks {
 		h.Del(marked.header)
-		if value := arguments.At(marked.path...); value != nil {
+		if value := arguments.At(marked.path...); value != nil && string(value) != "null" {
 			h.Set(marked.header, headerValue(value))
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"regexp"
+	"time"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
 )
@@ -15,6 +17,9 @@ import (
 type Stream struct {
 	// LastID is the ID from which the server can be asked for the rest, or "".
 	LastID string
+
+	// Retry is how long the server wants its client to wait before it asks.
+	Retry time.Duration
 
 	events *eventReader
 }
@@ -37,6 +42,8 @@ func isPlainStream(resp *http.Response) bool {
 	return resp.StatusCode == http.StatusOK && httpx.IsEventStream(resp.Header) && httpx.ContentEncoding(resp.Header) == ""
 }
 
+var retryField = regexp.MustCompile(`(?m)^retry: ?(\d{1,9})$`)
+
 // Next returns the next message. It is not to be called after the call's response.
 func (s *Stream) Next() ([]byte, error) {
 	for {
@@ -52,6 +59,9 @@ func (s *Stream) Next() ([]byte, error) {
 		}
 		if event.id != "" {
 			s.LastID = event.id
+		}
+		if found := retryField.FindSubmatch(event.fields); found != nil {
+			s.Retry, _ = time.ParseDuration(string(found[1]) + "ms") // it has only a few digits
 		}
 		if len(bytes.TrimSpace(event.Data)) > 0 {
 			return event.Data, nil
