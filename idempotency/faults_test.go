@@ -104,12 +104,6 @@ func TestHooksCannotChangeTheBodies(t *testing.T) {
 	s := newShop(idempotency.Config{
 		Exempt: func(r *http.Request) bool { return Text(r.Body) == "" },
 		Scope:  func(r *http.Request) string { return Text(r.Body)[:1] },
-		Fingerprint: func(r *http.Request, body []byte) []byte {
-			r.Body = http.NoBody
-			defer clear(body)
-			return []byte(string(body))
-		},
-		NotDone: func(_ *http.Request, resp *idempotency.Response) bool { clear(resp.Body); return false },
 	}, func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) })
 	pay := func(body string) string {
 		w := party.Do(party.Verifier(agent.Origin).Middleware(s), "POST", agent.Origin, body, "Idempotency-Key", "k")
@@ -234,13 +228,13 @@ func crashed() idempotency.Store {
 func TestTheRetryOfACrashedRequest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := crashed()
-		strict := newShop(idempotency.Config{Store: store, RefuseSecondRun: true}, nil)
+		strict := newShop(idempotency.Config{Store: store}, nil)
 		for range 2 {
 			Equal(t, "refused", strict.answer(call{}), "500 response_not_kept")
 		}
 		Equal(t, "a new key", strict.answer(call{key: "new"}), "200 run 1")
 		status := http.StatusTooManyRequests
-		told := newShop(idempotency.Config{Store: store}, func(w http.ResponseWriter, r *http.Request) {
+		told := newShop(idempotency.Config{Store: store, AllowSecondRun: true}, func(w http.ResponseWriter, r *http.Request) {
 			w.WriteHeader(status)
 			_, _ = fmt.Fprint(w, idempotency.MayHaveRun(r.Context()))
 		})
@@ -275,7 +269,7 @@ func (f *frozen) Claim(ctx context.Context, c idempotency.Claim) (idempotency.Re
 func TestAClaimThatLandsLateIsTakenBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for _, elsewhere := range []bool{false, true} {
-			cfg := idempotency.Config{Store: &frozen{Store: newFlaky(), delay: 12 * time.Second}, RefuseSecondRun: true}
+			cfg := idempotency.Config{Store: &frozen{Store: newFlaky(), delay: 12 * time.Second}}
 			s := newShop(cfg, nil)
 			Equal(t, "frozen", s.answer(call{}), "503 unavailable")
 			if time.Sleep(7*time.Second + time.Millisecond); elsewhere {
@@ -285,7 +279,7 @@ func TestAClaimThatLandsLateIsTakenBack(t *testing.T) {
 			Equal(t, "the retry", s.answer(call{}), "200 run 1")
 		}
 
-		s := newShop(idempotency.Config{Store: &frozen{Store: crashed(), delay: time.Second}, RefuseSecondRun: true}, nil)
+		s := newShop(idempotency.Config{Store: &frozen{Store: crashed(), delay: time.Second}}, nil)
 		s.do(call{})
 		time.Sleep(time.Minute)
 		Equal(t, "a late claim that took over from a crash", s.answer(call{}), "500 response_not_kept")
@@ -318,7 +312,7 @@ func TestAKeyIsFreedOnceTheStoreIsBack(t *testing.T) {
 		time.Sleep(time.Minute)
 		store.down.Store(false)
 		time.Sleep(time.Second)
-		Equal(t, "another replica", newShop(idempotency.Config{Store: store, RefuseSecondRun: true}, nil).answer(call{}), "200 run 1")
+		Equal(t, "another replica", newShop(idempotency.Config{Store: store}, nil).answer(call{}), "200 run 1")
 	})
 }
 

@@ -142,6 +142,12 @@ func TestWhichOutcomesFreeTheKey(t *testing.T) {
 			w.WriteHeader(code)
 		}
 	}
+	challenge := func(code int, value string) http.HandlerFunc {
+		return func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("WWW-Authenticate", value)
+			w.WriteHeader(code)
+		}
+	}
 	for name, test := range map[string]struct {
 		handle http.HandlerFunc
 		runs   int32
@@ -153,9 +159,15 @@ func TestWhichOutcomesFreeTheKey(t *testing.T) {
 		"503 with Retry-After": {status(503, "1"), 2},
 		"429":                  {status(429), 2},
 		"the handler's word":   {func(_ http.ResponseWriter, r *http.Request) { idempotency.MarkNotDone(r.Context()) }, 2},
-		"NotDone":              {status(307), 2},
+		"401":                  {status(401), 2},
+		"307":                  {status(307), 2},
+		"308":                  {status(308), 2},
+		"303":                  {status(303), 1},
+		"403":                  {challenge(403, `Bearer realm="shop"`), 1},
+		"403 for a scope":      {challenge(403, `Bearer realm="shop", error="insufficient_scope", scope="pay"`), 2},
+		"400 for a scope":      {challenge(400, `Bearer error="insufficient_scope"`), 1},
 	} {
-		s := newShop(idempotency.Config{NotDone: func(_ *http.Request, resp *idempotency.Response) bool { return resp.Status == 307 }}, test.handle)
+		s := newShop(idempotency.Config{}, test.handle)
 		Equal(t, name, s.do(call{}).Code, s.do(call{}).Code)
 		Equal(t, name+": runs", s.runs.Load(), test.runs)
 	}

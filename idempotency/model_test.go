@@ -26,7 +26,7 @@ import (
 type model struct {
 	t        *testing.T
 	store    idempotency.Store
-	refuse   bool // RefuseSecondRun
+	refuse   bool // AllowSecondRun is not set
 	replicas [2]atomic.Pointer[replica]
 	calm     atomic.Bool
 	late     sync.WaitGroup
@@ -108,7 +108,7 @@ func (r *replica) Sign(random io.Reader, message []byte, opts crypto.SignerOpts)
 
 func (m *model) start(slot int) {
 	r := &replica{model: m, PrivateKey: ed25519.NewKeyFromSeed(make([]byte, ed25519.SeedSize))}
-	guard := Must(idempotency.New(idempotency.Config{Store: r, RefuseSecondRun: m.refuse})).Middleware
+	guard := Must(idempotency.New(idempotency.Config{Store: r, AllowSecondRun: !m.refuse})).Middleware
 	signer := Must(signature.NewResponseSigner(signature.ResponseSignerConfig{
 		Signer: Must(signature.NewSigner(signature.SignerConfig{Key: Must(jwk.FromSigner(r)), Profile: agent.Profile})), MaxBodyBytes: 500,
 	})).Middleware

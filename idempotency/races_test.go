@@ -2,7 +2,6 @@ package idempotency_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -137,18 +136,6 @@ func TestNothingIsRenewedAfterTheEnd(t *testing.T) {
 		time.Sleep(time.Hour)
 		Equal(t, "renewals", renewals.Load(), 1)
 	})
-}
-
-func TestReplayHook(t *testing.T) {
-	s := newShop(idempotency.Config{Replay: func(r *http.Request, resp *idempotency.Response) error {
-		if resp.Body = append(resp.Body, " again"...); r.Header.Get("Fail") != "" {
-			return errors.New("it cannot be adapted")
-		}
-		return nil
-	}}, nil)
-	s.do(call{})
-	Equal(t, "adapted", s.answer(call{}), "200 run 1 again")
-	Equal(t, "failed", s.answer(call{edit: func(r *http.Request) { r.Header.Set("Fail", "1") }}), "500 response_not_kept")
 }
 
 func TestDamagedRecordsAndStrangeStatesRunNothing(t *testing.T) {

@@ -1,7 +1,6 @@
 package signature_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -83,8 +82,8 @@ func ExampleResponseVerifier_Transport() {
 	})))
 	defer server.Close()
 
-	verifier := must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Profiles: profiles}))
-	r := must(http.NewRequestWithContext(signature.WithBusiness(context.Background(), business), http.MethodGet, server.URL, nil))
+	verifier := must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: business, Profiles: profiles}))
+	r := must(http.NewRequest(http.MethodGet, server.URL, nil))
 	r.Host = "shop.example"
 	resp := must((&http.Client{Transport: verifier.Transport(nil)}).Do(r))
 	defer func() { _ = resp.Body.Close() }()

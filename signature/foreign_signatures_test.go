@@ -23,9 +23,7 @@ func withJanuarySignature(r *http.Request) *http.Request {
 
 func TestSignaturesForOthersLeaveARequestUnsigned(t *testing.T) {
 	agent := signaturetest.NewParty(t, agentURL)
-	tokens := verifierFor(agent, signature.VerifierConfig{
-		Authenticate: func(r *http.Request) (string, error) { return r.Header.Get("Authorization"), nil },
-	})
+	tokens := verifierFor(agent, signature.VerifierConfig{Credentials: tokenIsProfile})
 	open := verifierFor(agent, signature.VerifierConfig{AllowAnonymous: true})
 	signed := func(headers ...string) *http.Request { return agent.NewRequest("POST", shop+"/", "{}", headers...) }
 	for _, test := range []struct {

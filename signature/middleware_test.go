@@ -26,6 +26,11 @@ func without(r *http.Request, names ...string) *http.Request {
 
 func unsign(r *http.Request) *http.Request { return without(r, "Signature", "Signature-Input") }
 
+// tokenIsProfile takes a request's token for the URL of the platform that it was issued to.
+func tokenIsProfile(r *http.Request) (signature.Credentials, error) {
+	return signature.Credentials{Profile: r.Header.Get("Authorization")}, nil
+}
+
 func TestCredentials(t *testing.T) {
 	agent := signaturetest.NewParty(t, agentURL)
 	var outcome signature.Outcome
@@ -44,7 +49,7 @@ func TestCredentials(t *testing.T) {
 		{"ann " + agentURL, accepted, accepted},
 		{"ann " + shopURL, "403 profile_not_trusted", "403 profile_not_trusted"},
 		{"ann no-url", "403 profile_not_trusted", "403 profile_not_trusted"},
-		{"expired " + agentURL, "401 unauthorized", "401 signature_missing"},
+		{"expired " + agentURL, "401 unauthorized", "401 unauthorized"},
 		{"outage", "503 unavailable", "503 unavailable"},
 	} {
 		for i, keyID := range []string{agent.Key.ID(), ""} {
@@ -98,7 +103,7 @@ func TestABodyWithoutADigestIsLimitedToo(t *testing.T) {
 	agent := signaturetest.NewParty(t, agentURL)
 	v := verifierFor(agent, signature.VerifierConfig{
 		AllowAnonymous: true, Limits: signature.Limits{MaxBodyBytes: 4},
-		Authenticate: func(r *http.Request) (string, error) { return r.Header.Get("Authorization"), nil },
+		Credentials: tokenIsProfile,
 	})
 	for token, caller := range map[string]string{"": "nobody", agentURL: agentURL + " at " + shop} {
 		for declared, want := range map[int64]string{-1: caller + ": 1234", 5: "413 body_too_large"} {
@@ -115,8 +120,8 @@ func TestABodyWithoutADigestIsLimitedToo(t *testing.T) {
 func TestAPolicyKeepsItsParents(t *testing.T) {
 	agent, elsewhere := signaturetest.NewParty(t, agentURL), signaturetest.NewParty(t, "https://agent.example/profile.json")
 	root := verifierFor(agent, signature.VerifierConfig{
-		Profiles:     signaturetest.Profiles(agent, elsewhere),
-		Authenticate: func(r *http.Request) (string, error) { return r.Header.Get("Authorization"), nil },
+		Profiles:    signaturetest.Profiles(agent, elsewhere),
+		Credentials: tokenIsProfile,
 	})
 	post := func() *http.Request { return agent.NewRequest("POST", shop+"/", "{}") }
 	for i, test := range []struct {
@@ -136,10 +141,6 @@ func TestAPolicyKeepsItsParents(t *testing.T) {
 		{signature.Policy{AllowAbsentAgent: true}, func() *http.Request {
 			return without(unsign(agent.NewRequest("POST", shop+"/", "{}", "Authorization", agentURL)), "UCP-Agent")
 		}, "400 invalid_profile_url", accepted},
-		{
-			signature.Policy{Reject: func(w http.ResponseWriter, _ *http.Request, _ *signature.Error) { w.WriteHeader(http.StatusTeapot) }},
-			func() *http.Request { return unsign(post()) }, "401 signature_missing", "418 ",
-		},
 	} {
 		child := Must(root.WithPolicy(test.policy))
 		grandchild := Must(child.WithPolicy(signature.Policy{RequireHeaders: []string{"Content-Type"}}))
@@ -152,8 +153,10 @@ func TestAPolicyKeepsItsParents(t *testing.T) {
 func TestASourceThatReturnsNothingAuthenticatesNobody(t *testing.T) {
 	agent := signaturetest.NewParty(t, agentURL)
 	v := verifierFor(agent, signature.VerifierConfig{
-		Profiles:     sourceFunc(func(context.Context, string, string) (*profile.Document, error) { return nil, nil }),
-		Authenticate: func(*http.Request) (string, error) { return agentURL, nil },
+		Profiles: sourceFunc(func(context.Context, string, string) (*profile.Document, error) { return nil, nil }),
+		Credentials: func(*http.Request) (signature.Credentials, error) {
+			return signature.Credentials{Profile: agentURL}, nil
+		},
 	})
 	Equal(t, "signed", answer(v, agent.NewRequest("GET", shop+"/", "")), "424 profile_unreachable")
 	Equal(t, "unsigned", answer(v, unsign(agent.NewRequest("GET", shop+"/", ""))), "424 profile_unreachable")

@@ -3,6 +3,7 @@ package signature_test
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"errors"
@@ -44,7 +45,7 @@ func newExchange(t *testing.T, http2 bool, cfg signature.ResponseSignerConfig, h
 }
 
 func (x *exchange) verifier(cfg signature.ResponseVerifierConfig) *signature.ResponseVerifier {
-	cfg.Business, cfg.Profiles = shopURL, signaturetest.Profiles(x.agent, x.business)
+	cfg.Business, cfg.Profiles = cmp.Or(cfg.Business, shopURL), signaturetest.Profiles(x.agent, x.business)
 	return Must(signature.NewResponseVerifier(cfg))
 }
 
@@ -127,7 +128,7 @@ func TestTheCallerNamesTheBusiness(t *testing.T) {
 		w.Header().Set("UCP-Agent", `profile="`+shopURL+`"`)
 	}))
 	expect := func(business string) error {
-		_, err := x.client(signature.ResponseVerifierConfig{}).Do(Must(http.NewRequestWithContext(signature.WithBusiness(t.Context(), business), "POST", x.server.URL, nil)))
+		_, err := x.client(signature.ResponseVerifierConfig{Business: business}).Post(x.server.URL, "", nil)
 		return err
 	}
 	ErrorContains(t, expect("https://unknown.example/.well-known/ucp"), "not sent")
@@ -137,7 +138,7 @@ func TestTheCallerNamesTheBusiness(t *testing.T) {
 	late := ErrorAs[*signature.ResponseError](t, err)
 	Equal(t, "error", fmt.Sprint(late.Status, " ", late.Err.Code, " ", ran), "200 key_not_found 1")
 	_, err = (&http.Client{Transport: Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{})).Transport(RoundTripFunc(noContent))}).Get(shop)
-	ErrorContains(t, err, "WithBusiness")
+	ErrorContains(t, err, "ResponseVerifierConfig.Business")
 }
 
 func TestNamedBusinessesAreOutsideTheStrangersBudget(t *testing.T) {
@@ -145,9 +146,10 @@ func TestNamedBusinessesAreOutsideTheStrangersBudget(t *testing.T) {
 	host := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(business.Document) }))
 	defer host.Close()
 	resolver := Must(profile.NewResolver(profile.ResolverConfig{Network: profile.Network{AllowLoopback: true}, FetchBurst: 1, FetchesPerSecond: 0.001}))
-	transport := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Profiles: resolver, AllowUnsigned: true})).Transport(RoundTripFunc(noContent))
 	for i := range 20 {
-		Must(transport.RoundTrip(Must(http.NewRequestWithContext(signature.WithBusiness(t.Context(), fmt.Sprint(host.URL, "/", i)), "GET", shop, nil))))
+		cfg := signature.ResponseVerifierConfig{Business: fmt.Sprint(host.URL, "/", i), Profiles: resolver, AllowUnsigned: true}
+		transport := Must(signature.NewResponseVerifier(cfg)).Transport(RoundTripFunc(noContent))
+		Must(transport.RoundTrip(Must(http.NewRequest("GET", shop, nil))))
 	}
 }
 

@@ -176,7 +176,6 @@ func TestKeyCanBeFixedAboveARetryLoop(t *testing.T) {
 		return len(keys)
 	}
 	Equal(t, "keys when not fixed", distinct(t.Context(), retrying), 2)
-	Equal(t, "keys by transport", distinct(t.Context(), signature.IdempotencyKeyTransport(retrying)), 1)
 	distinct(signature.WithIdempotencyKey(t.Context(), "order-7"), retrying)
 	Equal(t, "keys by context", fmt.Sprint(keys), "map[order-7:2]")
 }

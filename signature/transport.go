@@ -70,4 +70,3 @@ func leftOrigin(r *http.Request) bool {
 func WithIdempotencyKey(ctx context.Context, key string) context.Context {
 	return context.WithValue(ctx, ctxkey.IdempotencyKey, key)
 }
-

@@ -77,11 +77,7 @@ func TestVerifierConfigErrors(t *testing.T) {
 		"only a scheme":        {Origins: []string{shop + "?a=b"}},
 		"as it is on the wire": {Origins: one, StrippedPrefix: "/a b"},
 		"two schemes":          {Origins: []string{"http://localhost:1", "https://localhost:1"}},
-		"only one of": {
-			Origins: one, Authenticate: func(*http.Request) (string, error) { return "", nil },
-			Credentials: func(*http.Request) (signature.Credentials, error) { return signature.Credentials{}, nil },
-		},
-		"MaxBodyBytes is neg": {Origins: one, Limits: signature.Limits{MaxBodyBytes: -1}},
+		"MaxBodyBytes is neg":  {Origins: one, Limits: signature.Limits{MaxBodyBytes: -1}},
 	} {
 		_, err := signature.NewVerifier(cfg)
 		ErrorContains(t, err, want)
@@ -122,18 +118,18 @@ func TestHostOnlySelectsAmongOurOrigins(t *testing.T) {
 
 func TestOtherAuthenticationAndModes(t *testing.T) {
 	agent := signaturetest.NewParty(t, agentURL)
-	oauth := func(r *http.Request) (string, error) {
+	oauth := func(r *http.Request) (signature.Credentials, error) {
 		switch r.Header.Get("Authorization") {
 		case "":
-			return "", nil
+			return signature.Credentials{}, nil
 		case "agent":
-			return "https://AGENT.example:443/.well-known/ucp", nil
+			return signature.Credentials{Profile: "https://AGENT.example:443/.well-known/ucp"}, nil
 		case "other":
-			return "https://other.example/ucp", nil
+			return signature.Credentials{Profile: "https://other.example/ucp"}, nil
 		case "outage":
-			return "", signature.NewError(signature.CodeUnavailable, "try later", nil)
+			return signature.Credentials{}, signature.NewError(signature.CodeUnavailable, "try later", nil)
 		}
-		return agentURL, errors.New("expired token")
+		return signature.Credentials{Profile: agentURL}, errors.New("expired token")
 	}
 	request := func(shape, token string) *http.Request {
 		r := agent.NewRequest("POST", shop+"/", "{}", "Authorization", token)
@@ -150,14 +146,15 @@ func TestOtherAuthenticationAndModes(t *testing.T) {
 		}
 		return r
 	}
-	hook := signature.VerifierConfig{Authenticate: oauth}
-	anonymous := signature.VerifierConfig{Authenticate: oauth, AllowAnonymous: true}
+	hook := signature.VerifierConfig{Credentials: oauth}
+	anonymous := signature.VerifierConfig{Credentials: oauth, AllowAnonymous: true}
 	report := signature.VerifierConfig{InsecureReportOnly: true}
 	for i, test := range []struct {
 		cfg                signature.VerifierConfig
 		shape, token, want string
 	}{
-		{hook, "signed", "expired", accepted},
+		{hook, "signed", "agent", accepted},
+		{hook, "signed", "expired", "401 unauthorized"},
 		{hook, "unsigned", "agent", accepted},
 		{hook, "foreign", "agent", accepted},
 		{hook, "unsigned", "", "401 signature_missing"},
@@ -166,7 +163,7 @@ func TestOtherAuthenticationAndModes(t *testing.T) {
 		{hook, "forged", "agent", "400 digest_mismatch"},
 		{hook, "half", "agent", "401 signature_missing"},
 		{anonymous, "unsigned", "", "nobody: {}"},
-		{anonymous, "unsigned", "expired", "401 signature_missing"},
+		{anonymous, "unsigned", "expired", "401 unauthorized"},
 		{anonymous, "forged", "", "400 digest_mismatch"},
 		{report, "signed", "", accepted},
 		{report, "unsigned", "", "nobody: {}"},
@@ -318,10 +315,8 @@ func TestDiscoveryFailuresTellStrangersLittle(t *testing.T) {
 
 func TestPolicyAndCovers(t *testing.T) {
 	agent := signaturetest.NewParty(t, agentURL)
-	v := Must(agent.Verifier(shop).WithPolicy(signature.Policy{
-		RequireHeaders: []string{"Request-Id"},
-		Reject:         func(w http.ResponseWriter, _ *http.Request, _ *signature.Error) { w.WriteHeader(http.StatusTeapot) },
-	}))
+	teapot := func(w http.ResponseWriter, _ *http.Request, _ *signature.Error) { w.WriteHeader(http.StatusTeapot) }
+	v := Must(verifierFor(agent, signature.VerifierConfig{Reject: teapot}).WithPolicy(signature.Policy{RequireHeaders: []string{"Request-Id"}}))
 	Equal(t, "uncovered", answer(v, agent.NewRequest("GET", shop+"/", "", "Request-Id", "1")), "418 ")
 	agent.Signer = Must(signature.NewSigner(signature.SignerConfig{Key: agent.Key, Profile: agentURL, Headers: []string{"request-id", "UCP-Agent"}}))
 	id := Must(v.VerifyRequest(agent.NewRequest("GET", shop+"/", "", "Request-Id", "1", "Other", "2")))

@@ -190,7 +190,9 @@ func TestOutagesGet503AndTheRest401(t *testing.T) {
 func TestSignatureIsNeverOptional(t *testing.T) {
 	p := newPlatform(webhook.ReceiverConfig{Verifier: verifierFor(signature.VerifierConfig{
 		AllowAnonymous: true, InsecureReportOnly: true,
-		Authenticate: func(*http.Request) (string, error) { return shopURL, nil }, //nolint:staticcheck // it must still not apply
+		Credentials: func(*http.Request) (signature.Credentials, error) {
+			return signature.Credentials{Profile: shopURL}, nil
+		},
 	}, signaturetest.NewParty(t, shopURL))})
 	r := httptest.NewRequest("POST", hookURL, strings.NewReader(order))
 	r.Header.Set("UCP-Agent", `profile="`+shopURL+`"`)

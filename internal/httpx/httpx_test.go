@@ -38,7 +38,7 @@ func TestReadBodyLimitsAndShares(t *testing.T) {
 	body = io.NopCloser(endless)
 	_, err = httpx.ReadBody(&body, 5, 4)
 	Equal(t, "declared too large", fmt.Sprint(err, endless.N), "body too large 0")
-	_, err = httpx.NewBudget(1<<20).Open("").ReadBody(&body, -1, 1<<20)
+	_, err = httpx.OpenAccount(httpx.NewBudget(1<<20), "").ReadBody(&body, -1, 1<<20)
 	Equal(t, "over the budget", err, httpx.ErrOverBudget)
 	kept, err := io.ReadAll(body)
 	Equal(t, "its bytes are dropped", len(kept) == 0 && errors.Is(err, httpx.ErrOverBudget), true)
@@ -54,7 +54,7 @@ func TestABudgetForgetsItsSenders(t *testing.T) {
 	runtime.GC()
 	runtime.ReadMemStats(&before)
 	for i := range 4000 {
-		account := budget.Open(fmt.Sprintf("%1000d", i))
+		account := httpx.OpenAccount(budget, fmt.Sprintf("https://%01000d.example/ucp", i))
 		account.Charge(1)
 		account.Close()
 	}
@@ -110,18 +110,13 @@ func TestRetryAfter(t *testing.T) {
 	Equal(t, "anything else", httpx.RetryAfter("-1"), 0)
 }
 
-func TestBeforeHeaderRunsBeforeAFinalStatus(t *testing.T) {
-	dst := httptest.NewRecorder()
-	httpx.BeforeHeader(dst, func() { dst.Header().Set("Late", "yes") }).WriteHeader(http.StatusNoContent)
-	Equal(t, "header", dst.Result().Header.Get("Late"), "yes")
-}
-
 func TestAHookCannotReadPastTheLimit(t *testing.T) {
 	r := httptest.NewRequest("POST", "/", &Endless{})
 	source := r.Body
-	takeBack := httpx.NewBudget(0).Open("").Lend(r, 4)
+	takeBack := httpx.OpenAccount(httpx.NewBudget(0), "").Lend(r, 4)
 	Equal(t, "bytes", len(Must(io.ReadAll(r.Body))), 5)
 	Equal(t, "error", takeBack(), httpx.ErrTooLarge)
-	httpx.Rejecter(func(http.ResponseWriter, *http.Request, httpx.Refusal) {}, nil)(httptest.NewRecorder(), r, nil)
+	done := httpx.HangUpOnUnreadBody(httptest.NewRecorder(), r, nil)
+	done()
 	Equal(t, "a refusal lets go of the bytes", r.Body, source)
 }
