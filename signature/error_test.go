@@ -19,14 +19,14 @@ func TestEveryCodeHasItsStatus(t *testing.T) {
 		401: "signature_missing signature_invalid key_not_found unauthorized " +
 			"mandate_required agent_missing_key mandate_invalid_signature mandate_expired mandate_scope_mismatch " +
 			"merchant_authorization_missing merchant_authorization_invalid",
-		403: "profile_not_trusted order_not_owned", 404: "session_not_found", 409: "idempotency_conflict", 413: "body_too_large",
-		422: "profile_malformed version_unsupported", 424: "profile_unreachable", 500: "response_not_kept", 503: "unavailable",
+		403: "profile_not_trusted order_not_owned", 404: "not_found", 409: "idempotency_conflict already_completed already_canceled", 413: "body_too_large",
+		422: "profile_malformed version_unsupported", 424: "profile_unreachable", 500: "response_not_kept", 503: "unavailable request_in_progress",
 	} {
 		for code := range strings.FieldsSeq(codes) {
 			want[code] = status
 		}
 	}
-	constant, root, seen := regexp.MustCompile(`\bCode\w+ +(?:signature\.)?Code += "(\w+)"`), os.DirFS(Root()), 0
+	constant, root, seen := regexp.MustCompile(`\b[A-Z]\w+ +(?:signature\.)?Code += "(\w+)"`), os.DirFS(Root()), 0
 	for _, pattern := range []string{"*.go", "*/*.go", "*/*/*.go"} {
 		for _, file := range Must(fs.Glob(root, pattern)) {
 			for _, match := range constant.FindAllStringSubmatch(Page(file), -1) {

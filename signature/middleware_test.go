@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -65,6 +66,49 @@ func TestCredentials(t *testing.T) {
 		}
 	}
 	Equal(t, "no UCP-Agent", answer(v, without(unsign(agent.NewRequest("POST", shop+"/", "{}", "Authorization", "ann "+agentURL)), "UCP-Agent")), "400 invalid_profile_url")
+}
+
+func TestARefusedBearerTokenGetsAChallenge(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	v := verifierFor(agent, signature.VerifierConfig{Credentials: func(*http.Request) (signature.Credentials, error) {
+		return signature.Credentials{}, errors.New("row 7 has expired")
+	}})
+	const invalid = `Bearer error="invalid_token"`
+	for token, want := range map[string]string{"Bearer t": invalid, "bearer t": invalid, "Basic dDp0": "", "": ""} {
+		post := func() *http.Request { return agent.NewRequest("POST", shop+"/", "{}", "Authorization", token) }
+		for _, r := range []*http.Request{post(), unsign(post())} {
+			w := httptest.NewRecorder()
+			v.Middleware(nil).ServeHTTP(w, r)
+			Equal(t, token, Answer(w.Code, w.Body.String()), "401 unauthorized")
+			Equal(t, token+": challenge", w.Header().Get("WWW-Authenticate"), want)
+			Equal(t, "the answer has the hook's detail", strings.Contains(w.Body.String(), "row 7"), false)
+		}
+	}
+}
+
+func TestCheckGivesItsBudgetBack(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	v := verifierFor(agent, signature.VerifierConfig{Budget: signature.NewBudget(4000)})
+	for range 10 {
+		Equal(t, "allowed", v.Check(agent.NewRequest("POST", shop+"/", strings.Repeat(" ", 500))).Allowed, true)
+	}
+}
+
+func TestALoggedRefusalNamesTheCaller(t *testing.T) {
+	const claimed = agentURL + "?secret"
+	agent, forger := signaturetest.NewParty(t, claimed), signaturetest.NewParty(t, claimed)
+	for want, r := range map[string]*http.Request{
+		"DEBUG .* allowed=true profile=" + agentURL + " verified=true":                               agent.NewRequest("GET", shop+"/?secret", ""),
+		"WARN .* allowed=false profile=" + agentURL + " verified=false error.code=key_not_found":     forger.NewRequest("GET", shop+"/?secret", ""),
+		"WARN .* allowed=false profile=" + agentURL + " verified=false error.code=signature_missing": unsign(agent.NewRequest("GET", shop+"/", "")),
+		`WARN .* allowed=false profile="" verified=false error.code=invalid_profile_url`:             without(agent.NewRequest("GET", shop+"/", ""), "UCP-Agent"),
+	} {
+		var log strings.Builder
+		logger := slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+		answer(verifierFor(agent, signature.VerifierConfig{Logger: logger}), r)
+		matches(t, log.String(), ".* level="+want+".*\n")
+		Equal(t, "the log has a query", strings.Contains(log.String(), "secret"), false)
+	}
 }
 
 func TestHooksLeaveTheBodyWhole(t *testing.T) {

@@ -167,7 +167,7 @@ func TestUnsignableResponseIs503AndItsRetryAReplay(t *testing.T) {
 	}
 	unavailable := func(_ *http.Response, err error) {
 		late := ErrorAs[*signature.ResponseError](t, err)
-		Equal(t, "answer", fmt.Sprint(late.Status, " ", late.Header.Get("Retry-After"), late.Header.Get("Location")), "503 1")
+		Equal(t, "answer", fmt.Sprint(late.Status, " ", late.Header.Get("Retry-After"), late.Header.Get("Location"), late.Header.Get("Idempotent-Ran")), "503 true")
 	}
 	remote.down = true
 	unavailable(pay(""))

@@ -20,6 +20,10 @@ import (
 // the one from [WithIdempotencyKey], or else a new one. Spaces and non-ASCII bytes
 // in the query cannot be signed, so they are percent-encoded.
 //
+// When a reused connection drops, net/http sends a request again by itself if it has an
+// Idempotency-Key. SignRequest prevents that unless the body is empty, so send such a
+// request through [Signer.Transport].
+//
 // Signing a request again replaces this Signer's signatures and keeps any others.
 // If two Signers sign one request, the one with Web Bot Auth must go first,
 // because the other has to cover the Signature-Agent header that it adds.
@@ -36,11 +40,7 @@ func (s *Signer) SignRequest(r *http.Request) error {
 		return fmt.Errorf("signing the request: ContentLength is %d but the body has %d bytes; was it read already?",
 			r.ContentLength, len(data))
 	}
-	if httpx.Changes(r.Method) {
-		httpx.SetBodyOnce(r, data, couldRewind)
-	} else {
-		httpx.SetBody(r, data)
-	}
+	httpx.SetSignedBody(r, data, couldRewind)
 	if query := escapeQuery(r.URL.RawQuery); query != r.URL.RawQuery {
 		u := *r.URL // the URL may be shared with another request
 		u.RawQuery = query

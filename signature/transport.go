@@ -20,14 +20,15 @@ import (
 // Idempotency-Key, and a payment can be made twice. A ucpsig.Platform retries safely by itself.
 func (s *Signer) Transport(base http.RoundTripper) http.RoundTripper {
 	return httpx.Transport(base, func(base http.RoundTripper, r *http.Request) (*http.Response, error) {
+		couldRewind := httpx.CanRewind(r)
 		if leftOrigin(r) {
 			removeUCPHeaders(r.Header)
 		} else if err := s.SignRequest(r); err != nil {
 			httpx.Close(r.Body)
 			return nil, httpx.NotSent{Err: err}
 		}
-		if httpx.Changes(r.Method) && r.Header[headerKey] != nil {
-			httpx.ShowEmptyBody(r)
+		if r.Body == http.NoBody && httpx.Changes(r.Method) && r.Header[headerKey] != nil {
+			httpx.SetEmptyBody(r, couldRewind)
 		}
 		resp, err := base.RoundTrip(r)
 		// leftOrigin needs the request as we saw it, whatever base made of it.

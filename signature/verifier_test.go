@@ -179,6 +179,15 @@ func TestOtherAuthenticationAndModes(t *testing.T) {
 		Equal(t, "allowed", outcomes[0].Allowed, strings.Contains(test.want, ": "))
 		Equal(t, "has the profile", outcomes[0].Identity.Document != nil, test.want == accepted)
 		Equal(t, "has an error", outcomes[0].Err != nil, test.want != accepted)
+
+		r := request(test.shape, test.token)
+		checked := v.Check(r)
+		Equal(t, "Check allows", checked.Allowed, outcomes[0].Allowed)
+		Equal(t, "Check's sender", checked.Identity.Profile, outcomes[0].Identity.Profile)
+		Equal(t, "Check's error", fmt.Sprint(checked.Err), fmt.Sprint(outcomes[0].Err))
+		Equal(t, "the body after Check", Text(r.Body), Text(request(test.shape, test.token).Body))
+		Equal(t, "outcomes after Check", len(outcomes), 2)
+
 		if _, err := v.VerifyRequest(request(test.shape, test.token)); err == nil && test.shape != "signed" {
 			t.Errorf("case %d: VerifyRequest was not strict", i)
 		}
@@ -412,4 +421,18 @@ func TestTheDefaultSourceFetchesNothingFromLoopback(t *testing.T) {
 	defer host.Close()
 	v := Must(signature.NewVerifier(signature.VerifierConfig{Origins: []string{shop}}))
 	Equal(t, "answer", answer(v, signaturetest.NewParty(t, host.URL+"/ucp").NewRequest("GET", shop+"/", "")), "400 invalid_profile_url")
+}
+
+func TestTheErrorOnALaptopNamesTheSettingThatMendsIt(t *testing.T) {
+	host := httptest.NewUnstartedServer(nil)
+	agent := signaturetest.NewParty(t, "http://"+host.Listener.Addr().String()+"/ucp")
+	host.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(agent.Document) })
+	host.Start()
+	defer host.Close()
+	cfg := signature.VerifierConfig{Origins: []string{shop}}
+	_, err := Must(signature.NewVerifier(cfg)).VerifyRequest(agent.NewRequest("GET", shop+"/", ""))
+	ErrorContains(t, err, "Network.AllowLoopback")
+	cfg.Network.AllowLoopback = true
+	_, err = Must(signature.NewVerifier(cfg)).VerifyRequest(agent.NewRequest("GET", shop+"/", ""))
+	NoError(t, err)
 }

@@ -38,6 +38,7 @@ func localShop(t *testing.T, document string) string {
 		Keys:    []*jwk.PrivateKey{Must(jwk.Generate(jwk.ES256))},
 		Store:   idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
 		Network: profile.Network{AllowLoopback: true},
+		Owner:   func(context.Context, ucpsig.Resource) (string, error) { return ucpsig.Anyone, nil },
 	}
 	if strings.Contains(document, Mandates) {
 		cfg.AP2.Checkout = func(context.Context, string) ([]byte, error) { return nil, nil }

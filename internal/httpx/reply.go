@@ -31,14 +31,14 @@ func WriteJSON(w http.ResponseWriter, status int, retryAfter time.Duration, data
 	h.Set("X-Content-Type-Options", "nosniff")
 	h.Set("Cache-Control", "no-store")
 	if retryAfter > 0 {
-		h.Set("Retry-After", strconv.FormatInt(Seconds(retryAfter), 10))
+		h.Set("Retry-After", strconv.FormatInt(wholeSeconds(retryAfter), 10))
 	}
 	w.WriteHeader(status)
 	_, _ = w.Write(append(data, '\n')) // fails only if the client has gone
 }
 
-// Seconds rounds up, so that a client never comes back too early.
-func Seconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }
+// wholeSeconds rounds up, so that a client never comes back too early.
+func wholeSeconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }
 
 // RetryAfter reads a Retry-After field in either of its forms. It returns 0 for any other value.
 func RetryAfter(value string) time.Duration {

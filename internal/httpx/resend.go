@@ -3,11 +3,11 @@ package httpx
 // When a reused HTTP/1 connection drops, net/http sends a request again by itself if that has
 // an Idempotency-Key. A business that ignores keys then charges twice, and the caller sees no
 // error. Before it sends anything again, net/http asks GetBody for a fresh body, so that is
-// where it can be stopped. GetBody itself must stay, for redirects, and for the requests that
-// an HTTP/2 server has turned away unread.
+// where it can be stopped. GetBody must go on working for the resends that do not depend on the
+// key: after a redirect, after a write of which nothing left, and all those of HTTP/2.
 
 import (
-	"crypto/tls"
+	"bytes"
 	"fmt"
 	"io"
 	"net/http"
@@ -23,36 +23,99 @@ func CanRewind(r *http.Request) bool {
 	return r.GetBody != nil || r.Body == nil || r.Body == http.NoBody
 }
 
-// SetBodyOnce is SetBody for a request that net/http must not send again on account of its
-// Idempotency-Key. couldRewind is what CanRewind said of the request as its caller made it.
-// An empty body must then be given to ShowEmptyBody before it is sent.
-func SetBodyOnce(r *http.Request, data []byte, couldRewind bool) {
-	var unanswered atomic.Bool
-	trace := &httptrace.ClientTrace{
-		GotConn: func(info httptrace.GotConnInfo) {
-			secure, isTLS := info.Conn.(*tls.Conn)
-			isHTTP2 := isTLS && secure.ConnectionState().NegotiatedProtocol == "h2"
-			unanswered.Store(!couldRewind || (info.Reused && !isHTTP2))
-		},
-		GotFirstResponseByte: func() { unanswered.Store(false) },
-	}
-	*r = *r.WithContext(httptrace.WithClientTrace(r.Context(), trace))
+// SetSignedBody is SetBody for a request that signing must not make net/http send more often.
+// couldRewind is what CanRewind said of the request as its caller made it. A request with an
+// empty body is protected only once it has been given to SetEmptyBody.
+func SetSignedBody(r *http.Request, data []byte, couldRewind bool) {
 	SetBody(r, data)
-	r.GetBody = func() (io.ReadCloser, error) {
-		if unanswered.Swap(false) {
-			return nil, errNotResent
-		}
-		return NewBody(data), nil
+	switch {
+	case !couldRewind:
+		r.GetBody = nil
+	case len(data) > 0 && Changes(r.Method):
+		watch(r, data)
 	}
 }
 
-// ShowEmptyBody gives a request without a body an empty one, since net/http would not ask
-// GetBody otherwise. On the wire the request looks as it did.
-func ShowEmptyBody(r *http.Request) {
-	if r.Body != http.NoBody {
-		return
-	}
+// SetEmptyBody gives a request without a body an empty one, since net/http would not ask
+// GetBody otherwise. On HTTP/1 the request looks as it did. On HTTP/2 it has no Content-Length,
+// and ends with an empty DATA frame.
+func SetEmptyBody(r *http.Request, couldRewind bool) {
 	r.Body = NewBody(nil)
+	if couldRewind {
+		watch(r, nil)
+	}
 	r.TransferEncoding = []string{"identity"}
-	r.Header["content-length"] = []string{"0"} //nolint:staticcheck // net/http drops the canonical spelling
+	if r.Method != http.MethodDelete {
+		r.Header["content-length"] = []string{"0"} //nolint:staticcheck // net/http drops the canonical spelling
+	}
 }
+
+// watch makes data r's body, with a GetBody that refuses while r may have run.
+func watch(r *http.Request, data []byte) {
+	s := &sending{data: data}
+	s.trace = httptrace.ClientTrace{
+		GotConn:              s.gotConn,
+		WroteHeaderField:     s.wroteHeaderField,
+		WroteRequest:         s.wroteRequest,
+		GotFirstResponseByte: s.gotAnswer,
+	}
+	*r = *r.WithContext(httptrace.WithClientTrace(r.Context(), &s.trace))
+	r.Body = s.newBody()
+	r.GetBody = s.getBody
+}
+
+// A sending follows one request through net/http.
+type sending struct {
+	data  []byte
+	trace httptrace.ClientTrace
+
+	isReused   atomic.Bool // of its latest connection
+	wasRead    atomic.Bool // of any copy of its body
+	mayHaveRun atomic.Bool // it went out on a reused HTTP/1 connection, and has no answer
+}
+
+func (s *sending) gotConn(info httptrace.GotConnInfo) {
+	s.isReused.Store(info.Reused)
+	s.mayHaveRun.Store(false)
+}
+
+func (s *sending) wroteHeaderField(name string, _ []string) {
+	if name == "Host" { // which only HTTP/1 writes
+		s.mayHaveRun.Store(s.isReused.Load())
+	}
+}
+
+func (s *sending) wroteRequest(info httptrace.WroteRequestInfo) {
+	failedInHeader := info.Err != nil && !s.wasRead.Load()
+	if failedInHeader {
+		s.mayHaveRun.Store(false)
+	}
+}
+
+func (s *sending) gotAnswer() { s.mayHaveRun.Store(false) }
+
+// getBody refuses only once, so that a caller who means to send the request again still can.
+func (s *sending) getBody() (io.ReadCloser, error) {
+	if s.mayHaveRun.Swap(false) {
+		return nil, errNotResent
+	}
+	return s.newBody(), nil
+}
+
+func (s *sending) newBody() io.ReadCloser {
+	b := &watchedBody{wasRead: &s.wasRead}
+	b.rest.Reset(s.data)
+	return b
+}
+
+type watchedBody struct {
+	rest    bytes.Reader
+	wasRead *atomic.Bool
+}
+
+func (b *watchedBody) Read(p []byte) (int, error) {
+	b.wasRead.Store(true)
+	return b.rest.Read(p)
+}
+
+func (*watchedBody) Close() error { return nil }
