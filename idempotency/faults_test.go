@@ -163,7 +163,7 @@ func TestAProcessNeverTakesOverFromItself(t *testing.T) {
 		var first sync.WaitGroup
 		first.Go(func() { s.do(call{}) })
 		time.Sleep(32 * time.Second)
-		Equal(t, "the duplicate", s.answer(call{}), "503 unavailable")
+		Equal(t, "the duplicate", s.answer(call{}), "503 request_in_progress")
 		first.Wait()
 		Equal(t, "later", s.answer(call{}), "200 paid")
 		Equal(t, "runs", s.runs.Load(), 1)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -217,9 +218,9 @@ func TestHijackedRequestRunsOnce(t *testing.T) {
 }
 
 func TestDuplicateWaitsBriefly(t *testing.T) {
-	for work, want := range map[time.Duration]string{time.Second: "200 paid", time.Hour: "503 unavailable"} {
+	for work, want := range map[time.Duration]string{time.Second: "200 paid", time.Hour: "503 request_in_progress"} {
 		synctest.Test(t, func(t *testing.T) {
-			s := newShop(idempotency.Config{}, func(w http.ResponseWriter, r *http.Request) {
+			s := newShop(idempotency.Config{HandlerTimeout: 2 * time.Hour}, func(w http.ResponseWriter, r *http.Request) {
 				time.Sleep(work)
 				Equal(t, "the handler's context", r.Context().Err(), nil)
 				_, _ = io.WriteString(w, "paid")
@@ -247,6 +248,65 @@ func TestHandlerOutlivesItsClient(t *testing.T) {
 	s.do(call{edit: func(r *http.Request) { *r = *r.WithContext(ctx) }})
 	Equal(t, "retry", s.answer(call{}), "200 context: <nil>")
 	Equal(t, "runs", s.runs.Load(), 1)
+}
+
+func TestHandlerTimeout(t *testing.T) {
+	for configured, want := range map[time.Duration]time.Duration{0: 2 * time.Minute, time.Second: time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			began := time.Now()
+			s := newShop(idempotency.Config{HandlerTimeout: configured}, func(_ http.ResponseWriter, r *http.Request) {
+				<-r.Context().Done()
+				Equal(t, "cause", context.Cause(r.Context()), context.DeadlineExceeded)
+			})
+			Equal(t, "first", s.answer(call{}), "500 response_not_kept")
+			Equal(t, "stopped after", time.Since(began), want)
+			Equal(t, "retry", s.answer(call{}), "500 response_not_kept")
+			Equal(t, "runs", s.runs.Load(), 1)
+		})
+	}
+}
+
+func TestAHandlerThatIgnoresItsDeadlineLosesItsLease(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg := idempotency.Config{Store: newFlaky()}
+		var first sync.WaitGroup
+		first.Go(func() { newShop(cfg, func(http.ResponseWriter, *http.Request) { time.Sleep(time.Hour) }).do(call{}) })
+		other := newShop(cfg, nil)
+		time.Sleep(110 * time.Second)
+		Equal(t, "before the deadline", other.answer(call{}), "503 request_in_progress")
+		time.Sleep(time.Minute)
+		Equal(t, "a lease after it", other.answer(call{}), "500 response_not_kept")
+		first.Wait()
+	})
+}
+
+func TestTheHandlerIsOfferedNoEncoding(t *testing.T) {
+	s := newShop(idempotency.Config{}, func(w http.ResponseWriter, r *http.Request) {
+		_, _ = fmt.Fprint(w, r.Header.Values("Accept-Encoding"))
+	})
+	var outer http.Header
+	offer := func(r *http.Request) {
+		outer = r.Header
+		outer.Set("Accept-Encoding", "gzip")
+	}
+	Equal(t, "a write", s.answer(call{edit: offer}), "200 []")
+	Equal(t, "what outer middleware sees", outer.Get("Accept-Encoding"), "gzip")
+	Equal(t, "a read, which is not stored", s.answer(call{method: "GET", edit: offer}), "200 [gzip]")
+}
+
+func TestALoggedRefusalNamesTheCaller(t *testing.T) {
+	for want, id := range map[string]*signature.Identity{
+		"profile=" + agent.Profile + " verified=true error.code=idempotency_key_missing":  &agent,
+		"profile=https://claimed.example/ucp verified=false error.code=signature_missing": {},
+	} {
+		var log strings.Builder
+		s := newShop(idempotency.Config{Logger: slog.New(slog.NewTextHandler(&log, nil))}, nil)
+		s.do(call{id: id, path: "/pay?secret", key: " ", say: "secret", edit: func(r *http.Request) {
+			r.Header.Set("UCP-Agent", `profile="https://claimed.example/ucp?secret"`)
+		}})
+		Contains(t, log.String(), want)
+		Equal(t, "the log has a query or the body", strings.Contains(log.String(), "secret"), false)
+	}
 }
 
 // A flaky store is one that a replica cannot reach while down is set.
@@ -322,7 +382,7 @@ func TestLostLeaseEndsTheContextAndCannotOverwrite(t *testing.T) {
 			store.down.Store(false)
 			_, _ = io.WriteString(w, "stale")
 		})
-		healthy := newShop(idempotency.Config{Store: store.Store}, func(w http.ResponseWriter, r *http.Request) {
+		healthy := newShop(idempotency.Config{Store: store.Store, AllowSecondRun: true}, func(w http.ResponseWriter, r *http.Request) {
 			key, _ := idempotency.KeyFrom(r.Context())
 			keys <- key
 			_, _ = io.WriteString(w, "successor")
@@ -384,6 +444,7 @@ func TestBadConfig(t *testing.T) {
 		"at least 24 hours": {Store: store, Retention: time.Hour},
 		"Config.Lease":      {Store: store, Lease: 30},
 		"Config.Wait":       {Store: store, Wait: -1},
+		"HandlerTimeout":    {Store: store, HandlerTimeout: -1},
 	} {
 		_, err := idempotency.New(cfg)
 		ErrorContains(t, err, want)

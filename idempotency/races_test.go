@@ -51,7 +51,7 @@ func TestAnOutcomeOutwaitsAnotherReplicasClaim(t *testing.T) {
 		})
 		first.do(call{})
 		time.Sleep(time.Minute)
-		other := newShop(idempotency.Config{Store: store.Store}, func(w http.ResponseWriter, _ *http.Request) {
+		other := newShop(idempotency.Config{Store: store.Store, AllowSecondRun: true}, func(w http.ResponseWriter, _ *http.Request) {
 			store.down.Store(false)
 			time.Sleep(5 * time.Second)
 			w.WriteHeader(http.StatusTooManyRequests)
