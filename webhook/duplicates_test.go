@@ -87,9 +87,11 @@ func TestOwnersPassABusyResolverButStillHaveToSign(t *testing.T) {
 	Equal(t, "questions", len(asked), 4)
 }
 
-func TestAReceiverNeedsAVerifier(t *testing.T) {
+func TestAReceiverNeedsAVerifierAndAnOwner(t *testing.T) {
 	_, err := webhook.NewReceiver(webhook.ReceiverConfig{})
 	ErrorContains(t, err, "Verifier is required")
+	_, err = webhook.NewReceiver(webhook.ReceiverConfig{Verifier: verifierFor(signature.VerifierConfig{})})
+	ErrorContains(t, err, "Owner is required")
 }
 
 func TestAnEventCountsAgainstTheBudgetWhileItIsHandled(t *testing.T) {

@@ -59,12 +59,3 @@ func Example() {
 	// <nil>
 	// webhook refused with status 403: "{\"code\":\"order_not_owned\",\"content\":\"this order is not known to belong to the signer's profile\"}"
 }
-
-func ExampleVerifyPlayground() {
-	const header = "sha256=8e9c7ca7fb9490af00ef8e65d0b006ebdacc1f4b713da6de2a689607db049230" // X-Playground-Signature
-	fmt.Println(webhook.VerifyPlayground(header, []byte(`{"passed":3}`), "new-secret", "old-secret"))
-	fmt.Println(webhook.VerifyPlayground(header, []byte(`{"passed":4}`), "new-secret", "old-secret"))
-	// Output:
-	// <nil>
-	// signature_invalid: X-Playground-Signature does not match the body under any secret
-}

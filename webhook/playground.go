@@ -24,23 +24,6 @@ func decodePlayground(value string) ([]byte, error) {
 	return hex.DecodeString(digits)
 }
 
-// VerifyPlayground checks the X-Playground-Signature header of a webhook that reports
-// a UCP Playground run, in constant time. While you change the secret, give both the
-// old and the new one. An empty secret matches nothing. An error is a *signature.Error.
-//
-// Only the body is signed. X-Playground-Event is not, and neither is a time, so
-// anyone who has captured a webhook can send it again.
-func VerifyPlayground(header string, body []byte, secrets ...string) error {
-	claimed, err := playground.parse(header)
-	if err != nil {
-		return err
-	}
-	if err := playground.check(claimed, body, secrets); err != nil {
-		return err
-	}
-	return nil
-}
-
 // PlaygroundReceiverConfig configures a [PlaygroundReceiver]. Secrets is required.
 type PlaygroundReceiverConfig struct {
 	Secrets      []string             // the shared secret, or the old and the new one during a change
@@ -50,7 +33,11 @@ type PlaygroundReceiverConfig struct {
 	Budget       *signature.Budget    // limits all bodies together; by default the receiver has its own
 }
 
-// A PlaygroundReceiver is [VerifyPlayground] as middleware. It is safe for concurrent use.
+// A PlaygroundReceiver checks the X-Playground-Signature header of the webhooks that report
+// UCP Playground runs. It is safe for concurrent use.
+//
+// Only the body is signed. X-Playground-Event is not, and neither is a time, so
+// anyone who has captured a webhook can send it again.
 type PlaygroundReceiver struct{ gate *hmacGate }
 
 // NewPlaygroundReceiver returns a PlaygroundReceiver, or an error that says what is wrong with cfg.

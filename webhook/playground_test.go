@@ -1,7 +1,6 @@
 package webhook_test
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -10,7 +9,6 @@ import (
 	"testing"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
-	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/webhook"
 )
 
@@ -40,9 +38,16 @@ func TestPlayground(t *testing.T) {
 	Equal(t, "printing shows a secret", strings.Contains(fmt.Sprintf("%+v %#v", receiver, *receiver), "-secret"), false)
 }
 
+func playgroundStatus(header, secret string) int {
+	receiver := Must(webhook.NewPlaygroundReceiver(webhook.PlaygroundReceiverConfig{Secrets: []string{secret}}))
+	r, w := httptest.NewRequest("POST", "/runs", strings.NewReader(run)), httptest.NewRecorder()
+	r.Header.Set("X-Playground-Signature", header)
+	receiver.Middleware(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})).ServeHTTP(w, r)
+	return w.Code
+}
+
 func TestUnsetPlaygroundSecretMatchesNothing(t *testing.T) {
-	ErrorContains(t, webhook.VerifyPlayground(underNoText, []byte(run), ""), "does not match")
-	ErrorContains(t, webhook.VerifyPlayground(underNoText, []byte(run)), "does not match")
+	Equal(t, "a secret that is only a line break", playgroundStatus(underNoText, "\n"), http.StatusUnauthorized)
 	_, err := webhook.NewPlaygroundReceiver(webhook.PlaygroundReceiverConfig{Secrets: []string{"a", ""}})
 	ErrorContains(t, err, "none may be empty")
 }
@@ -51,8 +56,7 @@ func FuzzPlayground(f *testing.F) {
 	f.Add(underOld)
 	f.Add(underNoText)
 	f.Fuzz(func(t *testing.T, header string) {
-		err := webhook.VerifyPlayground(header, []byte(run), "old-secret")
-		_, refused := errors.AsType[*signature.Error](err)
+		refused := playgroundStatus(header, "old-secret") == http.StatusUnauthorized
 		Equal(t, "refused", refused, !strings.HasPrefix(header, "sha256=") || !strings.EqualFold(header, underOld))
 	})
 }

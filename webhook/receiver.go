@@ -159,23 +159,6 @@ func duplicateKey(r *http.Request, id signature.Identity, e Event) string {
 	return ""
 }
 
-// VerifyRequest checks the signature and the order's owner, as the middleware
-// does, but does not drop duplicates. An error is a *signature.Error with the
-// status to answer.
-func (rc *Receiver) VerifyRequest(r *http.Request) (signature.Identity, Event, error) {
-	id, err := rc.verifySignature(r)
-	if err != nil {
-		return signature.Identity{}, Event{}, err
-	}
-	account := httpx.OpenAccount(rc.budget, id.Profile)
-	defer account.Close()
-	event, err := rc.readEvent(r, id, account)
-	if err != nil {
-		return signature.Identity{}, Event{}, err
-	}
-	return id, event, nil
-}
-
 // verifySignature returns the business that signed r.
 func (rc *Receiver) verifySignature(r *http.Request) (signature.Identity, *signature.Error) {
 	id, err := rc.cfg.Verifier.VerifyRequest(r)

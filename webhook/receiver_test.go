@@ -2,10 +2,13 @@ package webhook_test
 
 import (
 	"cmp"
+	"compress/gzip"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -246,17 +249,48 @@ func TestDuplicates(t *testing.T) {
 	deliver("another signer", other, "e1", order, "202", 6)
 }
 
-func TestReceiverVerifyRequest(t *testing.T) {
-	shop := signaturetest.NewParty(t, shopURL)
-	cfg := webhook.ReceiverConfig{Verifier: verifierFor(signature.VerifierConfig{}, shop)}
-	_, err := webhook.NewReceiver(cfg)
-	ErrorContains(t, err, "Owner is required")
+func TestTheHandlerGetsTheSignerAndTheBody(t *testing.T) {
+	shop, p := newPair(t, webhook.ReceiverConfig{})
+	p.handle = func(w http.ResponseWriter, r *http.Request) {
+		id, _ := signature.IdentityFrom(r.Context())
+		_, _ = io.WriteString(w, id.Profile+Text(r.Body))
+	}
+	Equal(t, "answer", p.take(shop.NewRequest("POST", hookURL, order)).Body.String(), shopURL+order)
+	Equal(t, "event", p.events[0].OrderID+string(p.events[0].Body), "1001"+order)
+}
 
-	cfg.Owner = func(context.Context, webhook.Claim) (string, error) { return shopURL, nil }
-	r := shop.NewRequest("POST", hookURL, order)
-	id, event, err := Must(webhook.NewReceiver(cfg)).VerifyRequest(r)
-	NoError(t, err)
-	Equal(t, "result", id.Profile+event.OrderID+string(event.Body)+Text(r.Body), shopURL+"1001"+order+order)
+func TestARefusalNamesItsCauseAndItsSender(t *testing.T) {
+	shop, forger := signaturetest.NewParty(t, shopURL), signaturetest.NewParty(t, shopURL)
+	var packed strings.Builder
+	packer := gzip.NewWriter(&packed)
+	Must(io.WriteString(packer, order))
+	NoError(t, packer.Close())
+	const verified = "profile=" + shopURL + " verified=true"
+	for _, test := range []struct {
+		from                  *signaturetest.Party
+		body, encoding, owner string
+		answer, told, logged  string
+	}{
+		{shop, packed.String(), "gzip", shopURL, "400 invalid_request", "the body is compressed", verified},
+		{shop, order, "", "https://shop.example", "503 unavailable", "by its origin", `Owner function returned \"https://shop.example\"`},
+		{shop, order, "", "https://SHOP.example:443/", "503 unavailable", "by its origin", verified},
+		{shop, order, "", "https://other.example", "403 order_not_owned", "not known to belong", "is not a business's profile URL"},
+		{shop, order, "", "shop.example", "403 order_not_owned", "not known to belong", "is not a business's profile URL"},
+		{shop, order, "", "", "403 order_not_owned", "not known to belong", verified},
+		{forger, order, "", shopURL, "401 key_not_found", "kid", "profile=" + shopURL + " verified=false"},
+	} {
+		var log strings.Builder
+		p := newPlatform(webhook.ReceiverConfig{
+			Verifier: verifierFor(signature.VerifierConfig{}, shop),
+			Owner:    func(context.Context, webhook.Claim) (string, error) { return test.owner, nil },
+			Logger:   slog.New(slog.NewTextHandler(&log, nil)),
+		})
+		w := p.take(test.from.NewRequest("POST", hookURL+"?secret", test.body, "Content-Encoding", test.encoding))
+		Equal(t, test.owner, Answer(w.Code, w.Body.String()), test.answer)
+		Contains(t, w.Body.String(), test.told)
+		Contains(t, log.String(), test.logged)
+		Equal(t, "the log has the query", strings.Contains(log.String(), "secret"), false)
+	}
 }
 
 // FuzzOrder holds the order whose owner was checked against what an application
@@ -266,17 +300,15 @@ func FuzzOrder(f *testing.F) {
 		f.Add(seed)
 	}
 	shop := signaturetest.NewParty(f, shopURL)
-	receiver := Must(webhook.NewReceiver(webhook.ReceiverConfig{
-		Verifier: verifierFor(signature.VerifierConfig{}, shop),
-		Owner:    func(context.Context, webhook.Claim) (string, error) { return shopURL, nil },
-	}))
+	verifier := verifierFor(signature.VerifierConfig{}, shop)
 	f.Fuzz(func(t *testing.T, body string) {
 		r := Must(http.NewRequest("POST", hookURL, strings.NewReader(body)))
 		NoError(t, shop.Signer.SignRequest(r))
-		_, event, err := receiver.VerifyRequest(r)
-		if err != nil {
+		p := newPlatform(webhook.ReceiverConfig{Verifier: verifier})
+		if p.answer(r) != "202" {
 			return
 		}
+		event := p.events[0]
 		var read struct {
 			ID      string
 			OrderID string `json:"order_id"`

@@ -9,7 +9,7 @@ import (
 	"github.com/ucpsig/ucpsig/idempotency"
 )
 
-const maxRecentEvents = 100_000 // which take about 25 MiB
+const maxRecentEvents = 100_000 // which take about 22 MiB
 
 // recentEvents is a receiver's default Store. When it is full it forgets its oldest event,
 // which no store of requests may do. It has no leases, because its one process frees every
