@@ -7,7 +7,6 @@ package httpx
 // key: after a redirect, after a write of which nothing left, and all those of HTTP/2.
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"net/http"
@@ -50,7 +49,7 @@ func SetEmptyBody(r *http.Request, couldRewind bool) {
 	}
 }
 
-// watch makes data r's body, with a GetBody that refuses while r may have run.
+// watch gives r a GetBody for data that refuses while r may have run.
 func watch(r *http.Request, data []byte) {
 	s := &sending{data: data}
 	s.trace = httptrace.ClientTrace{
@@ -60,7 +59,6 @@ func watch(r *http.Request, data []byte) {
 		GotFirstResponseByte: s.gotAnswer,
 	}
 	*r = *r.WithContext(httptrace.WithClientTrace(r.Context(), &s.trace))
-	r.Body = s.newBody()
 	r.GetBody = s.getBody
 }
 
@@ -70,7 +68,6 @@ type sending struct {
 	trace httptrace.ClientTrace
 
 	isReused   atomic.Bool // of its latest connection
-	wasRead    atomic.Bool // of any copy of its body
 	mayHaveRun atomic.Bool // it went out on a reused HTTP/1 connection, and has no answer
 }
 
@@ -85,9 +82,10 @@ func (s *sending) wroteHeaderField(name string, _ []string) {
 	}
 }
 
+// wroteRequest allows a resend after a failure in the header. After one in the body, net/http
+// tries none.
 func (s *sending) wroteRequest(info httptrace.WroteRequestInfo) {
-	failedInHeader := info.Err != nil && !s.wasRead.Load()
-	if failedInHeader {
+	if info.Err != nil {
 		s.mayHaveRun.Store(false)
 	}
 }
@@ -99,23 +97,5 @@ func (s *sending) getBody() (io.ReadCloser, error) {
 	if s.mayHaveRun.Swap(false) {
 		return nil, errNotResent
 	}
-	return s.newBody(), nil
+	return NewBody(s.data), nil
 }
-
-func (s *sending) newBody() io.ReadCloser {
-	b := &watchedBody{wasRead: &s.wasRead}
-	b.rest.Reset(s.data)
-	return b
-}
-
-type watchedBody struct {
-	rest    bytes.Reader
-	wasRead *atomic.Bool
-}
-
-func (b *watchedBody) Read(p []byte) (int, error) {
-	b.wasRead.Store(true)
-	return b.rest.Read(p)
-}
-
-func (*watchedBody) Close() error { return nil }
