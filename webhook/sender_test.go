@@ -2,6 +2,9 @@ package webhook_test
 
 import (
 	"context"
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +19,7 @@ import (
 	"time"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/signaturetest"
@@ -204,6 +208,25 @@ func TestHostOfManyShopsSignsAsEach(t *testing.T) {
 	}
 }
 
+// An unusedKey fails the test if it is asked to sign.
+type unusedKey struct {
+	crypto.Signer
+	t *testing.T
+}
+
+func (k unusedKey) Sign(io.Reader, []byte, crypto.SignerOpts) ([]byte, error) {
+	k.t.Error("the key was used")
+	return nil, errors.New("the key is away")
+}
+
+func TestSenderKnowsItsProfileWithoutUsingTheKey(t *testing.T) {
+	key := Must(jwk.FromSigner(unusedKey{Signer: Must(ecdsa.GenerateKey(elliptic.P256(), nil)), t: t}))
+	signer := Must(signature.NewSigner(signature.SignerConfig{Key: key, Profile: "https://SHOP.example:443/.well-known/ucp"}))
+	Equal(t, "profile", Must(webhook.NewSender(webhook.SenderConfig{Signer: signer})).Profile(), "https://shop.example/.well-known/ucp")
+	signerFor := func(context.Context, webhook.Event) (*signature.Signer, error) { return signer, nil }
+	Equal(t, "a host's profile", Must(webhook.NewSender(webhook.SenderConfig{SignerFor: signerFor})).Profile(), "")
+}
+
 func TestHeadersAreLookedUpForEachAttempt(t *testing.T) {
 	google, other := answering(t, 503, ""), answering(t, 202, "")
 	var (
@@ -312,16 +335,25 @@ func TestCheck(t *testing.T) {
 	strict := Must(webhook.NewSender(webhook.SenderConfig{Signer: signaturetest.NewParty(t, shopURL).Signer}))
 	NoError(t, strict.Check("https://agent.example/hooks?key=1", webhook.NewEvent([]byte(order))))
 	NoError(t, newSender(t).Check("http://localhost/hooks", webhook.NewEvent([]byte(order))))
-	for _, test := range []struct{ url, body, want string }{
-		{"", order, "not delivered: there is no webhook URL"},
-		{"agent.example/hooks", order, "must start with https://"},
-		{"http://localhost/hooks", order, "AllowLoopback"},
-		{"https://10.0.0.1/hooks", order, "special-use"},
-		{"https://agent.example", "[]", "not a JSON object"},
-		{"https://agent.example", `{"status":"shipped"}`, "names no order"},
-		{"https://agent.example", `{"id":"1","order_id":"2"}`, "ambiguous"},
+	for url, want := range map[string]string{
+		"":                       "not delivered: there is no webhook URL",
+		"agent.example/hooks":    "must start with https://",
+		"http://localhost/hooks": "AllowLoopback",
+		"https://10.0.0.1/hooks": "special-use",
 	} {
-		ErrorContains(t, ErrorAs[*webhook.DeliveryError](t, strict.Check(test.url, webhook.NewEvent([]byte(test.body)))), test.want)
+		ErrorContains(t, ErrorAs[*webhook.DeliveryError](t, strict.Check(url, webhook.NewEvent([]byte(order)))), want)
+	}
+	for body, want := range map[string]string{
+		"":                          "no Body",
+		"[]":                        "not a JSON object",
+		`{"status":"shipped"}`:      "names no order",
+		`{"id":1001}`:               "must be a string",
+		`{"id":"1","order_id":"2"}`: "ambiguous",
+	} {
+		err := strict.Check("https://agent.example", webhook.NewEvent([]byte(body)))
+		ErrorContains(t, err, want)
+		_, blamesTheURL := errors.AsType[*webhook.DeliveryError](err)
+		Equal(t, body+" looks like an unusable URL", blamesTheURL, false)
 	}
 }
 
