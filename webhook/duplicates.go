@@ -58,10 +58,11 @@ func (d *dedup) serve(
 		Lease:       once.Lease,
 		Retention:   d.retention,
 	})
+	isFull := errors.Is(err, once.ErrFull) || errors.Is(err, once.ErrBacklog)
 	switch {
 	case attempt != nil:
 		return serveFirst(attempt, w, r, next)
-	case errors.Is(err, once.ErrFull): // a duplicate is allowed, and a lost event is not
+	case isFull: // a duplicate is allowed, and a lost event is not
 		d.logger.WarnContext(ctx, "ucpsig: event not remembered, so a duplicate of it will not be dropped", "error", err)
 		return serveUnremembered(w, r, next)
 	case found.State == once.Done:
