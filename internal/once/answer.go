@@ -50,17 +50,15 @@ func (a *Attempt) tell(call *StoreCall) context.Context {
 func (a *Attempt) IsGuardedBy(s Store) bool { return a.claiming.Reached == s }
 
 // Save completes the key as part of tx, in a store that IsGuardedBy has confirmed.
+// The attempt must not have been settled.
 func (a *Attempt) Save(tx Execer, response []byte) error {
-	if a.settled.Load() {
-		return errors.New("the request has ended")
-	}
 	a.mayHaveSaved.Store(true)
 	err := a.engine.store.complete(a.tell(&StoreCall{Tx: tx}), a.claim, response)
 	if err != nil && errors.Is(context.Cause(a.Context), ErrLost) { // that has ended the transaction
 		err = errors.Join(ErrLost, err)
 	}
 	if errors.Is(err, ErrLost) {
-		a.fenced.Store(true)
+		a.Fence()
 	}
 	return err
 }
@@ -71,6 +69,9 @@ func (a *Attempt) Confirm(response []byte) {
 	a.Complete(response)
 }
 
-// IsFenced reports that Save found the key taken over. Whatever the handler answers after
-// that is not the request's outcome.
+// Fence records that an answer could not be saved, because its key or its turn was taken over.
+// Whatever the handler answers after that is not the request's outcome.
+func (a *Attempt) Fence() { a.fenced.Store(true) }
+
+// IsFenced reports whether Fence has been called.
 func (a *Attempt) IsFenced() bool { return a.fenced.Load() }
