@@ -16,7 +16,7 @@ const (
 	rowsPerRound  = 1024
 )
 
-// itemsOrder and thisOrder select the events of an order, first to last.
+// itemsOrder and thisOrder select the events of the order in item.value, or of the row "this".
 const (
 	itemsOrder = `FROM ucpsig_outbox_events
 		WHERE order_key BETWEEN CAST(item.value AS BIGINT) AND CAST(item.value AS BIGINT) AND {ours}`
@@ -25,6 +25,7 @@ const (
 )
 
 const (
+	// wakeSQL makes events ready whose retry has come or whose lease has run out.
 	wakeSQL = `
 		UPDATE ucpsig_outbox_events SET due_at = NULL, holder = NULL WHERE id {in query}
 			SELECT id FROM ucpsig_outbox_events WHERE due_at <= {now} ORDER BY due_at, id LIMIT $1 {end query}`
@@ -41,6 +42,7 @@ const (
 		)
 		SELECT owner, name FROM lanes WHERE name IS NOT NULL`
 
+	// readySQL returns the oldest events of each lane.
 	readySQL = `
 		SELECT shop, receiver, order_key FROM ucpsig_outbox_events WHERE id {in each}
 			SELECT id AS pick FROM ucpsig_outbox_events
@@ -101,6 +103,8 @@ type claim struct {
 	mayHaveMore bool         // another round could take on more at once
 }
 
+// claim takes leases on as many orders as there are slots for, first for the lanes that have waited
+// longest. A ready event may turn out to be behind one that is put off, and then follows that.
 func (r *runner) claim(ctx context.Context, s session) (claim, error) {
 	if err := s.exec(ctx, wakeSQL, rowsPerRound); err != nil {
 		return claim{}, err
@@ -118,7 +122,8 @@ func (r *runner) claim(ctx context.Context, s session) (claim, error) {
 	}
 
 	wanted, held, served := r.share(front, ready)
-	events, err := queryList[eventRow](ctx, s, leaseSQL, wanted, r.shop, r.id, leaseFor.Milliseconds(), rowsForEach(len(wanted)))
+	perOrder := rowsForEach(len(wanted))
+	events, err := queryList[eventRow](ctx, s, leaseSQL, wanted, r.shop, r.id, leaseFor.Milliseconds(), perOrder)
 	if err != nil {
 		return claim{}, err
 	}
@@ -135,11 +140,11 @@ func (r *runner) claim(ctx context.Context, s session) (claim, error) {
 // lineUp returns the lanes, with those that were already in line first and in the same order.
 // The age of their events does not count, or an old backlog would always come first.
 func lineUp(line, lanes []lane) []lane {
-	head := make(map[lane]int, len(line)) // how far a lane is ahead of a newcomer
+	lead := make(map[lane]int, len(line)) // how far a lane is ahead of a newcomer
 	for place, l := range line {
-		head[l] = len(line) - place
+		lead[l] = len(line) - place
 	}
-	slices.SortStableFunc(lanes, func(a, b lane) int { return cmp.Compare(head[b], head[a]) })
+	slices.SortStableFunc(lanes, func(a, b lane) int { return cmp.Compare(lead[b], lead[a]) })
 	return lanes
 }
 

@@ -193,7 +193,7 @@ func TestAnOrderIsItsTenantURLAndID(t *testing.T) {
 
 func TestFailedEventsAreKeptAndCanBeResent(t *testing.T) {
 	var mended, retried atomic.Bool
-	s := newShop(t, outbox.Config{RetryFor: 3 * time.Second}, func(id string, n int, _ http.ResponseWriter, _ *http.Request) int {
+	s := newShop(t, outbox.Config{RetryFor: time.Hour}, func(id string, n int, _ http.ResponseWriter, _ *http.Request) int {
 		switch {
 		case id == "a1" && !mended.Load():
 			return 500
@@ -206,6 +206,7 @@ func TestFailedEventsAreKeptAndCanBeResent(t *testing.T) {
 	})
 	s.enqueue(nil, "/hooks?key=s3cret", "a1", "a2", "b1")
 	Equal(t, "the oldest event has an age", Must(s.Backlog(t.Context())).Oldest > 0, true)
+	s.exec("UPDATE ucpsig_outbox_events SET queued_at = queued_at - 3597000") // which leaves three seconds
 	stop := s.run()
 	Equal(t, "accepted", s.await(1), "a2")
 	s.awaitBacklog(0, 2)
@@ -215,7 +216,7 @@ func TestFailedEventsAreKeptAndCanBeResent(t *testing.T) {
 	page := Must(s.Failed(t.Context(), 0, 1))
 	late, gone := page[0], Must(s.Failed(t.Context(), page[0].ID, 10))[0]
 	Equal(t, "page", fmt.Sprint(len(page), late.URL, string(late.Event.Body)), fmt.Sprint(1, s.url+"/hooks", string(event("a1").Body)))
-	Equal(t, "reason", late.Reason, `no retry was left within 3s: webhook refused with status 500: "no route for /hooks?key=[...]"`)
+	Equal(t, "reason", late.Reason, `no retry was left within 1h0m0s: webhook refused with status 500: "no route for /hooks?key=[...]"`)
 	Equal(t, "attempts at a final refusal", s.tries("b1"), 1)
 	Contains(t, gone.Reason, "status 410")
 	Contains(t, s.logged(), `msg="webhook failed for good"`)

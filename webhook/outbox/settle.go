@@ -28,6 +28,7 @@ const (
 	renewSQL   = `UPDATE ucpsig_outbox_events SET due_at = {now} + $3 WHERE id {in list} AND holder = $2 RETURNING id`
 
 	// advanceSQL makes an event ready that has become the first of its order. It needs no lease.
+	// The coalesce is there for the same reason as in followSQL.
 	advanceSQL = `
 		UPDATE ucpsig_outbox_events SET due_at = NULL
 		WHERE id {in each} SELECT id AS pick ` + itemsOrder + firstOnly + ` {end}

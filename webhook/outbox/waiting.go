@@ -91,7 +91,7 @@ func (o *Outbox) Waiting(ctx context.Context, after int64, limit int) ([]Waiting
 	return events, nil
 }
 
-// RetryNow makes every event that awaits a retry at url ready, whatever its Retry-After
+// RetryNow has Run try at once every event that awaits a retry at url, whatever Retry-After
 // asked for. Call it when a receiver is back. The URL's query is ignored, each order keeps
 // its order, and failed events stay where they are.
 func (o *Outbox) RetryNow(ctx context.Context, url string) error {
