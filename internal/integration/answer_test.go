@@ -130,7 +130,7 @@ func TestNobodyTakesOverWhileASavedAnswerIsUndecided(t *testing.T) {
 		l.pay(unrenewed{l.store}, key, func(_ http.ResponseWriter, r *http.Request) {
 			tx := l.begin(level, key)
 			NoError(t, l.store.SaveAnswer(r.Context(), tx, http.StatusOK, []byte(savedAnswer)))
-			Equal(t, "before the commit", l.pay(l.store, key, refuseToRun), "503 unavailable")
+			Equal(t, "before the commit", l.pay(l.store, key, refuseToRun), "503 request_in_progress")
 			NoError(t, tx.Commit())
 			Equal(t, "after it", l.pay(l.store, key, refuseToRun), "200 "+savedAnswer)
 		})

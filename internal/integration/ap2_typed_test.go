@@ -56,7 +56,7 @@ func addTypedTool[Out any](server *mcp.Server, name string, run func(id string) 
 	mcp.AddTool(server, &mcp.Tool{Name: name}, handle)
 }
 
-func serveTypedShop(t *testing.T, options *mcp.StreamableHTTPOptions) *toolShop {
+func serveTypedShop(t *testing.T, options *mcp.StreamableHTTPOptions, listTools []string) *toolShop {
 	mux, origin := serveMux(t)
 	shop := &toolShop{origin: origin}
 	open := func(id string) typedCheckout { return newTypedCheckout(id, "ready_for_complete") }
@@ -74,7 +74,9 @@ func serveTypedShop(t *testing.T, options *mcp.StreamableHTTPOptions) *toolShop 
 		return typedWithMandate{typedCheckout: open(id)}
 	})
 	addTypedTool(server, "buy_again", open)
-	addTypedTool(server, "list_open", func(id string) []typedCheckout { return []typedCheckout{open(id)} })
+	for _, name := range listTools {
+		addTypedTool(server, name, func(id string) []typedCheckout { return []typedCheckout{open(id)} })
+	}
 	// With "any" there is no output schema, so the envelope can be the structured result.
 	mcp.AddTool(server, &mcp.Tool{Name: "get_cart"},
 		func(ctx context.Context, _ *mcp.CallToolRequest, _ toolArguments) (*mcp.CallToolResult, any, error) {
@@ -98,7 +100,7 @@ func typedCall(agent doorAgent, tool, mandate string) *mcp.CallToolParams {
 	in := toolArguments{Checkout: &toolCheckout{}}
 	in.ID = "c1"
 	in.Meta.Agent.Profile = agent.url
-	in.Meta.Key = rand.Text()
+	in.Meta.Key = new(rand.Text())
 	in.Checkout.AP2.Mandate = mandate
 	return &mcp.CallToolParams{Name: tool, Arguments: in}
 }
@@ -144,8 +146,8 @@ func TestTypedToolsUnderAP2(t *testing.T) {
 	})
 }
 
-func buyFromTypedTools(t *testing.T, options *mcp.StreamableHTTPOptions, client typedClient, moreTools ...string) {
-	shop := serveTypedShop(t, options)
+func buyFromTypedTools(t *testing.T, options *mcp.StreamableHTTPOptions, client typedClient, listTools ...string) {
+	shop := serveTypedShop(t, options, listTools)
 	agent := newDoorAgent(t, thisRelease, ucpsig.RetryConfig{}, Checkout, Mandates)
 	business := Must(agent.Discover(t.Context(), shop.origin))
 	structured := func(result *mcp.CallToolResult) []byte { return Must(json.Marshal(result.StructuredContent)) }
@@ -164,7 +166,7 @@ func buyFromTypedTools(t *testing.T, options *mcp.StreamableHTTPOptions, client 
 
 	mandate := Must(agent.IssueMandate(t.Context(), business, structured(first[0])))
 	var calls []*mcp.CallToolParams
-	for _, tool := range append(moreTools, "create_checkout", "update_checkout", "buy_again") {
+	for _, tool := range append(listTools, "create_checkout", "update_checkout", "buy_again") {
 		calls = append(calls, typedCall(agent, tool, ""))
 	}
 	calls = append(calls, typedCall(agent, "complete_checkout", mandate))

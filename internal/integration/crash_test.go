@@ -15,6 +15,7 @@ import (
 	"net/url"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -195,13 +196,13 @@ func (r *replica) dyingWhileAnswering(next http.Handler) http.Handler {
 type town struct {
 	replica
 	survivor *url.URL
-	victims  sync.Map // by checkout id, until its first completion has been sent there
+	victims  sync.Map // by key, until its first completion has been sent there
 	canRead  atomic.Bool
 
 	mu      sync.Mutex
 	charges map[string]map[string]bool // the keys under which each checkout was charged
 	events  map[string]map[string]bool // the orders that events named for each checkout
-	late    map[string]int             // the status that each frozen replica answered
+	late    map[string]int             // by key, the status that a frozen replica answered
 }
 
 func newTown(t *testing.T, driver, database string) *town {
@@ -239,43 +240,58 @@ func (w *town) entries(book map[string]map[string]bool, checkout string) string 
 	return fmt.Sprint(book[checkout])
 }
 
-func (w *town) balance(out http.ResponseWriter, r *http.Request) {
+// peek returns a request's body, and leaves it to be read again.
+func peek(r *http.Request) string {
 	body := Text(r.Body)
 	r.Body = io.NopCloser(strings.NewReader(body))
-	checkout := r.Header.Get("Idempotency-Key") // the test names each key after its checkout
+	return body
+}
+
+// A victim is a replica that is going to fail.
+type victim struct {
+	address *url.URL
+	freezes bool
+}
+
+func (w *town) balance(out http.ResponseWriter, r *http.Request) {
+	peek(r)
 	if r.Header.Get("Accept-Signature") != "" && !w.canRead.Load() {
 		http.NotFound(out, r)
 		return
 	}
-	to := w.survivor
-	if victim, ok := w.victims.LoadAndDelete(checkout); ok {
-		to = victim.(*url.URL)
-		ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
-		defer cancel()
-		r = r.WithContext(ctx) // so that a frozen replica's answer is seen
+	key := r.Header.Get("Idempotency-Key")
+	found, _ := w.victims.LoadAndDelete(key)
+	to, isVictim := found.(victim)
+	if !isVictim {
+		to.address = w.survivor
 	}
-	proxy := httputil.NewSingleHostReverseProxy(to)
+	proxy := httputil.NewSingleHostReverseProxy(to.address)
 	proxy.ErrorLog = log.New(io.Discard, "", 0)
-	proxy.ModifyResponse = func(resp *http.Response) error {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		if to != w.survivor {
-			w.late[checkout] = resp.StatusCode
-		}
-		return nil
+	if !to.freezes {
+		proxy.ServeHTTP(out, r)
+		return
 	}
-	proxy.ServeHTTP(out, r)
+	// The client gets a time-out, and the test the answer that comes after it.
+	http.TimeoutHandler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		late := httptest.NewRecorder()
+		proxy.ServeHTTP(late, r.WithContext(context.Background()))
+		w.mu.Lock()
+		w.late[key] = late.Code
+		w.mu.Unlock()
+		<-r.Context().Done()
+	}), 3*time.Second, "").ServeHTTP(out, r)
 }
 
-func (w *town) newPlatform(t *testing.T, capabilities ...string) *ucpsig.Platform {
+func (w *town) newPlatform(t *testing.T, capabilities ...string) (*ucpsig.Platform, *signature.Signer) {
+	keys := doorKeys()
 	mux, origin := serveMux(t)
 	agent := Must(ucpsig.NewPlatform(ucpsig.PlatformConfig{
 		ProfileURL: origin + profile.WellKnownPath,
 		Profile:    AgentProfile(thisRelease, origin, capabilities...),
-		Keys:       doorKeys(),
+		Keys:       keys,
 		Store:      memoryStore(),
 		Network:    onLoopback,
-		Retry:      ucpsig.RetryConfig{Timeout: 3 * time.Second},
+		Retry:      ucpsig.RetryConfig{ResendAfter: 100 * time.Millisecond},
 	}))
 	mux.Handle(profile.WellKnownPath, agent.ProfileHandler())
 	owner := func(_ context.Context, c webhook.Claim) (string, error) { return c.Signer, nil }
@@ -287,55 +303,104 @@ func (w *town) newPlatform(t *testing.T, capabilities ...string) *ucpsig.Platfor
 		NoError(t, json.NewDecoder(r.Body).Decode(&order))
 		w.note(w.events, order.Checkout, order.ID)
 	})))
-	return agent
+	return agent, Must(signature.NewSigner(signature.SignerConfig{Key: keys[0], Profile: origin + profile.WellKnownPath}))
 }
 
-// buy completes a checkout, and returns the order that the platform was told of.
-func (w *town) buy(t *testing.T, agent *ucpsig.Platform, onMCP bool, id string) string {
-	business := Must(agent.Discover(t.Context(), w.Origin))
-	at := business.RESTEndpoint() + "/checkout-sessions/" + id
-	body := "{}"
-	if business.Capabilities[Mandates] != "" {
-		shown := Text(Must(business.Client().Get(at)).Body)
-		body = fmt.Sprintf(`{"ap2":{"checkout_mandate":%q}}`, Must(agent.IssueMandate(t.Context(), business, []byte(shown))))
-	}
-	at += "/complete"
+// completion returns the request that completes a checkout.
+func (w *town) completion(t *testing.T, onMCP bool, id, key, body string) *http.Request {
+	at := w.Origin + "/ucp/checkout-sessions/" + id + "/complete"
 	if onMCP {
-		at = business.MCPEndpoint()
+		at = w.Origin + "/mcp"
 		body = fmt.Sprintf(`{"jsonrpc":"2.0","id":5,"method":"tools/call",
 			"params":{"name":"complete_checkout","arguments":{"id":%q,"checkout":%s}}}`, id, body)
 	}
-	r := Must(http.NewRequestWithContext(signature.WithIdempotencyKey(t.Context(), id), "POST", at, strings.NewReader(body)))
+	r := Must(http.NewRequestWithContext(signature.WithIdempotencyKey(t.Context(), key), "POST", at, strings.NewReader(body)))
 	r.Header.Set("Accept", "application/json, text/event-stream")
-	resp, err := business.Client().Do(r)
-	NoError(t, err)
-	_, isSigned := signature.IdentityFrom(resp.Request.Context())
-	Equal(t, "the answer is signed", isSigned, true)
+	return r
+}
+
+// orderIn returns the order that an answer names, or "".
+func orderIn(body string) string {
 	type checkout struct{ Order struct{ ID string } }
 	var answer struct {
 		checkout
 		Result struct{ StructuredContent checkout }
 	}
-	NoError(t, json.Unmarshal([]byte(Text(resp.Body)), &answer))
+	_ = json.Unmarshal([]byte(body), &answer) // a broken answer names none
 	return answer.Order.ID + answer.Result.StructuredContent.Order.ID
 }
 
-func (w *town) buyFromADyingReplica(t *testing.T, agent *ucpsig.Platform, onMCP bool, point string) {
+// A purchase completes a checkout. It returns the order that it was told of, and the key that got it.
+type purchase func(t *testing.T, id string) (orderID, key string)
+
+// byPlatform uses the checkout's ID as its key.
+func (w *town) byPlatform(agent *ucpsig.Platform, onMCP bool) purchase {
+	return func(t *testing.T, id string) (orderID, key string) {
+		business := Must(agent.Discover(t.Context(), w.Origin))
+		body := "{}"
+		if business.Capabilities[Mandates] != "" {
+			shown := Text(Must(business.Client().Get(business.RESTEndpoint() + "/checkout-sessions/" + id)).Body)
+			body = fmt.Sprintf(`{"ap2":{"checkout_mandate":%q}}`, Must(agent.IssueMandate(t.Context(), business, []byte(shown))))
+		}
+		resp, err := business.Client().Do(w.completion(t, onMCP, id, id, body))
+		NoError(t, err)
+		_, isSigned := signature.IdentityFrom(resp.Request.Context())
+		Equal(t, "the answer is signed", isSigned, true)
+		return orderIn(Text(resp.Body)), id
+	}
+}
+
+func secondKey(id string) string { return id + "-2" }
+
+// underTwoKeys is a client with no turns of its own. It sends one key on REST and another on
+// MCP at once, and repeats each until that is told the order or that it is too late.
+func (w *town) underTwoKeys(signer *signature.Signer) purchase {
+	client := &http.Client{Transport: signer.Transport(nil)}
+	return func(t *testing.T, id string) (orderID, key string) {
+		keys := []string{id, secondKey(id)}
+		var orders [2]string
+		var both sync.WaitGroup
+		for i, key := range keys {
+			both.Go(func() {
+				Eventually(t, key+" has its answer", func() bool {
+					resp, err := client.Do(w.completion(t, i == 1, id, key, "{}"))
+					if err != nil {
+						return false
+					}
+					defer func() { _ = resp.Body.Close() }()
+					body, _ := io.ReadAll(resp.Body) // it may be cut short
+					orders[i] = orderIn(string(body))
+					return orders[i] != "" || strings.Contains(string(body), "already_completed")
+				})
+			})
+		}
+		both.Wait()
+		loser := slices.Index(orders[:], "")
+		if loser < 0 {
+			t.Fatalf("both keys got an order: %v", orders)
+		}
+		return orders[1-loser], keys[1-loser]
+	}
+}
+
+func (w *town) buyFromADyingReplica(t *testing.T, buy purchase, point string) {
 	id := rand.Text()
 	dying := w.replica
 	dying.FailsAt = point
 	address, process := dying.start(t)
-	w.victims.Store(id, address)
+	for _, key := range []string{id, secondKey(id)} {
+		w.victims.Store(key, victim{address: address, freezes: point == frozen})
+	}
 	// The balancer waits for a frozen replica, so that must not outlive a failed test.
 	defer func() { _ = process.Process.Kill() }()
 
-	orderID := w.buy(t, agent, onMCP, id)
+	orderID, key := buy(t, id)
 	if point == frozen {
 		NoError(t, process.Process.Signal(syscall.SIGCONT))
 		Eventually(t, "the woken replica has given up", func() bool {
 			w.mu.Lock()
 			defer w.mu.Unlock()
-			return w.late[id] == http.StatusServiceUnavailable
+			return w.late[key] == http.StatusServiceUnavailable
 		})
 	} else {
 		// A replica that never reaches its point ends as "terminated", which fails the test.
@@ -352,25 +417,30 @@ func (w *town) buyFromADyingReplica(t *testing.T, agent *ucpsig.Platform, onMCP 
 func TestAPurchaseCompletesOnceWhereverItsReplicaDies(t *testing.T) {
 	for driver, database := range map[string]string{"pgx": startPostgres(t).url, "sqlite": sqlitePath(t) + "&_txlock=immediate"} {
 		w := newTown(t, driver, database)
-		agents := map[string]*ucpsig.Platform{
-			"plain": w.newPlatform(t, Checkout, Order),
-			"AP2":   w.newPlatform(t, Checkout, Order, Mandates),
-		}
+		plain, signer := w.newPlatform(t, Checkout, Order)
+		underAP2, _ := w.newPlatform(t, Checkout, Order, Mandates)
 		// Without the read, only the saved answer can tell the platform the truth.
 		for _, canRead := range []bool{false, true} {
 			w.canRead.Store(canRead)
-			var purchases sync.WaitGroup
-			for kind, agent := range agents {
-				for binding, onMCP := range map[string]bool{"REST": false, "MCP": true} {
-					purchases.Go(func() {
-						for _, point := range []string{afterClaim, beforeCommit, afterCommit, whileAnswering, frozen} {
-							name := fmt.Sprintf("%s, %s, %s, %s, read %t", driver, binding, kind, point, canRead)
-							t.Run(name, func(t *testing.T) { w.buyFromADyingReplica(t, agent, onMCP, point) })
-						}
-					})
-				}
+			purchases := map[string]purchase{
+				"REST":      w.byPlatform(plain, false),
+				"MCP":       w.byPlatform(plain, true),
+				"REST, AP2": w.byPlatform(underAP2, false),
+				"MCP, AP2":  w.byPlatform(underAP2, true),
 			}
-			purchases.Wait()
+			if !canRead {
+				purchases["two keys at once"] = w.underTwoKeys(signer)
+			}
+			var all sync.WaitGroup
+			for kind, buy := range purchases {
+				all.Go(func() {
+					for _, point := range []string{afterClaim, beforeCommit, afterCommit, whileAnswering, frozen} {
+						name := fmt.Sprintf("%s, %s, %s, read %t", driver, kind, point, canRead)
+						t.Run(name, func(t *testing.T) { w.buyFromADyingReplica(t, buy, point) })
+					}
+				})
+			}
+			all.Wait()
 		}
 	}
 }

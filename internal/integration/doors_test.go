@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/ucpsig/ucpsig"
 	"github.com/ucpsig/ucpsig/idempotency"
@@ -63,19 +64,31 @@ type doorAgent struct {
 	url string // of its profile
 }
 
-func newDoorAgent(t *testing.T, version string, retry ucpsig.RetryConfig, capabilities ...string) doorAgent {
+func newAgent(t *testing.T, edit func(*ucpsig.PlatformConfig)) doorAgent {
 	mux, origin := serveMux(t)
-	a := doorAgent{url: origin + profile.WellKnownPath}
-	a.Platform = Must(ucpsig.NewPlatform(ucpsig.PlatformConfig{
-		ProfileURL: a.url, Profile: AgentProfile(version, origin, capabilities...), Keys: doorKeys(), Network: onLoopback, Retry: retry,
-		Store: memoryStore(),
-	}))
+	cfg := ucpsig.PlatformConfig{
+		ProfileURL: origin + profile.WellKnownPath,
+		Profile:    AgentProfile(thisRelease, origin, Checkout),
+		Keys:       doorKeys(),
+		Store:      memoryStore(),
+		Network:    onLoopback,
+	}
+	edit(&cfg)
+	a := doorAgent{Platform: Must(ucpsig.NewPlatform(cfg)), url: cfg.ProfileURL}
 	mux.Handle("GET "+profile.WellKnownPath, a.ProfileHandler())
 	return a
 }
 
+func newDoorAgent(t *testing.T, version string, retry ucpsig.RetryConfig, capabilities ...string) doorAgent {
+	return newAgent(t, func(cfg *ucpsig.PlatformConfig) {
+		cfg.Profile = AgentProfile(version, strings.TrimSuffix(cfg.ProfileURL, profile.WellKnownPath), capabilities...)
+		cfg.Retry = retry
+	})
+}
+
+// newBuyingAgent resends at once, which is safe at a shop that keeps keys.
 func newBuyingAgent(t *testing.T) doorAgent {
-	return newDoorAgent(t, thisRelease, ucpsig.RetryConfig{}, Checkout)
+	return newDoorAgent(t, thisRelease, ucpsig.RetryConfig{For: 30 * time.Second, ResendAfter: time.Millisecond}, Checkout)
 }
 
 // newDoorShop serves the profile of a shop whose public address is origin.

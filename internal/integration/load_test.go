@@ -2,6 +2,7 @@ package integration
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
 	"database/sql"
 	"fmt"
@@ -19,13 +20,16 @@ import (
 	"github.com/ucpsig/ucpsig/idempotency"
 	"github.com/ucpsig/ucpsig/idempotency/sqlstore"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
-	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/signature/signaturetest"
 )
 
-const saleVersion, completePath = "2026-08-25", "/ucp/checkout-sessions/1/complete"
+// The routes of a completion, for an ID. Both run once and are signed, but a shop's own takes no turn.
+const (
+	withTurn    = "/ucp/checkout-sessions/%s/complete"
+	withoutTurn = "/ucp/gift-cards/%s/complete"
+)
 
-var kibibyte = []byte(`{"note":"` + strings.Repeat("x", 1024-len(`{"note":""}`)) + `"}`)
+var kibibyte = fmt.Appendf(nil, `%-1022s"}`, `{"status":"completed","note":"`)
 
 func answerKibibyte(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.Copy(io.Discard, r.Body)
@@ -41,45 +45,40 @@ type sale struct {
 }
 
 type saleRow struct {
-	name, url string
-	signs     bool
+	name, url, route string
+	signs            bool
 }
 
-func newSale(b *testing.B) *sale {
-	agent := signaturetest.NewParty(b, agentURL)
-	agent.SetDocument(string(AgentProfile(saleVersion, "https://agent.example", Checkout)))
-	return &sale{b: b, agent: agent}
-}
+func newSale(b *testing.B) *sale { return &sale{b: b, agent: newBuyer(b, agentURL, Checkout)} }
 
-func (s *sale) serve(name string, signs bool, h http.Handler) {
+func (s *sale) serve(row saleRow, h http.Handler) {
 	server := httptest.NewServer(h)
 	s.b.Cleanup(server.Close)
-	s.rows = append(s.rows, saleRow{name, server.URL, signs})
+	row.url = server.URL
+	s.rows = append(s.rows, row)
 }
 
-func (s *sale) shop(name string, store idempotency.Store) {
-	shop := Must(ucpsig.NewMerchant(ucpsig.MerchantConfig{
-		Origin: shopOrigin, Profile: ShopProfile(saleVersion, shopOrigin, Checkout), Keys: []*jwk.PrivateKey{Must(jwk.Generate(jwk.ES256))},
-		Store: store, Profiles: signaturetest.Profiles(s.agent),
-	}))
-	s.serve(name, true, shop.REST(http.HandlerFunc(answerKibibyte)))
+func (s *sale) shop(name, route string, store idempotency.Store) {
+	cfg := shopConfig(store, s.agent)
+	cfg.Owner = func(context.Context, ucpsig.Resource) (string, error) { return agentURL, nil }
+	s.serve(saleRow{name: name, route: route, signs: true}, Must(ucpsig.NewMerchant(cfg)).REST(http.HandlerFunc(answerKibibyte)))
 }
 
-// compare sends the same new requests to each row in turn, for several rounds, so that
-// a drifting machine affects all alike. It reports medians, with ratios to the first row.
+// compare completes new checkouts at each row in turn, for several rounds, so that a drifting
+// machine affects all alike. It prints medians, and reports the last row's rate over the first's.
 func (s *sale) compare(b *testing.B, clients, requests int) {
 	const rounds = 5
 	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: clients, DisableCompression: true}}
 	defer client.CloseIdleConnections()
 	for _, row := range s.rows {
-		row.load(b, client, clients, s.sign(2*clients)) // opens the connections
+		row.load(b, client, clients, s.sign(row, 2*clients)) // opens the connections
 	}
 	samples := make([]struct{ rate, share, p99 []float64 }, len(s.rows))
 	for b.Loop() {
 		for range rounds {
-			signed, first := s.sign(requests), 0.0
+			var first float64
 			for i, row := range s.rows {
-				rate, p99 := row.load(b, client, clients, signed)
+				rate, p99 := row.load(b, client, clients, s.sign(row, requests))
 				if i == 0 {
 					first = rate
 				}
@@ -90,6 +89,7 @@ func (s *sale) compare(b *testing.B, clients, requests int) {
 	}
 	median := func(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 	b.ReportMetric(0, "ns/op") // of all rounds, which means nothing
+	b.ReportMetric(median(samples[len(samples)-1].share)/100, "last/first")
 	table := "\n"
 	for i, row := range s.rows {
 		of := samples[i]
@@ -99,15 +99,16 @@ func (s *sale) compare(b *testing.B, clients, requests int) {
 }
 
 // sign is not timed, since a real client signs on a machine of its own.
-func (s *sale) sign(requests int) []http.Header {
-	headers := make([]http.Header, requests)
-	for i := range headers {
-		headers[i] = s.agent.NewRequest("POST", shopOrigin+completePath, string(kibibyte), "Content-Type", "application/json").Header
+func (s *sale) sign(row saleRow, requests int) []*http.Request {
+	signed := make([]*http.Request, requests)
+	for i := range signed {
+		url := shopOrigin + fmt.Sprintf(row.route, rand.Text())
+		signed[i] = s.agent.NewRequest("POST", url, string(kibibyte), "Content-Type", "application/json")
 	}
-	return headers
+	return signed
 }
 
-func (row saleRow) load(b *testing.B, client *http.Client, clients int, signed []http.Header) (rate float64, p99 time.Duration) {
+func (row saleRow) load(b *testing.B, client *http.Client, clients int, signed []*http.Request) (rate float64, p99 time.Duration) {
 	var (
 		next    atomic.Int64
 		workers sync.WaitGroup
@@ -116,8 +117,8 @@ func (row saleRow) load(b *testing.B, client *http.Client, clients int, signed [
 	for range clients {
 		workers.Go(func() {
 			for i := next.Add(1) - 1; i < int64(len(signed)); i = next.Add(1) - 1 {
-				r := Must(http.NewRequest("POST", row.url+completePath, bytes.NewReader(kibibyte)))
-				r.Host, r.Header = "shop.example", signed[i]
+				r := Must(http.NewRequest("POST", row.url+signed[i].URL.Path, bytes.NewReader(kibibyte)))
+				r.Host, r.Header = "shop.example", signed[i].Header
 				sent := time.Now()
 				resp := Must(client.Do(r))
 				body := Text(resp.Body)
@@ -154,17 +155,40 @@ func roomyMemoryStore() idempotency.Store {
 // and a signed response, as shares of what the verifier serves alone.
 func BenchmarkSaleDay(b *testing.B) {
 	s := newSale(b)
-	s.serve("The verifier alone", false, s.agent.Verifier(shopOrigin).Middleware(http.HandlerFunc(answerKibibyte)))
-	s.shop("Memory", roomyMemoryStore())
-	s.shop("Redis, appendfsync always", redisStore(redisClient(startRedis(b).url)))
+	s.serve(saleRow{name: "The verifier alone", route: withTurn}, s.agent.Verifier(shopOrigin).Middleware(http.HandlerFunc(answerKibibyte)))
+	s.shop("Memory", withTurn, roomyMemoryStore())
+	s.shop("Redis, appendfsync always", withTurn, redisStore(redisClient(startRedis(b).url)))
 	pipelined := Must(redisClient(startRedis(b).url).AutoPipeline())
 	b.Cleanup(func() { _ = pipelined.Close() })
-	s.shop("Redis, with AutoPipeline", redisStore(pipelined))
-	s.shop("PostgreSQL, a pool of 16", sqlStore(poolOf16(b, startPostgres(b).url), sqlstore.PostgreSQL))
-	s.shop("PostgreSQL, the default pool", sqlStore(defaultPool(b, "pgx", startPostgres(b).url), sqlstore.PostgreSQL))
-	s.shop("SQLite, WAL, synchronous=FULL", sqlStore(durableSQLite(b), sqlstore.SQLite))
-	for _, c := range []struct{ clients, requests int }{{1, 300}, {16, 2000}, {256, 3000}} {
+	s.shop("Redis, with AutoPipeline", withTurn, redisStore(pipelined))
+	s.shop("PostgreSQL, a pool of 16", withTurn, sqlStore(poolOf16(b, startPostgres(b).url), sqlstore.PostgreSQL))
+	s.shop("PostgreSQL, the default pool", withTurn, sqlStore(defaultPool(b, "pgx", startPostgres(b).url), sqlstore.PostgreSQL))
+	s.shop("SQLite, WAL, synchronous=FULL", withTurn, sqlStore(durableSQLite(b), sqlstore.SQLite))
+	for _, c := range []struct{ clients, requests int }{{1, 200}, {16, 1000}, {256, 1500}} {
 		b.Run(fmt.Sprint("clients=", c.clients), func(b *testing.B) { s.compare(b, c.clients, c.requests) })
+	}
+}
+
+// BenchmarkTurn holds a completion that asks for the owner and takes the turn against one that does neither.
+func BenchmarkTurn(b *testing.B) {
+	for _, kind := range []struct {
+		name string
+		open func(testing.TB) idempotency.Store
+	}{
+		{"Memory", func(testing.TB) idempotency.Store { return roomyMemoryStore() }},
+		{"SQLite", func(t testing.TB) idempotency.Store { return sqlStore(durableSQLite(t), sqlstore.SQLite) }},
+		{"PostgreSQL", func(t testing.TB) idempotency.Store {
+			return sqlStore(poolOf16(t, startPostgres(t).url), sqlstore.PostgreSQL)
+		}},
+		{"Redis", func(t testing.TB) idempotency.Store { return redisStore(redisClient(startRedis(t).url)) }},
+	} {
+		b.Run(kind.name, func(b *testing.B) {
+			s, store := newSale(b), kind.open(b)
+			s.shop("Without a turn", withoutTurn, store)
+			s.shop("With a turn", withTurn, store)
+			b.Run("clients=1", func(b *testing.B) { s.compare(b, 1, 300) })
+			b.Run("clients=16", func(b *testing.B) { s.compare(b, 16, 1500) })
+		})
 	}
 }
 
@@ -188,8 +212,8 @@ func BenchmarkMillionKeys(b *testing.B) {
 	}{{"Memory", crowdMemory}, {"Redis", crowdRedis}, {"PostgreSQL", crowdPostgres}, {"SQLite", crowdSQLite}} {
 		b.Run(kind.name, func(b *testing.B) {
 			s, stores := newSale(b), kind.fill(b)
-			s.shop("Empty", stores.empty)
-			s.shop("A million keys", stores.full)
+			s.shop("Empty", withTurn, stores.empty)
+			s.shop("A million keys", withTurn, stores.full)
 			b.Run("kept", func(b *testing.B) { s.compare(b, 16, 1000) })
 			stores.expire()
 			b.Run("purging", func(b *testing.B) { s.compare(b, 16, 1000) })

@@ -23,7 +23,7 @@ import (
 	"github.com/ucpsig/ucpsig/signature"
 )
 
-// toolArguments has no omitempty, so what a caller leaves unset is sent as "".
+// toolArguments sends what a caller leaves unset as "".
 type toolArguments struct {
 	checkoutArguments
 	Checkout *toolCheckout `json:"checkout,omitempty"`
@@ -75,7 +75,7 @@ func newToolShop(mux *http.ServeMux, origin string, options *mcp.StreamableHTTPO
 			return nil, &out, nil
 		})
 	}
-	mux.Handle("/mcp", newDoorShop(mux, origin, edit).MCP(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, options)))
+	mux.Handle("/mcp", newDoorShop(mux, origin, edit).MCP(streamable(server, options)))
 	return s
 }
 
@@ -99,7 +99,7 @@ func (s *toolShop) connectWith(t *testing.T, client *http.Client, version string
 
 func toolCall(name, id, key string) *mcp.CallToolParams {
 	in := &toolArguments{}
-	in.ID, in.Meta.Key = id, key
+	in.ID, in.Meta.Key = id, &key
 	return &mcp.CallToolParams{Name: name, Arguments: in}
 }
 
@@ -233,7 +233,7 @@ func TestAnUnknownOutcomeComesThroughTheSDK(t *testing.T) {
 			panic(http.ErrAbortHandler)
 		})
 		shop := newToolShop(behind, origin, options, nil)
-		session := shop.connect(t, newDoorAgent(t, thisRelease, ucpsig.RetryConfig{For: 2 * time.Second}, Checkout), "")
+		session := shop.connect(t, newDoorAgent(t, thisRelease, ucpsig.RetryConfig{For: 2 * time.Second, ResendAfter: time.Millisecond}, Checkout), "")
 
 		cutAt.Store(new("receipt"))
 		_, err := session.CallTool(t.Context(), toolCall("complete_checkout", "c", ""))

@@ -47,17 +47,18 @@ func serveReplica(address string) error {
 		db.SetMaxOpenConns(8)
 		store = sqlStore(db, sqlstore.PostgreSQL)
 	}
-	verifier := Must(signature.NewVerifier(signature.VerifierConfig{Origins: []string{shopOrigin}, Profiles: profile.Static(map[string][]byte{
-		agentURL: []byte(os.Getenv("REPLICA_AGENT")), rivalURL: []byte(os.Getenv("REPLICA_RIVAL")),
-	})}))
+	profiles := profile.Static(map[string][]byte{agentURL: []byte(os.Getenv("REPLICA_AGENT")), rivalURL: []byte(os.Getenv("REPLICA_RIVAL"))})
+	verifier := Must(signature.NewVerifier(signature.VerifierConfig{Origins: []string{shopOrigin}, Profiles: profiles}))
 	charge := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		receipt := rand.Text()
 		fmt.Println(receipt)               // to the ledger that the replicas share
 		time.Sleep(100 * time.Millisecond) // so that copies arrive meanwhile
 		_, _ = io.WriteString(w, receipt)
 	})
-	handler := verifier.Middleware(Must(idempotency.New(idempotency.Config{Store: store})).Middleware(charge))
-	return (&http.Server{Addr: address, Handler: handler, ReadTimeout: time.Minute}).ListenAndServe()
+	mux := http.NewServeMux()
+	mux.Handle("/pay", verifier.Middleware(Must(idempotency.New(idempotency.Config{Store: store})).Middleware(charge)))
+	mux.Handle("/ucp/", carelessShop(store, profiles))
+	return (&http.Server{Addr: address, Handler: mux, ReadTimeout: time.Minute}).ListenAndServe()
 }
 
 // A deployment is two replicas on one store.

@@ -148,16 +148,17 @@ func (s *soak) newSite() (*http.ServeMux, string) {
 func (s *soak) openShop(store idempotency.Store) {
 	mux, url := s.newSite()
 	shop := Must(ucpsig.NewMerchant(ucpsig.MerchantConfig{
-		Origin: url, Profile: ShopProfile(saleVersion, url, Checkout), Keys: []*jwk.PrivateKey{Must(jwk.Generate(jwk.ES256))},
-		Store: store, Lease: soakLease, Network: profile.Network{AllowLoopback: true}, Observe: s.observe,
+		Origin: url, Profile: ShopProfile(thisRelease, url, Checkout), Keys: []*jwk.PrivateKey{Must(jwk.Generate(jwk.ES256))},
+		Store: store, Owner: ownedByAnyone, Lease: soakLease, Network: profile.Network{AllowLoopback: true}, Observe: s.observe,
 		AllowSecondRun: true, // or a refusal would hide a double run
 	}))
 	mux.Handle("GET "+profile.WellKnownPath, shop.ProfileHandler())
-	mux.Handle("/ucp/", shop.REST(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	mux.Handle("POST /ucp/", shop.REST(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.count(s.runs, r.Header.Get(soakOrder))
 		time.Sleep(100 * time.Millisecond) // so that some are running when the store dies
 		answerKibibyte(w, r)
 	})))
+	mux.HandleFunc("GET /ucp/", http.NotFound) // so that only a replay tells an outcome
 	s.shopURL = url
 }
 
@@ -182,8 +183,8 @@ func (s *soak) newPlatform() soakPlatform {
 	mux, url := s.newSite()
 	p := soakPlatform{profileURL: url + profile.WellKnownPath, key: Must(jwk.Generate(jwk.ES256))}
 	p.Platform = Must(ucpsig.NewPlatform(ucpsig.PlatformConfig{
-		ProfileURL: p.profileURL, Profile: AgentProfile(saleVersion, url, Checkout), Keys: []*jwk.PrivateKey{p.key},
-		Network: profile.Network{AllowLoopback: true},
+		ProfileURL: p.profileURL, Profile: AgentProfile(thisRelease, url, Checkout), Keys: []*jwk.PrivateKey{p.key},
+		Store: memoryStore(), Network: onLoopback, Retry: ucpsig.RetryConfig{ResendAfter: time.Second},
 	}))
 	mux.Handle("GET "+profile.WellKnownPath, p.ProfileHandler())
 	return p
@@ -193,7 +194,7 @@ func (s *soak) newPlatform() soakPlatform {
 func (s *soak) buy(p soakPlatform, sender string) {
 	order, client := rand.Text(), Must(p.Discover(s.b.Context(), s.shopURL)).Client()
 	for range 2 {
-		r := Must(http.NewRequestWithContext(signature.WithIdempotencyKey(s.b.Context(), order), "POST", s.shopURL+completePath, bytes.NewReader(kibibyte)))
+		r := Must(http.NewRequestWithContext(signature.WithIdempotencyKey(s.b.Context(), order), "POST", s.shopURL+fmt.Sprintf(withTurn, order), bytes.NewReader(kibibyte)))
 		r.Header = http.Header{"Content-Type": {"application/json"}, soakOrder: {order}, soakSender: {sender}}
 		if answerOf(client.Do(r)) != "200 "+string(kibibyte) {
 			s.count(s.counts, "honest calls that failed after all retries")
@@ -202,7 +203,7 @@ func (s *soak) buy(p soakPlatform, sender string) {
 }
 
 func (s *soak) floodRequest(profileURL string, key *jwk.PrivateKey, sender string, body []byte) *http.Request {
-	r := Must(http.NewRequestWithContext(s.ctx, "POST", s.shopURL+completePath, bytes.NewReader(body)))
+	r := Must(http.NewRequestWithContext(s.ctx, "POST", s.shopURL+fmt.Sprintf(withTurn, "flood"), bytes.NewReader(body)))
 	r.Header = http.Header{"Content-Type": {"application/json"}, soakSender: {sender}}
 	return Must(r, Must(signature.NewSigner(signature.SignerConfig{Key: key, Profile: profileURL})).SignRequest(r))
 }
