@@ -88,7 +88,7 @@ func newDoorAgent(t *testing.T, version string, retry ucpsig.RetryConfig, capabi
 
 // newBuyingAgent resends at once, which is safe at a shop that keeps keys.
 func newBuyingAgent(t *testing.T) doorAgent {
-	return newDoorAgent(t, thisRelease, ucpsig.RetryConfig{For: 30 * time.Second, ResendAfter: time.Millisecond}, Checkout)
+	return newDoorAgent(t, thisRelease, ucpsig.RetryConfig{ResendAfter: time.Millisecond}, Checkout)
 }
 
 // newDoorShop serves the profile of a shop whose public address is origin.

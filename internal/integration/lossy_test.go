@@ -106,6 +106,7 @@ func (p *lossyProxy) buyThrough(t *testing.T, n int, charges *chargeBook, buy fu
 }
 
 func TestPurchasesThroughALossyProxyAreChargedOnce(t *testing.T) {
+	t.Parallel() // it mostly waits between attempts
 	proxy, mux, origin := newLossyProxy(t)
 	charges := new(chargeBook)
 	mux.Handle("POST /ucp/checkout-sessions/{id}/complete", newDoorShop(mux, origin, nil).REST(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -124,6 +125,7 @@ func TestPurchasesThroughALossyProxyAreChargedOnce(t *testing.T) {
 
 func TestMCPPurchasesThroughALossyProxyAreChargedOnce(t *testing.T) {
 	eachMCPServer(t, func(t *testing.T, options *mcp.StreamableHTTPOptions) {
+		t.Parallel() // it mostly waits between attempts
 		proxy, mux, origin := newLossyProxy(t)
 		tools := newToolShop(mux, origin, options, nil)
 		session := tools.connect(t, newBuyingAgent(t), "")
