@@ -147,11 +147,11 @@ func publishedAt(url string) *profile.Document {
 func TestAProfileIsRefreshedForAMandatesNewKey(t *testing.T) {
 	next := newKey()
 	var cached *profile.Document
-	refresh := func(string) (*profile.Document, error) { return nil, profile.ErrUnreachable }
+	failure := profile.ErrUnreachable
 	s := ap2NewShop(t, func(cfg *ucpsig.MerchantConfig) {
 		cfg.Profiles = profileFunc(func(url, keyID string) (*profile.Document, error) {
 			if keyID == next.ID() {
-				return refresh(url)
+				return publishedAt(url), failure
 			}
 			return cached, nil
 		})
@@ -160,7 +160,7 @@ func TestAProfileIsRefreshedForAMandatesNewKey(t *testing.T) {
 	consent := ap2.Consent{Checkout: s.show(ap2REST, "checkout"), BusinessURL: s.profileURL()}
 	paying := ap2Call{mandate: Must(ap2.IssueMandate(t.Context(), next, consent))}
 	Equal(t, "when that fails", s.complete(ap2REST, paying), "profile_unreachable")
-	refresh = func(url string) (*profile.Document, error) { return publishedAt(url), nil }
+	failure = nil
 	Equal(t, "before it is published", s.complete(ap2REST, paying), "mandate_invalid_signature")
 	NoError(t, s.agent.SetKeys(s.agent.key, next))
 	Equal(t, "afterwards", s.complete(ap2REST, paying), ap2Charged)

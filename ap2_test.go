@@ -338,6 +338,8 @@ func TestWithoutAValidMandateNobodyLearnsWhichCheckoutsExist(t *testing.T) {
 				}
 			}
 			Equal(t, "a checkout that is gone", s.complete(f, ap2Call{mandate: forAnother, id: "c3"}), "not_found")
+			misspelt := ap2Call{mandate: s.mandate(f), id: "C1"}
+			Equal(t, "a good mandate under another spelling", s.complete(f, misspelt), "mandate_scope_mismatch")
 			Equal(t, "charges", s.charges, 0)
 		}
 		Equal(t, "where none is required", lenient.completeAs(stranger, f, ap2Call{id: "c2"}), "not_found")
