@@ -68,9 +68,9 @@ func (l storeLink) Release(ctx context.Context, c idempotency.Claim) error {
 
 var errLinkDown = errors.New("the store cannot be reached")
 
-// A till is a bazaar in which Ann buys one checkout or booking, "c1". Her first attempt is in
+// A counter is a bazaar in which Ann buys one checkout or booking, "c1". Her first attempt is in
 // one form, and her later ones go round all the forms, each to a new replica.
-type till struct {
+type counter struct {
 	*bazaar
 	ann   customer
 	noun  string
@@ -81,14 +81,14 @@ type till struct {
 	sql   *sqlstore.Store // likewise
 }
 
-// atEachTill runs a test on a fake clock, for each form on each store that is named. Checkouts
+// atEachCounter runs a test on a fake clock, for each form on each store that is named. Checkouts
 // and bookings alternate, so that each store and each form has both.
-func atEachTill(t *testing.T, stores string, test func(t *testing.T, s *till)) {
+func atEachCounter(t *testing.T, stores string, test func(t *testing.T, s *counter)) {
 	for i, store := range strings.Fields(stores) {
 		t.Run(store, func(t *testing.T) {
 			inEachForm(t, func(t *testing.T, m *bazaar, form callForm) {
 				noun := []string{"checkout", "booking_session"}[(i+slices.Index(callForms, form))%2]
-				s := &till{bazaar: m, ann: m.customer("ann", "checkout c1", "booking c1"), noun: noun, first: form}
+				s := &counter{bazaar: m, ann: m.customer("ann", "checkout c1", "booking c1"), noun: noun, first: form}
 				s.open(store)
 				test(t, s)
 			})
@@ -98,7 +98,7 @@ func atEachTill(t *testing.T, stores string, test func(t *testing.T, s *till)) {
 
 const everyStore, sqlStores = "memory SQLite sealed", "SQLite sealed"
 
-func (s *till) open(store string) {
+func (s *counter) open(store string) {
 	s.store = s.cfg.Store
 	if store == "memory" {
 		return
@@ -113,14 +113,14 @@ func (s *till) open(store string) {
 	}
 }
 
-// A tillReplica can be cut off from the store, which for good is a crash.
-type tillReplica struct {
+// A counterReplica can be cut off from the store, which for good is a crash.
+type counterReplica struct {
 	http.Handler
 	isCut atomic.Bool
 }
 
-func (s *till) newReplica() *tillReplica {
-	r := new(tillReplica)
+func (s *counter) newReplica() *counterReplica {
+	r := new(counterReplica)
 	s.cfg.Store = storeLink{store: s.store, pass: func(_ context.Context, c idempotency.Claim, call func() error) error {
 		if r.isCut.Load() {
 			return errLinkDown
@@ -136,7 +136,7 @@ func (s *till) newReplica() *tillReplica {
 }
 
 // lapse lets the leases of crashed replicas run out.
-func (s *till) lapse() {
+func (s *counter) lapse() {
 	time.Sleep(31 * time.Second)
 	if s.db != nil {
 		Must(s.db.Exec("UPDATE ucpsig_idempotency SET lapses_at = 0"))
@@ -144,7 +144,7 @@ func (s *till) lapse() {
 }
 
 // call is in the first form for the key "first".
-func (s *till) call(verb, key string) call {
+func (s *counter) call(verb, key string) call {
 	form := s.first
 	if key != "first" {
 		s.later++
@@ -154,7 +154,7 @@ func (s *till) call(verb, key string) call {
 }
 
 // begin starts the first attempt, and waits until its handler has ended or is blocked.
-func (s *till) begin(verb string, handle func(w http.ResponseWriter, r *http.Request, on *tillReplica)) <-chan string {
+func (s *counter) begin(verb string, handle func(w http.ResponseWriter, r *http.Request, on *counterReplica)) <-chan string {
 	on, first, answered := s.newReplica(), s.call(verb, "first"), make(chan string, 1)
 	s.handle = func(w http.ResponseWriter, r *http.Request) { handle(w, r, on) }
 	go func() { answered <- s.ann.ask(on, first) }()
@@ -164,7 +164,7 @@ func (s *till) begin(verb string, handle func(w http.ResponseWriter, r *http.Req
 }
 
 // expect makes a request under a key, or a new one. Only a success may have reached the handler.
-func (s *till) expect(verb, key, want string) {
+func (s *counter) expect(verb, key, want string) {
 	s.t.Helper()
 	before := s.runs
 	Equal(s.t, verb+" "+key, s.ann.ask(s.newReplica(), s.call(verb, key)), want)
@@ -173,7 +173,7 @@ func (s *till) expect(verb, key, want string) {
 	}
 }
 
-func (s *till) expectOfAll(want string) {
+func (s *counter) expectOfAll(want string) {
 	s.t.Helper()
 	for _, verb := range []string{"complete", "update", "cancel", "complete"} {
 		s.expect(verb, "", want)
@@ -186,7 +186,7 @@ func TestAFinishedCheckoutTakesNoMoreChanges(t *testing.T) {
 		{"complete", isPaid, isPaidAlready},
 		{"cancel", isCanceled, isCanceledBefore},
 	} {
-		atEachTill(t, everyStore, func(t *testing.T, s *till) {
+		atEachCounter(t, everyStore, func(t *testing.T, s *counter) {
 			s.expect("update", "", isOpen)
 			s.expect(test.verb, "first", test.first)
 			s.expectOfAll(test.later)
@@ -200,7 +200,7 @@ func TestAFinishedCheckoutTakesNoMoreChanges(t *testing.T) {
 }
 
 func TestEightKeysAtOnceMakeOneCharge(t *testing.T) {
-	atEachTill(t, everyStore, func(t *testing.T, s *till) {
+	atEachCounter(t, everyStore, func(t *testing.T, s *counter) {
 		s.handle = func(w http.ResponseWriter, r *http.Request) {
 			time.Sleep(time.Second)
 			obey(w, r)
@@ -221,8 +221,8 @@ func TestEightKeysAtOnceMakeOneCharge(t *testing.T) {
 
 func TestNothingSlipsInWhileAnotherIsAtWork(t *testing.T) {
 	for _, verb := range []string{"complete", "update", "cancel"} {
-		atEachTill(t, everyStore, func(t *testing.T, s *till) {
-			first := s.begin(verb, func(w http.ResponseWriter, r *http.Request, _ *tillReplica) {
+		atEachCounter(t, everyStore, func(t *testing.T, s *counter) {
+			first := s.begin(verb, func(w http.ResponseWriter, r *http.Request, _ *counterReplica) {
 				time.Sleep(100 * time.Second)
 				tell(w, r, "incomplete")
 			})
@@ -271,10 +271,10 @@ func TestAShopsOwnRoutesDoNotFinishACheckout(t *testing.T) {
 	Equal(t, "a PUT below it", ann.ask(shop, call{method: "PUT", path: "/ucp/checkout-sessions/c1/age-check"}), isPaidAlready)
 }
 
-type firstHandler = func(w http.ResponseWriter, r *http.Request, on *tillReplica)
+type firstHandler = func(w http.ResponseWriter, r *http.Request, on *counterReplica)
 
 func answersWith(status int, header ...string) firstHandler {
-	return func(w http.ResponseWriter, _ *http.Request, _ *tillReplica) {
+	return func(w http.ResponseWriter, _ *http.Request, _ *counterReplica) {
 		w.Header().Set("Content-Type", "application/json")
 		if header != nil {
 			w.Header().Set(header[0], header[1])
@@ -283,11 +283,11 @@ func answersWith(status int, header ...string) firstHandler {
 	}
 }
 
-func declines(w http.ResponseWriter, r *http.Request, _ *tillReplica) { tell(w, r, "incomplete") }
+func declines(w http.ResponseWriter, r *http.Request, _ *counterReplica) { tell(w, r, "incomplete") }
 
-func panics(http.ResponseWriter, *http.Request, *tillReplica) { panic(http.ErrAbortHandler) }
+func panics(http.ResponseWriter, *http.Request, *counterReplica) { panic(http.ErrAbortHandler) }
 
-func crashes(w http.ResponseWriter, r *http.Request, on *tillReplica) {
+func crashes(w http.ResponseWriter, r *http.Request, on *counterReplica) {
 	on.isCut.Store(true)
 	obey(w, r)
 }
@@ -297,7 +297,7 @@ func TestAKnownOutcomeFreesTheTurn(t *testing.T) {
 		"declined": declines, "402": answersWith(402), "429": answersWith(429), "503, try again": answersWith(503, "Retry-After", "1"),
 	} {
 		t.Run(name, func(t *testing.T) {
-			atEachTill(t, everyStore, func(_ *testing.T, s *till) {
+			atEachCounter(t, everyStore, func(_ *testing.T, s *counter) {
 				<-s.begin("complete", first)
 				s.expect("update", "", isOpen)
 				s.expect("complete", "", isPaid)
@@ -310,20 +310,20 @@ func TestAKnownOutcomeFreesTheTurn(t *testing.T) {
 func TestACompletionInDoubtKeepsTheTurn(t *testing.T) {
 	for name, first := range map[string]firstHandler{
 		"crash": crashes, "panic": panics, "500": answersWith(500), "503": answersWith(503),
-		"silence": func(http.ResponseWriter, *http.Request, *tillReplica) {},
-		"an error after a lost lease": func(w http.ResponseWriter, r *http.Request, on *tillReplica) {
+		"silence": func(http.ResponseWriter, *http.Request, *counterReplica) {},
+		"an error after a lost lease": func(w http.ResponseWriter, r *http.Request, on *counterReplica) {
 			on.isCut.Store(true)
 			<-r.Context().Done()
 			on.isCut.Store(false)
 			answersWith(402)(w, r, on)
 		},
-		"an error after the deadline": func(w http.ResponseWriter, r *http.Request, on *tillReplica) {
+		"an error after the deadline": func(w http.ResponseWriter, r *http.Request, on *counterReplica) {
 			<-r.Context().Done()
 			answersWith(402)(w, r, on)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			atEachTill(t, everyStore, func(t *testing.T, s *till) {
+			atEachCounter(t, everyStore, func(t *testing.T, s *counter) {
 				<-s.begin("complete", first)
 				s.lapse()
 				s.expectOfAll(isInDoubt)
@@ -350,14 +350,14 @@ func TestJSONRPCsInternalErrorIsDoubt(t *testing.T) {
 }
 
 func TestOnlyItsOwnKeyEndsACompletionsDoubt(t *testing.T) {
-	saysNotDone := func(w http.ResponseWriter, r *http.Request, _ *tillReplica) {
+	saysNotDone := func(w http.ResponseWriter, r *http.Request, _ *counterReplica) {
 		idempotency.MarkNotDone(r.Context())
 		w.WriteHeader(http.StatusBadGateway)
 	}
 	for name, first := range map[string]firstHandler{"crash": crashes, "MarkNotDone": saysNotDone} {
 		for status, next := range map[string]string{"completed": isPaidAlready, "incomplete": isPaid} {
 			t.Run(name+"/"+status, func(t *testing.T) {
-				atEachTill(t, everyStore, func(t *testing.T, s *till) {
+				atEachCounter(t, everyStore, func(t *testing.T, s *counter) {
 					s.cfg.AllowSecondRun = name == "crash"
 					<-s.begin("complete", first)
 					s.lapse()
@@ -379,7 +379,7 @@ func TestOnlyItsOwnKeyEndsACompletionsDoubt(t *testing.T) {
 
 func TestACancellationInDoubtKeepsOutAllButCancellations(t *testing.T) {
 	for _, first := range []firstHandler{crashes, panics} {
-		atEachTill(t, everyStore, func(t *testing.T, s *till) {
+		atEachCounter(t, everyStore, func(t *testing.T, s *counter) {
 			<-s.begin("cancel", first)
 			s.lapse()
 			s.expect("complete", "", isInDoubt)
@@ -400,7 +400,7 @@ func TestACancellationInDoubtKeepsOutAllButCancellations(t *testing.T) {
 }
 
 func TestAnUpdateInDoubtBlocksNobodyForLong(t *testing.T) {
-	atEachTill(t, everyStore, func(_ *testing.T, s *till) {
+	atEachCounter(t, everyStore, func(_ *testing.T, s *counter) {
 		<-s.begin("update", crashes)
 		s.expect("complete", "", isUnavailable)
 		s.lapse()
@@ -413,7 +413,7 @@ func TestAnUpdateInDoubtBlocksNobodyForLong(t *testing.T) {
 }
 
 // save saves an answer in a transaction, and ends that.
-func (s *till) save(r *http.Request, status int, checkout string, end func(*sql.Tx) error) {
+func (s *counter) save(r *http.Request, status int, checkout string, end func(*sql.Tx) error) {
 	tx := Must(s.db.Begin())
 	NoError(s.t, s.sql.SaveAnswer(r.Context(), tx, status, []byte(checkoutThatIs(checkout))))
 	NoError(s.t, end(tx))
@@ -423,8 +423,8 @@ func TestACommittedAnswerSettlesTheTurnWhateverFollows(t *testing.T) {
 	for name, then := range map[string]firstHandler{"an answer": nil, "a crash": crashes, "a panic": panics, "402": answersWith(402)} {
 		for status, next := range map[string]string{"completed": isPaidAlready, "incomplete": isPaid} {
 			t.Run(status+", then "+name, func(t *testing.T) {
-				atEachTill(t, sqlStores, func(_ *testing.T, s *till) {
-					<-s.begin("complete", func(w http.ResponseWriter, r *http.Request, on *tillReplica) {
+				atEachCounter(t, sqlStores, func(_ *testing.T, s *counter) {
+					<-s.begin("complete", func(w http.ResponseWriter, r *http.Request, on *counterReplica) {
 						s.save(r, http.StatusOK, status, (*sql.Tx).Commit)
 						if then == nil {
 							tell(w, r, status)
@@ -443,7 +443,7 @@ func TestACommittedAnswerSettlesTheTurnWhateverFollows(t *testing.T) {
 }
 
 func TestEachSavedDeclineCanBeFollowedByAnotherCard(t *testing.T) {
-	atEachTill(t, sqlStores, func(_ *testing.T, s *till) {
+	atEachCounter(t, sqlStores, func(_ *testing.T, s *counter) {
 		s.handle = func(w http.ResponseWriter, r *http.Request) {
 			s.save(r, http.StatusOK, "incomplete", (*sql.Tx).Commit)
 			tell(w, r, "incomplete")
@@ -458,8 +458,8 @@ func TestEachSavedDeclineCanBeFollowedByAnotherCard(t *testing.T) {
 
 func TestAnAnswerThatWasNotCommittedSettlesNothing(t *testing.T) {
 	for _, status := range []string{"completed", "incomplete"} {
-		atEachTill(t, sqlStores, func(_ *testing.T, s *till) {
-			<-s.begin("complete", func(w http.ResponseWriter, r *http.Request, _ *tillReplica) {
+		atEachCounter(t, sqlStores, func(_ *testing.T, s *counter) {
+			<-s.begin("complete", func(w http.ResponseWriter, r *http.Request, _ *counterReplica) {
 				s.save(r, http.StatusOK, status, (*sql.Tx).Rollback)
 				idempotency.MarkNotDone(r.Context())
 				w.WriteHeader(http.StatusInternalServerError)
@@ -472,10 +472,10 @@ func TestAnAnswerThatWasNotCommittedSettlesNothing(t *testing.T) {
 }
 
 func TestAFrozenAttemptWhoseTurnWasTakenCannotFreeIt(t *testing.T) {
-	atEachTill(t, sqlStores, func(t *testing.T, s *till) {
+	atEachCounter(t, sqlStores, func(t *testing.T, s *counter) {
 		s.cfg.AllowSecondRun = true
 		thaw := make(chan struct{})
-		first := s.begin("complete", func(w http.ResponseWriter, r *http.Request, on *tillReplica) {
+		first := s.begin("complete", func(w http.ResponseWriter, r *http.Request, on *counterReplica) {
 			<-thaw
 			tx := Must(s.db.Begin())
 			err := s.sql.SaveAnswer(r.Context(), tx, http.StatusOK, []byte(checkoutThatIs("completed")))
@@ -493,7 +493,7 @@ func TestAFrozenAttemptWhoseTurnWasTakenCannotFreeIt(t *testing.T) {
 }
 
 func TestARefusedMandateOrStrangerLeavesTheTurnFree(t *testing.T) {
-	atEachTill(t, "memory", func(t *testing.T, s *till) {
+	atEachCounter(t, "memory", func(t *testing.T, s *counter) {
 		Equal(t, "a stranger", s.customer("eve").ask(s.newReplica(), s.call("complete", "")), isNotFound)
 		lenient := s.cfg
 		s.cfg.Profile = ShopProfile(current, shopOrigin, Checkout, Mandates)
@@ -504,5 +504,25 @@ func TestARefusedMandateOrStrangerLeavesTheTurnFree(t *testing.T) {
 		s.expect("complete", "first", "200 mandate_required")
 		s.cfg = lenient
 		s.expect("complete", "", isPaid)
+	})
+}
+
+func TestASlowRenewalDoesNotProlongATurnThatHasEnded(t *testing.T) {
+	inEachForm(t, func(t *testing.T, m *bazaar, form callForm) {
+		m.cfg.Store = storeLink{store: m.cfg.Store, pass: func(_ context.Context, c idempotency.Claim, call func() error) error {
+			if c.Lease == 30*time.Second && time.Now().Nanosecond() == 5e8 { // a renewal, at a quarter of the lease
+				time.Sleep(time.Second)
+			}
+			return call()
+		}}
+		m.handle = func(w http.ResponseWriter, _ *http.Request) {
+			time.Sleep(8 * time.Second)
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+		ann := m.customer("ann", "checkout c1")
+		Equal(t, "the update", ann.ask(m.replica(), form.of(intent{op: "update_checkout", id: "c1"})), "500")
+		time.Sleep(1100 * time.Millisecond)
+		m.handle = obey
+		Equal(t, "the completion", ann.ask(m.replica(), form.of(intent{op: "complete_checkout", id: "c1"})), isPaid)
 	})
 }

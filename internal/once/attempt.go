@@ -30,6 +30,7 @@ type Attempt struct {
 
 	renewal        *time.Timer
 	renewalStopped atomic.Bool
+	renewing       chan struct{} // holds a value while a renewal is on its way to the store
 
 	// These belong to answer.go.
 	claiming     StoreCall
@@ -50,6 +51,7 @@ func (a *Attempt) hold(parent context.Context, since time.Time) {
 	lease := a.claim.Lease
 	lapse := time.AfterFunc(lease-time.Since(since), func() { lose(ErrLost) })
 	a.Context = ctx
+	a.renewing = make(chan struct{}, 1)
 	a.cancel = func() {
 		lapse.Stop()
 		lose(nil)
@@ -57,9 +59,11 @@ func (a *Attempt) hold(parent context.Context, since time.Time) {
 
 	// Renewing goes on after a lapse, because the claim can be saved if nobody took over.
 	renew := func() {
+		a.renewing <- struct{}{}
+		defer func() { <-a.renewing }()
 		asked := time.Now()
 		hangs := asked.Sub(since) > a.engine.cfg.WorkTimeout && !a.settled.Load()
-		if hangs {
+		if hangs || a.renewalStopped.Load() {
 			return
 		}
 		err := a.engine.store.renew(a.values, a.claim)
@@ -142,6 +146,10 @@ func (a *Attempt) letGo(leftFor time.Duration) {
 	}
 	a.leftFor = leftFor
 	a.stopRenewing()
+	if a.renewing != nil { // a renewal that landed later would bring the whole lease back
+		a.renewing <- struct{}{}
+		<-a.renewing
+	}
 	if err := a.free(); err != nil {
 		a.logError("ucpsig: key not freed yet", err)
 		a.freeLater()

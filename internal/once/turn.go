@@ -154,13 +154,11 @@ func (t *Turn) takePledge(ctx context.Context) (err error) {
 		t.Standing = Mine
 		return nil
 	}
-	// Whoever lost the race for the lock may hold the pledge for a moment.
+	// Whoever lost the race for the lock holds the pledge for two calls of the store, and
+	// only waiting tells that from a pledge that has been kept.
 	wait := Wait
-	switch {
-	case t.Resumed:
+	if t.Resumed {
 		wait = 0
-	case t.lock.TookOver: // the pledge is more likely that of the attempt which left the lock
-		wait /= 10
 	}
 	var found Record
 	poll(ctx, wait, func() (isDone bool) {
