@@ -27,7 +27,7 @@ func findCheckouts(body []byte) [][]byte {
 			return checkout.JSON, nil
 		},
 	}
-	if _, err := finder.Replace(body); err != nil {
+	if _, err := finder.Replace(wire.ReadMessage(body)); err != nil {
 		return nil
 	}
 	return found

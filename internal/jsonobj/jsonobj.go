@@ -139,14 +139,31 @@ func String(value json.RawMessage) (string, bool) {
 	if !bytes.ContainsRune(value, '\\') && utf8.Valid(value) { // a mandate is long, and has nothing to decode
 		return string(value[1 : len(value)-1]), true
 	}
+	text := Unquote(value)
+	return string(text), text != nil
+}
+
+// Unquote is String for text that is wanted as bytes. It returns nil for any other value.
+func Unquote(value json.RawMessage) []byte {
 	if jsontext.Value(value).IsValid() {
-		text, err := jsontext.AppendUnquote(nil, bytes.TrimSpace(value))
-		return string(text), err == nil
+		text, err := jsontext.AppendUnquote(make([]byte, 0, len(value)), bytes.TrimSpace(value))
+		if err != nil {
+			return nil
+		}
+		return text
 	}
 	// Bad Unicode is mended as encoding/json mends it. jsontext would allocate for each fault.
 	var s string
-	err := json.Unmarshal(value, &s)
-	return s, err == nil
+	if err := json.Unmarshal(value, &s); err != nil {
+		return nil
+	}
+	return []byte(s)
+}
+
+// QuoteBytes encodes valid UTF-8 as a JSON string, with fewer escapes than Quote.
+func QuoteBytes(text []byte) json.RawMessage {
+	quoted, _ := jsontext.AppendQuote(make([]byte, 0, len(text)+len(text)/4), text) // other bytes become U+FFFD
+	return quoted
 }
 
 // Quote encodes s as a JSON string, exactly as encoding/json does. Stored

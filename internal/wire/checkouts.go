@@ -5,7 +5,7 @@ package wire
 
 import (
 	"bytes"
-	"encoding/json"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -78,14 +78,47 @@ type Finder struct {
 	Visit func(Found) ([]byte, error)
 
 	originals map[string][]byte // by id, with the last also under ""
+	last      Found             // of those
 	found     int
 	err       error
 }
 
-// Replace returns one JSON message with its checkouts replaced, or nil if none has changed.
-func (f Finder) Replace(message []byte) ([]byte, error) {
+// A Message is one JSON text of a reply, read as far as a checkout or a task can lie.
+type Message struct {
+	text []byte
+	tree jsonobj.Tree
+	err  error // why the text is not the object or list that it starts as
+}
+
+var carrierNames = []string{"checkout", "result", "params", "structuredContent", "content", "resource", "text", "task"}
+
+var errNotOneValue = errors.New("the response has text that starts as JSON but is not one JSON value")
+
+// ReadMessage reads a text once, for both TaskIn and a Finder.
+func ReadMessage(text []byte) Message {
+	m := Message{text: bytes.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' })}
+	if !m.startsWith("{") && !m.startsWith("[") {
+		return m
+	}
+	var err error
+	if m.tree, err = jsonobj.ParseTree(m.text, carrierNames); err != nil {
+		m.err = errNotOneValue
+	}
+	return m
+}
+
+func (m Message) startsWith(bracket string) bool { return bytes.HasPrefix(m.text, []byte(bracket)) }
+
+// An edit puts other bytes in the place of a value.
+type edit struct {
+	old jsonobj.Tree
+	new []byte
+}
+
+// Replace returns the message with its checkouts replaced, or nil if none has changed.
+func (f Finder) Replace(m Message) ([]byte, error) {
 	f.originals = map[string][]byte{}
-	replaced := f.document(message, "", false)
+	replaced := f.message(m, "", false)
 	return replaced, f.err
 }
 
@@ -95,93 +128,85 @@ func (f *Finder) unreadable(err error) {
 	}
 }
 
-func trimText(data []byte) []byte {
-	return bytes.TrimFunc(data, func(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' })
-}
-
-var errNotOneValue = errors.New("the response has text that starts as JSON but is not one JSON value")
-
-// document searches a text that may be an object or a list of them.
-func (f *Finder) document(data []byte, at place, inText bool) []byte {
-	data = trimText(data)
-	if bytes.HasPrefix(data, []byte("[")) {
-		return f.list(data, at, inText)
+func (f *Finder) message(m Message, at place, inText bool) []byte {
+	// Many decoders stop after one value, so they could find a result in this. Prose may well start with "[".
+	if m.err != nil && (!inText || m.startsWith("{")) {
+		f.unreadable(m.err)
 	}
-	if !bytes.HasPrefix(data, []byte("{")) {
+	edits := f.search(m.tree, at, inText)
+	if len(edits) == 0 {
 		return nil
 	}
-	o, err := jsonobj.Parse(data)
-	if err != nil { // many decoders stop after one value, so they could find a result in this
-		f.unreadable(errNotOneValue)
-		return nil
+	slices.SortFunc(edits, func(a, b edit) int { return a.old.Start - b.old.Start })
+	var pieces [][]byte
+	done := 0
+	for _, e := range edits {
+		pieces = append(pieces, m.text[done:e.old.Start], e.new)
+		done = e.old.Start + len(e.old.Value)
 	}
-	return f.object(data, o, at, inText)
+	return bytes.Join(append(pieces, m.text[done:]), nil)
 }
 
-func (f *Finder) list(data []byte, at place, inText bool) []byte {
-	var list []json.RawMessage
-	if err := json.Unmarshal(data, &list); err != nil && !inText {
-		f.unreadable(errNotOneValue)
-	}
-	changed := false
-	for i, element := range list {
-		o, _ := jsonobj.Split(element)
-		if replaced := f.object(element, o, at, inText); replaced != nil {
-			list[i] = replaced
-			changed = true
-		}
-	}
-	if !changed {
-		return nil
-	}
-	data, _ = json.Marshal(list) // each element is valid JSON
-	return data
-}
-
-func (f *Finder) object(data []byte, o jsonobj.Object, at place, inText bool) []byte {
+// search looks in an object, or in a list of them.
+func (f *Finder) search(t jsonobj.Tree, at place, inText bool) (edits []edit) {
 	if f.err != nil {
 		return nil
 	}
-	if at == inResult && o.At("taskId") != nil {
+	if t.Object == nil {
+		for _, element := range t.Children {
+			edits = append(edits, f.search(element, at, inText)...)
+		}
+		return edits
+	}
+	if at == inResult && t.Object.At("taskId") != nil {
 		at = inTask
 	}
-	if at != inParams && f.isCheckout(o, at) {
-		return f.checkout(Found{JSON: data, Members: o}, inText)
+	if at != inParams && f.isCheckout(t.Object, at) {
+		return replacing(t, f.checkout(Found{JSON: t.Value, Members: t.Object}, inText))
 	}
-	changed := false
 	for _, name := range carriers[at] {
-		if replaced := f.member(o, name, at.member(name), inText); replaced != nil {
-			o = o.With(name, replaced)
-			changed = true
+		member, err := t.Only(name)
+		if err != nil {
+			f.unreadable(fmt.Errorf("in the response, %w", err))
 		}
+		if name == "text" && bytes.HasPrefix(member.Value, []byte(`"`)) {
+			edits = append(edits, replacing(member, f.inString(member.Value))...)
+			continue
+		}
+		edits = append(edits, f.search(member, at.member(name), inText)...)
 	}
-	if !changed {
-		return nil
-	}
-	return o.Bytes()
+	return edits
 }
 
-func (f *Finder) member(o jsonobj.Object, name string, at place, inText bool) []byte {
-	value, err := o.Only(name)
-	if err != nil {
-		f.unreadable(fmt.Errorf("in the response, %w", err))
+func replacing(old jsonobj.Tree, replacement []byte) []edit {
+	if replacement == nil {
+		return nil
 	}
-	text, isText := jsonobj.String(value)
-	if !isText || name != "text" {
-		return f.document(value, at, inText)
+	return []edit{{old: old, new: replacement}}
+}
+
+// inString searches a tool's text, and returns the JSON string to put in its place.
+func (f *Finder) inString(quoted []byte) []byte {
+	text := jsonobj.Unquote(quoted)
+	var replaced []byte
+	if f.last.JSON != nil && bytes.Equal(text, f.last.JSON) { // as it nearly always is, so it need not be read again
+		replaced = f.checkout(f.last, true)
+	} else {
+		replaced = f.message(ReadMessage(text), "text", true)
 	}
-	replaced := f.document([]byte(text), at, true)
 	if replaced == nil {
 		return nil
 	}
-	return jsonobj.Quote(string(replaced))
+	return jsonobj.QuoteBytes(replaced)
 }
 
 // checkout visits one. Those in structured content come before the copies of them in text.
 func (f *Finder) checkout(c Found, inText bool) (replaced []byte) {
 	f.found++
 	if f.found > maxCheckouts {
-		f.err = fmt.Errorf("the response has more than %d checkouts", maxCheckouts)
+		f.err = cmp.Or(f.err, fmt.Errorf("the response has more than %d checkouts", maxCheckouts))
+	}
+	if f.err != nil {
 		return nil
 	}
 	id := c.Members.Text("id")
@@ -193,6 +218,7 @@ func (f *Finder) checkout(c Found, inText bool) (replaced []byte) {
 	}
 	replaced, f.err = f.Visit(c)
 	if !inText {
+		f.last = c
 		f.originals[id] = replaced
 		f.originals[""] = replaced
 	}

@@ -3,6 +3,7 @@ package wire
 import (
 	"cmp"
 	"errors"
+	"fmt"
 
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 )
@@ -19,33 +20,29 @@ type TaskNews struct {
 	IsNotification bool
 }
 
-var (
-	taskMembers = jsonobj.Select("result.task.taskId", "result.taskId", "result.result", "params.taskId", "params.result")
-	errTwoTasks = errors.New("the response could be about either of two tasks")
-)
+var errTwoTasks = errors.New("the response could be about either of two tasks")
 
 // TaskIn returns the task that a message in the reply to c is about. It fails if a client
 // might take the message to be about another.
-func (c *Call) TaskIn(message []byte) (TaskNews, error) {
+func (c *Call) TaskIn(m Message) (TaskNews, error) {
 	if c.Binding != MCP {
 		return TaskNews{}, nil
 	}
-	fields, _ := taskMembers.Read(trimText(message)) // any other text names no task
-	read := reader{fields: fields}
-	task := TaskNews{ID: read.text("params.taskId")}
+	read := taskReader{top: m.tree}
+	task := TaskNews{ID: read.id("params")}
 	switch {
 	case task.ID != "":
-		if read.value("result") != nil {
+		if read.has("result") {
 			return TaskNews{}, errTwoTasks
 		}
 		task.IsNotification = true
-		task.HasResult = read.value("params.result") != nil
+		task.HasResult = read.has("params", "result")
 	case c.PollsTask():
 		task.ID = c.fields.Text("params.taskId")
-		task.HasResult = c.Method == "tasks/result" || read.value("result.result") != nil
+		task.HasResult = c.Method == "tasks/result" || read.has("result", "result")
 	case c.OnCheckout() && !c.Listens(): // a resumed stream may bring the answer to any call
-		older := read.text("result.task.taskId")
-		newer := read.text("result.taskId")
+		older := read.id("result", "task")
+		newer := read.id("result")
 		if older != "" && newer != "" && older != newer {
 			return TaskNews{}, errTwoTasks
 		}
@@ -53,4 +50,34 @@ func (c *Call) TaskIn(message []byte) (TaskNews, error) {
 		task.IsNew = task.ID != ""
 	}
 	return task, read.err
+}
+
+// A taskReader keeps the first member that a client might read otherwise than we do.
+type taskReader struct {
+	top jsonobj.Tree
+	err error
+}
+
+func (r *taskReader) at(path ...string) jsonobj.Tree {
+	t := r.top
+	for _, name := range path {
+		var err error
+		t, err = t.Only(name)
+		r.err = cmp.Or(r.err, err)
+	}
+	return t
+}
+
+func (r *taskReader) has(path ...string) bool { return r.at(path...).Value != nil }
+
+// id returns the taskId of the object at a path.
+func (r *taskReader) id(path ...string) string {
+	value, err := r.at(path...).Object.Only("taskId")
+	id, _ := jsonobj.String(value)
+	if value != nil && (id == "" || len(value) > maxText) {
+		id = ""
+		err = fmt.Errorf(`"taskId" is empty, is not a string, or is longer than %d bytes`, maxText)
+	}
+	r.err = cmp.Or(r.err, err)
+	return id
 }
