@@ -168,7 +168,8 @@ func (m *Merchant) checkoutSigner(x *request) wire.Editor {
 	case !negotiated && !x.call.PollsTask() && !x.call.Listens():
 		return wire.Editor{}
 	}
-	edit := func(status int, message []byte) ([]byte, error) {
+	edit := func(status int, text []byte) ([]byte, error) {
+		message := wire.ReadMessage(text)
 		onCheckout, err := m.isOnCheckout(x, negotiated, message)
 		if err != nil || (!onCheckout && !negotiated) {
 			return nil, err
@@ -181,7 +182,7 @@ func (m *Merchant) checkoutSigner(x *request) wire.Editor {
 
 // isOnCheckout reports whether a message answers an operation on a checkout under AP2,
 // at once or through a task. It marks a new task, so that every replica can tell later.
-func (m *Merchant) isOnCheckout(x *request, negotiated bool, message []byte) (bool, error) {
+func (m *Merchant) isOnCheckout(x *request, negotiated bool, message wire.Message) (bool, error) {
 	task, err := x.call.TaskIn(message)
 	if err != nil {
 		return false, err

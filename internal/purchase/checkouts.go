@@ -48,7 +48,7 @@ func (c *Checker) check(ctx context.Context, operation *wire.Call, resp *http.Re
 		Strict: operation.OnCheckout() || operation.PollsTask(),
 		Limit:  httpx.BodyLimit,
 		Edit: func(status int, message []byte) ([]byte, error) {
-			return nil, c.checkMessage(ctx, operation, status, message)
+			return nil, c.checkMessage(ctx, operation, status, wire.ReadMessage(message))
 		},
 	}
 	return editor.Check(resp, func(err error) error {
@@ -60,7 +60,7 @@ func (c *Checker) check(ctx context.Context, operation *wire.Call, resp *http.Re
 	})
 }
 
-func (c *Checker) checkMessage(ctx context.Context, operation *wire.Call, status int, message []byte) error {
+func (c *Checker) checkMessage(ctx context.Context, operation *wire.Call, status int, message wire.Message) error {
 	task, err := operation.TaskIn(message)
 	if err != nil {
 		return err
