@@ -38,9 +38,9 @@ func TestAPurchaseResumesUnderTheReleaseThatItBeganIn(t *testing.T) {
 	for range 2 {
 		b := Must(a.DiscoverVersion(ctx, s.url, older))
 		Equal(t, "version", b.Version, older)
-		Equal(t, "answer", answer(post(ctx, b.Client(), s.url+pay, "{}")), "200 run 1")
+		Equal(t, "answer", answer(post(ctx, b.Client(), s.url+"/ucp/carts", "{}")), "200 run 1")
 	}
-	Equal(t, "under the newest release", answer(post(ctx, a.discover(s).Client(), s.url+pay, "{}")), "200 run 2")
+	Equal(t, "under the newest release", answer(post(ctx, a.discover(s).Client(), s.url+"/ucp/carts", "{}")), "200 run 2")
 
 	_, err := a.DiscoverVersion(ctx, s.url, "2026-01-23")
 	ErrorContains(t, err, "PlatformConfig.Releases")

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/ucpsig/ucpsig"
+	"github.com/ucpsig/ucpsig/idempotency"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
@@ -126,14 +127,17 @@ func TestALostResponseIsAskedForAgain(t *testing.T) {
 	}
 }
 
+func sendingOnce(cfg *ucpsig.PlatformConfig) { cfg.Retry.Attempts = 1 }
+
 func TestAnUnknownOutcomeCanBeLearntWithItsKey(t *testing.T) {
 	for path, body := range map[string]string{pay: "{}", "/mcp": tool("complete_checkout", "")} {
-		a, s := newAgent(t, nil), newShop(t, nil)
+		a, s := newAgent(t, sendingOnce), newShop(t, nil)
+		s.handle = showCheckout
 		s.proxy(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 			signed := httptest.NewRecorder()
 			next.ServeHTTP(signed, r)
 			maps.Copy(w.Header(), signed.Header())
-			_, _ = io.WriteString(w, "run 9")
+			_, _ = io.WriteString(w, strings.Replace(signed.Body.String(), "c1", "c2", 1))
 		})
 		client := a.discover(s).Client()
 		_, err := post(t.Context(), client, s.url+path, body)
@@ -141,7 +145,7 @@ func TestAnUnknownOutcomeCanBeLearntWithItsKey(t *testing.T) {
 		ErrorContains(t, err, unknown.Key)
 		Equal(t, "code", a.observed(t, 1)[0].Code, signature.CodeDigestMismatch)
 		s.front.Store(nil)
-		Equal(t, "later", answer(post(signature.WithIdempotencyKey(t.Context(), unknown.Key), client, s.url+path, body)), "200 run 1")
+		Contains(t, answer(post(signature.WithIdempotencyKey(t.Context(), unknown.Key), client, s.url+path, body)), `"c1","status":"completed"`)
 	}
 }
 
@@ -157,7 +161,7 @@ func TestARedirectKeepsTheKey(t *testing.T) {
 	})
 	client := a.discover(s).Client()
 	Equal(t, "REST", answer(post(t.Context(), client, s.url+pay, "{}")), "200 run 1")
-	Equal(t, "MCP", answer(post(t.Context(), client, s.url+"/mcp", tool("complete_checkout", ""))), "200 run 2")
+	Equal(t, "MCP", answer(post(t.Context(), client, s.url+"/mcp", tool("create_checkout", ""))), "200 run 2")
 	Equal(t, "keys", keys[0]+keys[2], keys[1]+keys[3])
 }
 
@@ -176,7 +180,7 @@ func TestUnsignedResponsesPassUnlessASignatureIsRequired(t *testing.T) {
 }
 
 func TestAProxyThatCompressesRegardless(t *testing.T) {
-	a, s := newAgent(t, nil), newShop(t, nil)
+	a, s := newAgent(t, sendingOnce), newShop(t, nil)
 	suffix := ""
 	s.proxy(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		Equal(t, "Accept-Encoding", r.Header.Get("Accept-Encoding"), "identity")
@@ -192,7 +196,7 @@ func TestAProxyThatCompressesRegardless(t *testing.T) {
 	Equal(t, "signed", answer(post(t.Context(), b.RequireSignature().Client(), s.url+pay, "{}")), "200 run 1")
 	Equal(t, "unsigned", answer(post(t.Context(), b.Client(), s.url+"/ucp/carts", "{}")), "200 run 2")
 	suffix = "!"
-	Equal(t, "changed too", answer(post(t.Context(), b.Client(), s.url+pay, "{}")), "unknown outcome")
+	Equal(t, "changed too", answer(post(t.Context(), b.Client(), s.url+"/ucp/checkout-sessions/c2/complete", "{}")), "unknown outcome")
 }
 
 func TestPlatformKeysRotateUnderARunningClient(t *testing.T) {
@@ -289,10 +293,14 @@ func TestBadPlatformConfig(t *testing.T) {
 		"PlatformConfig.Keys":                 func(c *ucpsig.PlatformConfig) { c.Keys = []*jwk.PrivateKey{nil} },
 		"only an Ed25519 key":                 func(c *ucpsig.PlatformConfig) { c.WebBotAuthKey = newKey() },
 		"PlatformConfig.Retry":                func(c *ucpsig.PlatformConfig) { c.Retry.For = -1 },
+		"PlatformConfig.Retry.ResendAfter":    func(c *ucpsig.PlatformConfig) { c.Retry.ResendAfter = -1 },
+		"PlatformConfig.Store is required":    func(c *ucpsig.PlatformConfig) { c.Store = nil },
+		"must be FormUCP":                     func(c *ucpsig.PlatformConfig) { c.WebBotAuthForm = "akamai" },
 		"is not a header name":                func(c *ucpsig.PlatformConfig) { c.SignHeaders = []string{"a b"} },
 		"needs Network.Proxy":                 func(c *ucpsig.PlatformConfig) { c.Network.InsecureProxyChecksHost = true },
 	} {
 		cfg := ucpsig.PlatformConfig{ProfileURL: "https://agent.example/ucp", Profile: AgentProfile(current, ""), Keys: []*jwk.PrivateKey{newKey()}}
+		cfg.Store = idempotency.NewMemoryStore(idempotency.MemoryConfig{})
 		edit(&cfg)
 		_, err := ucpsig.NewPlatform(cfg)
 		ErrorContains(t, err, want)

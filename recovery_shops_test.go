@@ -269,6 +269,11 @@ func (f simFault) addsNoDoubt() bool {
 	return f.status == http.StatusTooManyRequests || f.status == http.StatusServiceUnavailable && f.when == "before"
 }
 
+// forgesSuccess reports a status of 200 that is not the shop's.
+func (f simFault) forgesSuccess() bool {
+	return f.what == "drip" || f.when != "after" && (f.what == "cut" || f.what == "end early")
+}
+
 // A simGateway stands before a shop, and has a fault for each of the first completions and reads.
 type simGateway struct {
 	style simStyle

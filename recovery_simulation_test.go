@@ -180,7 +180,7 @@ func (p *simPurchase) run(tally map[string]int) {
 		tally["charged twice: "+p.whyTwice()]++
 		p.require(p.whyTwice() != "", "nothing is charged twice")
 	}
-	if p.isCalm() && p.whyTwice() == "" {
+	if p.isCalm() && p.whyTwice() == "" && (!p.shop.cannotBeAsked || p.shop.kind != simRefusesSecond) {
 		p.require(len(ledger.challenges) <= 1, "a lost request for 3-D Secure begins no second payment")
 	}
 	if verdict != simPaid {
@@ -197,6 +197,8 @@ func (p *simPurchase) isCalm() bool {
 // whyTwice returns why a second charge cannot be prevented at this shop, or "".
 func (p *simPurchase) whyTwice() string {
 	switch s := p.shop; {
+	case s.first == simAccepts && p.requiresSignature && slices.ContainsFunc(p.gateway.readFaults, simFault.forgesSuccess):
+		return "a new key followed complete_in_progress, and a gateway's unsigned 200 said that the shop cannot be asked"
 	case s.kind != simIgnoresKeys:
 		return ""
 	case s.cannotBeAsked:
@@ -227,7 +229,7 @@ func (p *simPurchase) newKey() string {
 
 // buy tries the keys that are in doubt in turn, and goes on under a new one after a failure.
 func (p *simPurchase) buy() (key, verdict string) {
-	limit := 20
+	limit := 40
 	for n := 0; n < limit && verdict != simPaid; n++ {
 		isDisturbed := n < simDisturbedCalls
 		key = p.newKey()

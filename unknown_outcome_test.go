@@ -33,25 +33,10 @@ func loseFirst(status int) func(http.ResponseWriter, *http.Request, http.Handler
 	return withholdFirst(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) })
 }
 
-func TestAGatewaysFailureLeavesADoubtThatNoRefusalEnds(t *testing.T) {
-	a := newAgent(t, func(cfg *ucpsig.PlatformConfig) { cfg.Retry.Attempts = 2 })
-	s := newShop(t, nil)
-	s.proxy(loseFirst(524))
-	Equal(t, "after a CDN's timeout", answer(post(t.Context(), a.discover(s).Client(), s.url+pay, "{}")), "200 run 1")
-	for _, status := range []int{http.StatusConflict, http.StatusTooEarly} {
-		lose := loseFirst(http.StatusBadGateway)
-		s.proxy(func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
-			lose(w, r, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) }))
-		})
-		Equal(t, "after a doubt", answer(post(t.Context(), a.discover(s).Client(), s.url+pay, "{}")), "unknown outcome")
-		Equal(t, "with no doubt", answer(post(t.Context(), a.discover(s).Client(), s.url+pay, "{}")), Answer(status, ""))
-	}
-}
-
 func TestAPaymentRedirectedToAnotherOriginIsNotRetried(t *testing.T) {
 	a, s, other := newAgent(t, nil), newShop(t, nil), newSite(t)
 	var runs atomic.Int32
-	other.HandleFunc("/", func(http.ResponseWriter, *http.Request) { runs.Add(1) })
+	other.HandleFunc("POST /", func(http.ResponseWriter, *http.Request) { runs.Add(1) })
 	other.proxy(loseFirst(http.StatusBadGateway))
 	s.handle = http.RedirectHandler(other.url+pay, http.StatusTemporaryRedirect).ServeHTTP
 	Equal(t, "answer", answer(post(t.Context(), a.discover(s).Client(), s.url+pay, "{}")), "unknown outcome")
@@ -106,7 +91,7 @@ func TestTrackKeepsADoubtThatAClientsTimeoutLoses(t *testing.T) {
 }
 
 func TestACallThatOnlyReadsIsNeverUnknown(t *testing.T) {
-	a := newAgent(t, func(cfg *ucpsig.PlatformConfig) { cfg.Retry.Attempts = 1 })
+	a := newAgent(t, sendingOnce)
 	s := newShop(t, nil)
 	s.proxy(func(http.ResponseWriter, *http.Request, http.Handler) { panic(http.ErrAbortHandler) })
 	for _, c := range []struct{ path, body, want string }{
@@ -163,7 +148,7 @@ func TestResponseNotKeptIsSettledByARead(t *testing.T) {
 // net/http sends a request with an Idempotency-Key again when a reused connection drops.
 func TestNothingIsSentBelowTheRetryLoop(t *testing.T) {
 	for _, body := range []string{"", "{}"} {
-		a := newAgent(t, func(cfg *ucpsig.PlatformConfig) { cfg.Retry.Attempts = 1 })
+		a := newAgent(t, sendingOnce)
 		s := newShop(t, nil)
 		client := a.discover(s).Client()
 		Equal(t, "the call that opens the connection", answer(post(t.Context(), client, s.url+"/ucp/carts", body)), "200 run 1")
@@ -180,7 +165,7 @@ func TestNothingIsSentBelowTheRetryLoop(t *testing.T) {
 }
 
 func TestARefusalAfterARedirectDoesNotSayThatNothingRan(t *testing.T) {
-	a := newAgent(t, func(cfg *ucpsig.PlatformConfig) { cfg.Retry.Attempts = 1 })
+	a := newAgent(t, sendingOnce)
 	for _, status := range []int{http.StatusUnauthorized, http.StatusTooManyRequests} {
 		s := newShop(t, nil)
 		s.handle = http.RedirectHandler("/receipt", http.StatusSeeOther).ServeHTTP

@@ -45,6 +45,7 @@ type call struct {
 	known    known
 	sent     int
 	denials  int      // reads in a row that lacked credentials
+	wasShown bool     // a read has shown the checkout
 	last     *attempt // at the call itself
 	read     *attempt // at reading the checkout, since then
 	storeErr error    // of the latest try for the turn
@@ -195,6 +196,12 @@ func (c *call) readCheckout() {
 	c.read.close()
 	c.known.reading = c.read.asReading()
 
+	// A checkout that was there, and now is not, has more likely finished than never run.
+	c.wasShown = c.wasShown || c.known.reading.showsCheckout()
+	if c.wasShown && c.known.reading == cannotAsk {
+		c.known.reading = failed
+	}
+
 	// Credentials are asked for afresh each time, so one refusal may be the last of an old token.
 	const maxDenials = 3
 	c.denials++
@@ -245,7 +252,7 @@ func (c *call) cause() error {
 	if c.storeErr != nil {
 		causes = append(causes, fmt.Errorf("no completion is sent while PlatformConfig.Store fails: %w", c.storeErr))
 	}
-	if c.read != nil && c.read.asReading().isFailure() {
+	if c.read != nil && !c.read.asReading().showsCheckout() {
 		causes = append(causes, fmt.Errorf("reading the checkout: %w", c.read.failure()))
 	}
 	switch {

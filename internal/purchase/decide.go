@@ -13,7 +13,7 @@ package purchase
 //  6. A refusal of the resend is the outcome only if it is a replay, or if a further read shows
 //     the checkout open. Unless the payment was declined, that read waits for ResendAfter too.
 //  7. It waits while another call is at work, and is not sent while another key is in doubt.
-//  8. A checkout that has had a completion is read first, and is the answer if it is or is being paid.
+//  8. A checkout that has had a completion is read first, and is the answer if paid or being paid.
 //
 // Rule 1 is kept in call.go, rule 2 in attempt.go, and rule 3 in classify.go.
 
@@ -57,7 +57,8 @@ const (
 func (r reading) isFinal() bool   { return r == completed || r == canceled }
 func (r reading) isSettled() bool { return r.isFinal() || r == inProgress || r == needsBuyer }
 func (r reading) isOpen() bool    { return r == needsBuyer || r == ready || r == incomplete }
-func (r reading) isFailure() bool { return r == failed || r == denied }
+
+func (r reading) showsCheckout() bool { return r.isSettled() || r.isOpen() }
 
 // known is all that a decision depends on.
 type known struct {
