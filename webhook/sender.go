@@ -29,8 +29,8 @@ type SenderConfig struct {
 	// /.well-known/ucp, or platforms refuse the event.
 	Signer *signature.Signer
 
-	// SignerFor picks the Signer for each attempt, usually by Event.Tenant, for a
-	// host of many shops. If it returns an error, the attempt is made again later.
+	// SignerFor picks the Signer for each attempt by Event.Tenant, for a host of many
+	// shops. If it returns an error, the attempt is made again later.
 	SignerFor func(ctx context.Context, e Event) (*signature.Signer, error)
 
 	// HeadersFor returns extra headers for a destination, such as the API key that
@@ -47,8 +47,8 @@ type SenderConfig struct {
 	// Timeout limits one attempt. The default is 10 seconds.
 	Timeout time.Duration
 
-	// RetryFor is how long Send keeps trying. The default is 1 hour. The outbox has
-	// a setting of its own.
+	// RetryFor is how long after its call Send keeps trying. The default is 1 hour. The
+	// outbox has a setting of its own.
 	RetryFor time.Duration
 
 	// Grace is how long the answers 403 and key_not_found are retried. An event can
@@ -70,7 +70,9 @@ type SenderConfig struct {
 // a while after those that SenderConfig.Grace names. It never follows a redirect.
 type Sender struct {
 	cfg       SenderConfig
+	profile   string
 	transport http.RoundTripper
+	turns     orderTurns
 }
 
 // NewSender returns a Sender, or an error that says what is wrong with cfg.
@@ -87,26 +89,57 @@ func NewSender(cfg SenderConfig) (*Sender, error) {
 	if err != nil {
 		return nil, err
 	}
-	if cfg.SignerFor == nil {
-		cfg.SignerFor = func(context.Context, Event) (*signature.Signer, error) { return cfg.Signer, nil }
+	s := &Sender{cfg: cfg, transport: transport}
+	if cfg.SignerFor != nil {
+		return s, nil
 	}
-	return &Sender{cfg: cfg, transport: transport}, nil
+	s.cfg.SignerFor = func(context.Context, Event) (*signature.Signer, error) { return cfg.Signer, nil }
+	s.profile, err = profileOf(cfg.Signer)
+	if err != nil {
+		return nil, fmt.Errorf("SenderConfig.Signer: %w", err)
+	}
+	return s, nil
 }
+
+// profileOf reads the profile URL from the UCP-Agent header that signer sets. The request has
+// no host, so signing it fails before the key, which may be in a KMS, is used.
+func profileOf(signer *signature.Signer) (string, error) {
+	r := &http.Request{Method: http.MethodGet, URL: new(url.URL)}
+	_ = signer.SignRequest(r)
+	return profile.ParseAgent(r.Header)
+}
+
+// Profile returns the profile URL of the shop that s signs as, or "" if SenderConfig.SignerFor
+// chooses the shop. A queue that several shops share must store it with each event, and give
+// the event only to a Sender with the same Profile.
+func (s *Sender) Profile() string { return s.profile }
 
 // Send delivers e to url. It retries until the event is accepted, a retry cannot
 // help, ctx ends or RetryFor has passed. Its error is the last attempt's
 // [*DeliveryError].
 //
+// Events with the same Tenant, URL and order go in the order of their calls to this
+// Sender: a call makes its first attempt only when the earlier ones have returned.
+//
 // Send blocks all that time, and a crash loses the event. Package outbox keeps
 // events in your database instead.
 func (s *Sender) Send(ctx context.Context, url string, e Event) error {
+	called := time.Now()
+	turn, leave := s.turns.join(orderOf(url, e))
+	defer leave()
+	select {
+	case <-turn:
+	case <-ctx.Done():
+		return &DeliveryError{Err: ctx.Err(), Retry: true}
+	}
+
 	began := time.Now()
 	for {
 		failure := s.attempt(ctx, url, e, began)
 		if failure == nil {
 			return nil
 		}
-		isOutOfTime := time.Since(began)+failure.RetryAfter > s.cfg.RetryFor
+		isOutOfTime := time.Since(called)+failure.RetryAfter > s.cfg.RetryFor
 		if !failure.Retry || isOutOfTime {
 			return failure
 		}
@@ -132,23 +165,26 @@ func (s *Sender) Attempt(ctx context.Context, url string, e Event) error {
 	return nil
 }
 
-// Check returns a [*DeliveryError] if e can never be delivered to url, so that it
-// can be refused before it is queued. That is so when the URL is malformed or
-// plainly not allowed by the Network, when the event lacks an ID or a Time, and
-// when its Body is not a JSON object that names one order. Check makes no request
-// and looks up no name.
+// Check returns an error if e can never be delivered to url, so that it can be refused
+// before it is queued. It makes no request and looks up no name.
+//
+// The error is a [*DeliveryError] only if the URL is empty, malformed or plainly not allowed
+// by the Network. The platform chose that URL, so a shop may take the order without a webhook.
+// Any other error is the shop's own mistake: the event lacks an ID or a Time, or its Body is
+// not a JSON object that names one order.
 func (s *Sender) Check(url string, e Event) error {
-	to, err := destination(url, e)
+	to, err := parseWebhookURL(url)
 	if err != nil {
 		return &DeliveryError{Err: err}
 	}
 	if err := s.checkHost(to); err != nil {
 		return &DeliveryError{Err: err}
 	}
-	if _, _, err := readOrder(e.Body); err != nil {
-		return &DeliveryError{Err: err}
+	if err := checkEvent(e); err != nil {
+		return err
 	}
-	return nil
+	_, _, err = readOrder(e.Body)
+	return err
 }
 
 func (s *Sender) checkHost(to *url.URL) error {
@@ -235,21 +271,34 @@ func (s *Sender) post(ctx context.Context, to *url.URL, e Event, began time.Time
 
 // destination parses the URL, and checks that a request can be made of e.
 func destination(url string, e Event) (*url.URL, error) {
-	switch {
-	case url == "":
+	to, err := parseWebhookURL(url)
+	if err != nil {
+		return nil, err
+	}
+	return to, checkEvent(e)
+}
+
+func parseWebhookURL(url string) (*url.URL, error) {
+	if url == "" {
 		return nil, errors.New("there is no webhook URL; the platform's profile may name none")
-	case !isValidID(e.ID):
-		return nil, errors.New("the event's ID must be 1 to 255 printable ASCII characters; NewEvent makes one")
-	case e.Time.Unix() < 0:
-		return nil, errors.New("the event has no Time; NewEvent sets one")
-	case len(e.Body) == 0:
-		return nil, errors.New("the event has no Body")
 	}
 	to, err := httpx.ParseURL(url)
 	if err != nil {
 		return nil, fmt.Errorf("the webhook URL %w", err)
 	}
 	return to, nil
+}
+
+func checkEvent(e Event) error {
+	switch {
+	case !isValidID(e.ID):
+		return errors.New("the event's ID must be 1 to 255 printable ASCII characters; NewEvent makes one")
+	case e.Time.Unix() < 0:
+		return errors.New("the event has no Time; NewEvent sets one")
+	case len(e.Body) == 0:
+		return errors.New("the event has no Body")
+	}
+	return nil
 }
 
 // ownHeaders belong to the event or its signature, so HeadersFor may not set them.

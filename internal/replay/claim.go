@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"maps"
 	"net/http"
+	"sync"
 	"sync/atomic"
 
 	"github.com/ucpsig/ucpsig/internal/ctxkey"
@@ -44,11 +45,16 @@ type Run struct {
 	stop    context.CancelFunc // nil until ctx outlives the client
 	attempt *once.Attempt      // nil unless it holds a key
 	turn    *once.Turn         // nil unless it has asked for one
+	action  wire.Action        // what the turn is for
 
 	reply   *httpx.Recorder
 	outer   http.Header // as it was before the handler ran
 	notDone atomic.Bool
-	saved   atomic.Pointer[wire.Reply]
+
+	// An MCP tool may call SaveAnswer while its request is ending, or afterwards.
+	saving   sync.Mutex
+	saved    *wire.Reply
+	hasEnded bool
 }
 
 // Start returns a Run that holds nothing yet.
@@ -167,6 +173,7 @@ func (run *Run) replay(stored []byte) *signature.Error {
 func (run *Run) TakeTurn(shop string, checkout wire.Resource, action wire.Action) *signature.Error {
 	run.outliveClient()
 	cfg := run.guard.cfg
+	run.action = action
 	run.turn = run.guard.engine.NewTurn(once.TurnClaim{
 		Subject:     once.Hash("sale", shop, checkout.Kind, checkout.ID),
 		Holder:      run.holder(action),
@@ -196,7 +203,7 @@ func (run *Run) TakeTurn(shop string, checkout wire.Resource, action wire.Action
 // cancellation under any key.
 func (run *Run) holder(action wire.Action) string {
 	switch {
-	case action == wire.Updates:
+	case action == wire.Updates || action == wire.UpdatesPart:
 		return ""
 	case action == wire.Cancels:
 		return "cancellation"
@@ -227,8 +234,20 @@ func (run *Run) Refusal(err *signature.Error) *signature.Error {
 		"("+string(err.Code)+")", err)
 }
 
-// Close gives back whatever the handler has not used.
+// end waits for a SaveAnswer that is under way, and refuses later ones.
+func (run *Run) end() {
+	run.saving.Lock()
+	defer run.saving.Unlock()
+	run.hasEnded = true
+}
+
+// Close gives back whatever the handler has not used. It lets go of the bodies, since the
+// handler's context keeps the Run and may outlive the request.
 func (run *Run) Close() {
+	run.end()
+	run.Request = Request{}
+	run.reply = nil
+	run.saved = nil
 	if run.turn != nil {
 		run.turn.Undo()
 	}
