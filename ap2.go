@@ -2,14 +2,13 @@ package ucpsig
 
 // This file has a Merchant's two steps for AP2. A completion needs a mandate if the shop
 // requires one of everybody, if AP2 was negotiated for the request, or if the checkout was ever
-// signed. In the first two cases a caller without a valid mandate gets the same refusal whether
-// or not the checkout exists.
+// signed. In the first two cases the mandate is checked before the checkout is looked up, so that
+// a caller without a valid one cannot learn which checkouts exist.
 
 import (
 	"bytes"
 	"cmp"
 	"errors"
-	"fmt"
 	"net/http"
 
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
@@ -35,14 +34,16 @@ func (m *Merchant) checkMandate(x *request) *signature.Error {
 	if m.cfg.AP2.Checkout == nil || x.call.Effect != wire.Completes {
 		return nil
 	}
-	current, failure := m.lookUpCheckout(x)
-	if failure != nil {
-		return failure
+	isAlwaysNeeded := m.cfg.AP2.RequireMandate || (ap2.Active(x.caller.Capabilities) && x.call.MayBeUCPCompletion())
+	var current []byte
+	if !isAlwaysNeeded {
+		var failure *signature.Error
+		current, failure = m.checkoutUnderAP2(x)
+		if current == nil {
+			return failure
+		}
 	}
-	needed, failure := m.needsMandate(x, current)
-	if failure != nil || !needed {
-		return failure
-	}
+
 	token, err := x.call.Mandate(x.body)
 	if err != nil {
 		return refusal.Malformed(err)
@@ -51,15 +52,23 @@ func (m *Merchant) checkMandate(x *request) *signature.Error {
 	if failure != nil {
 		return failure
 	}
-	if current.members.Text("id") == x.target.Checkout.ID { // another spelling is answered as if unknown
-		purchase.Checkout = current.data
-	}
-	mandate, err := verifyMandate(token, purchase, x.target.Checkout.ID)
+	mandate, err := ap2.VerifyEvidence(token, purchase)
 	if failure, refused := errors.AsType[*signature.Error](err); refused {
 		return asOutcome(failure)
 	}
-	if purchase.Checkout == nil {
-		return x.notFound(x.checkoutKind(), nil)
+	if agreed, _ := jsonobj.Split(mandate.Checkout); agreed.Text("id") != x.target.Checkout.ID {
+		return asOutcome(signature.NewError(ap2.CodeScopeMismatch, `the mandate is for a checkout with another "id"`, nil))
+	}
+
+	if current == nil {
+		current, failure = m.lookUpCheckout(x)
+	}
+	if current == nil {
+		return cmp.Or(failure, x.notFound(x.checkoutKind(), nil))
+	}
+	purchase.Checkout = current
+	if failure, refused := errors.AsType[*signature.Error](mandate.Matches(purchase)); refused {
+		return asOutcome(failure)
 	}
 	x.mandate = mandate
 	return nil
@@ -67,63 +76,44 @@ func (m *Merchant) checkMandate(x *request) *signature.Error {
 
 func (x *request) checkoutKind() string { return cmp.Or(x.target.Checkout.Kind, wire.Checkout) }
 
-// verifyMandate gives a mandate for another checkout one refusal, whether or not this one exists.
-func verifyMandate(token string, p ap2.Purchase, id string) (ap2.Mandate, error) {
-	if p.Checkout != nil {
-		return ap2.VerifyMandate(token, p)
+// lookUpCheckout returns the checkout as it stands, or nil if there is none.
+func (m *Merchant) lookUpCheckout(x *request) ([]byte, *signature.Error) {
+	if x.target.Checkout.ID == "" {
+		return nil, nil
 	}
-	mandate, err := ap2.VerifyEvidence(token, p)
-	agreed, _ := jsonobj.Split(mandate.Checkout)
-	if err == nil && id != "" && agreed.Text("id") == id {
-		return mandate, nil
-	}
-	p.Checkout = fmt.Appendf(nil, `{"id":%s,"totals":[],"line_items":[]}`, jsonobj.Quote(id))
-	return ap2.VerifyMandate(token, p)
-}
-
-// A shopCheckout is a checkout as it stands. It is zero if there is none.
-type shopCheckout struct {
-	data    []byte
-	members jsonobj.Object
-}
-
-func (m *Merchant) lookUpCheckout(x *request) (shopCheckout, *signature.Error) {
-	id := x.target.Checkout.ID
-	if id == "" {
-		return shopCheckout{}, nil
-	}
-	data, err := m.cfg.AP2.Checkout(x.run.Context(), id)
+	data, err := m.cfg.AP2.Checkout(x.run.Context(), x.target.Checkout.ID)
 	if err != nil {
-		return shopCheckout{}, signature.NewError(signature.CodeUnavailable,
+		return nil, signature.NewError(signature.CodeUnavailable,
 			"the checkout could not be looked up, so nothing was run", err)
 	}
 	if len(data) == 0 || string(data) == "null" {
-		return shopCheckout{}, nil
+		return nil, nil
 	}
-	members, _ := jsonobj.Parse(bytes.TrimPrefix(data, []byte("\ufeff")))
-	return shopCheckout{data: data, members: members}, nil
+	return data, nil
 }
 
-func (m *Merchant) needsMandate(x *request, current shopCheckout) (bool, *signature.Error) {
-	negotiated := ap2.Active(x.caller.Capabilities)
-	isUCP := x.call.MayBeUCPCompletion()
+// checkoutUnderAP2 returns the checkout as it stands if it needs a mandate, and otherwise nil.
+func (m *Merchant) checkoutUnderAP2(x *request) ([]byte, *signature.Error) {
+	current, failure := m.lookUpCheckout(x)
+	members, _ := jsonobj.Parse(bytes.TrimPrefix(current, []byte("\ufeff")))
 	switch {
-	case m.cfg.AP2.RequireMandate || (negotiated && isUCP):
-		return true, nil
-	case current.data == nil && isUCP: // an id that we read differently from the router ends here too
-		return false, x.notFound(x.checkoutKind(), nil)
-	case current.data == nil: // the shop's own operation completes something else
-		return false, nil
-	case current.members.Text("id") != x.target.Checkout.ID: // its mark is under another spelling
-		return false, x.notFound(x.checkoutKind(), nil)
-	case negotiated || showsAP2(current.members):
-		return true, nil
+	case failure != nil:
+		return nil, failure
+	case current == nil && !x.call.MayBeUCPCompletion(): // the shop's own operation completes something else
+		return nil, nil
+	case current == nil, members.Text("id") != x.target.Checkout.ID: // or its mark is under another spelling
+		return nil, x.notFound(x.checkoutKind(), nil)
+	case ap2.Active(x.caller.Capabilities) || showsAP2(members):
+		return current, nil
 	}
 	signed, err := m.underAP2.Has(x, m.markKey(signedCheckout, x.target.Checkout.ID), x.caller.profileURL)
 	if err != nil {
-		return false, signature.NewError(signature.CodeUnavailable, "the record of signed checkouts is unavailable", err)
+		return nil, signature.NewError(signature.CodeUnavailable, "the record of signed checkouts is unavailable", err)
 	}
-	return signed, nil
+	if !signed {
+		return nil, nil
+	}
+	return current, nil
 }
 
 // showsAP2 reports whether a checkout itself says that it was made under AP2.

@@ -39,6 +39,7 @@ type ap2Shop struct {
 	business *ucpsig.Business
 	checkout string // as the handler returns it
 	own      string // as AP2Config.Checkout returns it, if that differs
+	lookups  int
 	charges  int
 }
 
@@ -63,6 +64,7 @@ func ap2NewShop(t *testing.T, edit func(*ucpsig.MerchantConfig)) *ap2Shop {
 
 // lookUp overlooks letter case, as many databases do.
 func (s *ap2Shop) lookUp(_ context.Context, id string) ([]byte, error) {
+	s.lookups++
 	if !strings.EqualFold(id, "c1") {
 		return nil, nil
 	}
@@ -337,6 +339,7 @@ func TestWithoutAValidMandateNobodyLearnsWhichCheckoutsExist(t *testing.T) {
 					Equal(t, "the answer for "+id, Text(caller.send(s.shop, f.write(ap2Call{mandate: mandate, id: id})).Body), known)
 				}
 			}
+			Equal(t, "lookups", s.lookups, 0)
 			Equal(t, "a checkout that is gone", s.complete(f, ap2Call{mandate: forAnother, id: "c3"}), "not_found")
 			misspelt := ap2Call{mandate: s.mandate(f), id: "C1"}
 			Equal(t, "a good mandate under another spelling", s.complete(f, misspelt), "mandate_scope_mismatch")

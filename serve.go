@@ -45,6 +45,7 @@ type request struct {
 	call    *wire.Call
 	policy  Policy
 	target  wire.Target
+	unclear error // why the target could not be told
 	caller  *Caller
 	run     *replay.Run
 	mandate ap2.Mandate
@@ -143,6 +144,9 @@ func (m *Merchant) serve(x *request, next http.Handler) *signature.Error {
 	if replayed, err := m.claimKey(x, inner.Header); replayed || err != nil {
 		return err
 	}
+	if x.unclear != nil { // so no owner or turn could protect it
+		return x.run.Refusal(refusal.Malformed(x.unclear))
+	}
 	if err := m.checkOwner(x); err != nil {
 		return x.run.Refusal(err)
 	}
@@ -192,7 +196,7 @@ func (m *Merchant) checkAge(x *request) *signature.Error {
 	return replay.CheckAge(x.checked.Identity, maxReadAge)
 }
 
-// readTarget finds out what the call names. If that is unclear, no owner or turn could protect it.
+// readTarget finds out what the call names.
 func (m *Merchant) readTarget(x *request) *signature.Error {
 	if x.call.Err != nil {
 		return x.call.Err
@@ -202,11 +206,7 @@ func (m *Merchant) readTarget(x *request) *signature.Error {
 			return err
 		}
 	}
-	var err error
-	x.target, err = x.call.Target(x.r.Header, x.body)
-	if err != nil {
-		return refusal.Malformed(err)
-	}
+	x.target, x.unclear = x.call.Target(x.r.Header, x.body)
 	return checkOrderHasIdentity(x)
 }
 

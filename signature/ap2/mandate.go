@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/internal/jws"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
@@ -64,22 +65,22 @@ type Mandate struct {
 // It takes the form that [IssueMandate] makes, and the form of AP2's own SDK,
 // which has the claims in a "delegate_payload" array.
 func VerifyMandate(token string, p Purchase) (Mandate, error) {
-	m, failure := authenticate(token, p)
-	if failure != nil {
-		return Mandate{}, failure
+	m, err := VerifyEvidence(token, p)
+	if err != nil {
+		return Mandate{}, err
 	}
-	if failure := m.checkAgainst(p); failure != nil {
-		return Mandate{}, failure
+	if p.BusinessURL == "" {
+		return Mandate{}, errOwnURL()
 	}
-	if failure := m.checkAddress(m.agreed.id(), p.BusinessURL); failure != nil {
-		return Mandate{}, failure
+	if err := m.Matches(p); err != nil {
+		return Mandate{}, err
 	}
-	return m.Mandate, nil
+	return m, nil
 }
 
 // VerifyEvidence checks a mandate that was kept as evidence, and returns what the buyer
 // agreed to. Set p.Now to the time of the purchase, and give the two profiles as they
-// were then. It ignores p.Checkout, so it must never decide whether to charge. If
+// were then. It ignores p.Checkout, so alone it must never decide whether to charge. If
 // p.BusinessURL is empty, the mandate may be addressed to any URL.
 func VerifyEvidence(token string, p Purchase) (Mandate, error) {
 	m, failure := authenticate(token, p)
@@ -150,14 +151,19 @@ func invalidMandate(err error) *signature.Error {
 	return signature.NewError(CodeMandateInvalid, "the mandate is not valid: "+err.Error(), err)
 }
 
-// checkAgainst compares the mandate with the checkout as it stands.
-func (m genuine) checkAgainst(p Purchase) *signature.Error {
+// Matches is what [VerifyMandate] adds to [VerifyEvidence]: it compares a verified mandate with
+// p.Checkout. Use the two if the checkout is not to be looked up for a mandate that is false.
+func (m Mandate) Matches(p Purchase) error {
 	current, err := readCheckout(p.Checkout)
 	if err != nil {
 		return refuse(CodeScopeMismatch, "the business's own copy of the checkout %v", err)
 	}
-	if err := compareTerms(m.agreed.Members(), current.Members()); err != nil {
+	agreed, _ := jsonobj.Split(m.Checkout) // it is in canonical form
+	if err := compareTerms(agreed, current.Members()); err != nil {
 		return refuse(CodeScopeMismatch, "%v", err)
+	}
+	if agreed.Text("id") == "" {
+		return refuse(CodeScopeMismatch, "%v", errChanged("id"))
 	}
 	if isFinished(current.Written) && !p.MayHaveRun {
 		status := current.Written.Text("status")
@@ -166,15 +172,8 @@ func (m genuine) checkAgainst(p Purchase) *signature.Error {
 	return nil
 }
 
-// checkAddress fails unless the mandate is for the checkout with this id at this business.
-func (m genuine) checkAddress(id, businessURL string) *signature.Error {
-	if id == "" || m.agreed.id() != id {
-		return refuse(CodeScopeMismatch, "%v", errChanged("id"))
-	}
-	if failure := m.checkNonce(id); failure != nil {
-		return failure
-	}
-	return m.checkAudience(businessURL)
+func errOwnURL() *signature.Error {
+	return refuse(CodeScopeMismatch, "the business's own profile URL is not valid")
 }
 
 func (m genuine) checkNonce(id string) *signature.Error {
@@ -187,7 +186,7 @@ func (m genuine) checkNonce(id string) *signature.Error {
 func (m genuine) checkAudience(businessURL string) *signature.Error {
 	ours, err := profile.NormalizeURL(businessURL)
 	if err != nil {
-		return refuse(CodeScopeMismatch, "the business's own profile URL is not valid")
+		return errOwnURL()
 	}
 	isOurs := func(audience string) bool {
 		theirs, _ := profile.NormalizeURL(audience)
