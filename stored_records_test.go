@@ -20,8 +20,11 @@ func TestAReleasedRecordOfAToolsCallStillReplays(t *testing.T) {
 	const key = "c550b651bc240988c9c1ebe00beba5c55684d4ef300e298b4f5ab63d3fa668a7"
 	first := underID("2", withParams(tool("complete_checkout", `"idempotency-key":"k"`), `"_meta": {"progressToken":1}, `))
 	later := underID("2", withParams(tool("create_checkout", `"idempotency-key":"k"`), `"_meta":{"progressToken":2},`))
+	const withoutID = `{"jsonrpc":"2.0","method":"tools/call","params":{"name":"complete_checkout",` +
+		`"_meta": {"progressToken":1}, "arguments":{"meta":{"idempotency-key":"k"}}},"id":2}` // which would not run today
 	for fingerprint, body := range map[string]string{
 		"7c57ef1a60d4cdd1b1c10468363623f213a98a43cb411e4d189db31d875a1183": first, // it covers _meta
+		"e8fffdb01b43af6a22c7e00e96cded7851f78ddcf5e49b2f10cc62996e90f782": withoutID,
 		"181b8120a16f1c7c0aaccb29fd19c509cd1d9551de503ccd8a46ccc34e0f7e65": later,
 	} {
 		s := newTill(t, nil)

@@ -19,7 +19,7 @@ type ResponseVerifierConfig struct {
 	Business string
 
 	// Profiles finds businesses' profiles, and so their keys. The default is a
-	// [profile.Resolver] with its own defaults. Because you chose these businesses, a
+	// [profile.Resolver] under Network. Because you chose these businesses, a
 	// Resolver exempts them from its limits on fetching unknown profiles. Its Trust function
 	// can still refuse them.
 	Profiles profile.Source
@@ -32,9 +32,10 @@ type ResponseVerifierConfig struct {
 	// identity. A signature that fails is still refused.
 	AllowUnsigned bool
 
-	MaxAge time.Duration    // as in VerifierConfig
-	Limits Limits           // as in VerifierConfig
-	Now    func() time.Time // the default is time.Now
+	Network profile.Network  // as in VerifierConfig
+	MaxAge  time.Duration    // as in VerifierConfig
+	Limits  Limits           // as in VerifierConfig
+	Now     func() time.Time // the default is time.Now
 }
 
 // A ResponseVerifier checks that responses come from the business that was
@@ -54,7 +55,7 @@ func NewResponseVerifier(cfg ResponseVerifierConfig) (*ResponseVerifier, error) 
 		cfg.Business = business
 	}
 	checker := checker{profiles: cfg.Profiles, now: cfg.Now, maxAge: cfg.MaxAge, limits: cfg.Limits}
-	if err := checker.setDefaults(profile.ResolverConfig{}); err != nil {
+	if err := checker.setDefaults(profile.ResolverConfig{Network: cfg.Network}); err != nil {
 		return nil, err
 	}
 	if resolver, ok := checker.profiles.(*profile.Resolver); ok {

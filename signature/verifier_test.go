@@ -435,4 +435,12 @@ func TestTheErrorOnALaptopNamesTheSettingThatMendsIt(t *testing.T) {
 	cfg.Network.AllowLoopback = true
 	_, err = Must(signature.NewVerifier(cfg)).VerifyRequest(agent.NewRequest("GET", shop+"/", ""))
 	NoError(t, err)
+
+	call := func(network profile.Network) error {
+		cfg := signature.ResponseVerifierConfig{Business: agent.Profile, Network: network, AllowUnsigned: true}
+		_, err := (&http.Client{Transport: Must(signature.NewResponseVerifier(cfg)).Transport(nil)}).Get(host.URL)
+		return err
+	}
+	ErrorContains(t, call(profile.Network{}), "Network.AllowLoopback")
+	NoError(t, call(cfg.Network))
 }
