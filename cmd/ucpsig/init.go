@@ -7,9 +7,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
+	"path"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"text/template"
 
@@ -27,11 +31,11 @@ var initCommand = command{
 	maxArgs: 2,
 	summary: "Write a new key and a valid profile, and the Go that uses them.",
 	details: "ORIGIN is where the profile will be served. With --program, its default is on localhost.\n" +
-		"The files are named after the role, and nothing is overwritten.",
+		"Nothing is overwritten. The key and the program's database are added to .gitignore.",
 	example: "ucpsig init merchant --program http://localhost:8080",
 	setup: func(c *cli, flags *pflag.FlagSet) func([]string) error {
 		dir := flags.String("dir", ".", "write the files in this `FOLDER`")
-		program := flags.Bool("program", false, "write a main.go that runs as it is, instead of printing a few lines")
+		program := flags.Bool("program", false, "write a whole shop or agent on SQLite, instead of printing a few lines")
 		return func(args []string) error {
 			role, err := parseRole(args[0])
 			if err != nil {
@@ -62,8 +66,22 @@ func parseRole(name string) (profile.Role, error) {
 	return 0, fmt.Errorf("the role must be merchant or platform, and not %q", name)
 }
 
-//go:embed starter
+//go:embed starter/*.tmpl starter/agent/*.go starter/shop/main.go starter/shop/shop.go starter/shop/documents.go
 var starterFiles embed.FS
+
+// programs lists each role's source, in the folder starter.
+var programs = map[string][]newFile{
+	"merchant": {
+		{name: "shop/main.go", about: "the settings and the start of a shop"},
+		{name: "shop/shop.go", about: "its operations"},
+		{name: "shop/documents.go", about: "its catalog, checkouts and orders"},
+	},
+	"platform": {
+		{name: "agent/main.go", about: "the settings and the start of an agent"},
+		{name: "agent/purchase.go", about: "its purchase"},
+		{name: "agent/events.go", about: "its webhook"},
+	},
+}
 
 // A starter is what init writes for one role. The templates read its exported fields.
 type starter struct {
@@ -162,7 +180,7 @@ func (s starter) files() ([]newFile, error) {
 		return nil, err
 	}
 	files := []newFile{
-		{name: s.KeyFile, about: "a private key. Keep it out of version control", content: secret, mode: 0o600},
+		{name: s.KeyFile, about: "a private key", content: secret, mode: 0o600},
 		{
 			name:    s.ProfileFile,
 			about:   "a profile with its public key, to be served at " + s.ProfileURL,
@@ -173,12 +191,36 @@ func (s starter) files() ([]newFile, error) {
 	if !s.program {
 		return files, nil
 	}
-	source, err := s.render(" main.go")
-	if err != nil {
-		return nil, err
+	for _, file := range programs[s.name] {
+		source, err := starterFiles.ReadFile("starter/" + file.name)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, newFile{name: path.Base(file.name), about: file.about, content: s.configure(source), mode: 0o644})
 	}
-	const about = "a program for a module that requires github.com/ucpsig/ucpsig"
-	return append(files, newFile{name: "main.go", about: about, content: source, mode: 0o644}), nil
+	return files, nil
+}
+
+// configure changes the constants that depend on the origin, and makes the package a command.
+func (s starter) configure(source []byte) []byte {
+	settings := map[string]string{
+		"origin":          strconv.Quote(s.Origin),
+		"listen":          strconv.Quote(s.Listen),
+		"allowLoopback":   strconv.FormatBool(s.Local),
+		"pretendToCharge": strconv.FormatBool(s.Local),
+	}
+	var configured []byte
+	for line := range strings.Lines(string(source)) {
+		name, _, _ := strings.Cut(strings.TrimSpace(line), " = ")
+		if value, isSetting := settings[name]; isSetting {
+			line = "\t" + name + " = " + value + "\n"
+		}
+		if strings.HasPrefix(line, "package ") {
+			line = "package main\n"
+		}
+		configured = append(configured, line...)
+	}
+	return configured
 }
 
 func (s starter) profile(key jwk.PublicKey) ([]byte, error) {
@@ -213,6 +255,30 @@ func createAll(dir string, files []newFile) error {
 	return nil
 }
 
+// ignore adds the patterns that a .gitignore file lacks to its end.
+func ignore(name string, patterns ...string) error {
+	file, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o644) //nolint:gosec // it holds no secret
+	if err != nil {
+		return err
+	}
+	text, err := io.ReadAll(file)
+	if err != nil {
+		return errors.Join(err, file.Close())
+	}
+	lines := strings.Split(strings.ReplaceAll(string(text), "\r", ""), "\n")
+	var added string
+	for _, pattern := range patterns {
+		if !slices.Contains(lines, pattern) {
+			added += pattern + "\n"
+		}
+	}
+	if added != "" && lines[len(lines)-1] != "" { // the last line has no end
+		added = "\n" + added
+	}
+	_, err = file.WriteString(added)
+	return errors.Join(err, file.Close())
+}
+
 func (c *cli) writeStarter(s starter, dir string) error {
 	files, err := s.files()
 	if err != nil {
@@ -225,10 +291,15 @@ func (c *cli) writeStarter(s starter, dir string) error {
 	if err := createAll(dir, files); err != nil {
 		return err
 	}
+	gitignore := filepath.Join(dir, ".gitignore")
+	if err := ignore(gitignore, "/"+s.KeyFile, "/"+s.name+".db*"); err != nil {
+		return fmt.Errorf("the files were written, but keep %s out of git yourself: %w", s.KeyFile, err)
+	}
 	var out []byte
 	for _, file := range files {
 		out = fmt.Appendf(out, "Wrote %s, %s.\n", printable(filepath.Join(dir, file.name)), file.about)
 	}
+	out = fmt.Appendf(out, "%s keeps the key and any database out of git.\n", printable(gitignore))
 	return c.write(fmt.Appendf(out, "\n%s", advice))
 }
 

@@ -5,6 +5,7 @@ import (
 	"go/format"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
@@ -18,6 +19,7 @@ import (
 const aroundInit = `package main
 
 import (
+	"context"
 	"log"
 	"net/http"
 	"net/http/httptest"
@@ -28,6 +30,10 @@ import (
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 )
+
+var store = idempotency.NewMemoryStore(idempotency.MemoryConfig{})
+
+func ownerOf(context.Context, ucpsig.Resource) (string, error) { return "", nil }
 
 func main() {
 	for _, lines := range []func(){%s} {
@@ -76,20 +82,26 @@ func TestInitWritesProgramsForEveryKindOfOrigin(t *testing.T) {
 		dir := t.TempDir()
 		args := append([]string{"init", "--program", "--dir", dir, test.role}, strings.Fields(test.origin)...)
 		tool(t, "", args...).ok(t)
-		path := filepath.Join(dir, "main.go")
-		source := read(path)
-		Contains(t, source, strconv.Quote(test.listen))
-		Equal(t, test.origin+" allows loopback", strings.Contains(source, "AllowLoopback"), test.listen[0] != ':')
-		Equal(t, "formatted", string(Must(format.Source([]byte(source)))), source)
-		if test.listen[0] == ':' { // TestThreeCommandsReachALiveShop runs the local ones
-			Run(t, Command(Root(), nil, "go", "vet", path))
+		isLocal := test.listen[0] != ':'
+		settings := read(filepath.Join(dir, "main.go"))
+		Contains(t, settings, "listen = "+strconv.Quote(test.listen))
+		Contains(t, settings, fmt.Sprint("allowLoopback = ", isLocal))
+		if test.role == "merchant" {
+			Contains(t, settings, fmt.Sprint("pretendToCharge = ", isLocal))
+		}
+		setting := regexp.MustCompile(`(?m)^(package \w+|\t(origin|listen|allowLoopback|pretendToCharge) = .*)$`)
+		for _, file := range programs[test.role] {
+			source := read(filepath.Join(dir, filepath.Base(file.name)))
+			Equal(t, "formatted", string(Must(format.Source([]byte(source)))), source)
+			original := read(filepath.Join("starter", file.name))
+			Equal(t, "all but the settings", setting.ReplaceAllString(source, ""), setting.ReplaceAllString(original, ""))
 		}
 	}
 	tool(t, "", "init", "--program", "--dir", t.TempDir(), "merchant", `https://a"+b`).fails(t, 2, "no valid host")
 }
 
 func TestInitOverwritesNothing(t *testing.T) {
-	for _, taken := range []string{"merchant.pem", "merchant.json", "main.go"} {
+	for _, taken := range []string{"merchant.pem", "merchant.json", "main.go", "documents.go"} {
 		t.Chdir(t.TempDir())
 		NoError(t, os.WriteFile(taken, []byte("mine"), 0o600))
 		tool(t, "", "init", "merchant", "--program").fails(t, 2, taken+" exists")
@@ -102,4 +114,25 @@ func TestInitOverwritesNothing(t *testing.T) {
 	tool(t, "", "init", "buyer").fails(t, 2, "merchant or platform")
 	tool(t, "", "init", "merchant", "http://shop.example").fails(t, 2, "must start with https://")
 	tool(t, "", "init", "merchant", "shop.example/ucp").fails(t, 2, "only a scheme and one host")
+}
+
+func TestInitKeepsTheKeyAndTheDatabaseOutOfGit(t *testing.T) {
+	need(t, "git")
+	for _, before := range []string{"", "/mine", "/mine\r\n/merchant.pem\r\n"} {
+		t.Chdir(t.TempDir())
+		Run(t, Command("", nil, "git", "init"))
+		if before != "" {
+			NoError(t, os.WriteFile(".gitignore", []byte(before), 0o600))
+		}
+		tool(t, "", "init", "merchant").ok(t)
+		tool(t, "", "init", "platform", "--dir", "agent").ok(t)
+		for _, name := range []string{"merchant.db", "merchant.db-wal", "agent/platform.db"} {
+			NoError(t, os.WriteFile(name, nil, 0o600))
+		}
+		added := Run(t, Command("", nil, "git", "ls-files", "--others", "--exclude-per-directory=.gitignore"))
+		Equal(t, "what git would add", added, ".gitignore\nagent/.gitignore\nagent/platform.json\nmerchant.json\n")
+		after := read(".gitignore")
+		Equal(t, "the user's lines stay", strings.HasPrefix(after, before), true)
+		Equal(t, "lines for the key", strings.Count(after, "/merchant.pem"), 1)
+	}
 }
