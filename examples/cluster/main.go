@@ -1,6 +1,5 @@
-// Command cluster is a merchant as it would run in production: replicas that
-// share PostgreSQL, an order that commits together with its answer and its event,
-// and metrics.
+// Command cluster runs the shop that "ucpsig init merchant --program" writes as it would
+// run in production: as replicas that share PostgreSQL, with metrics.
 //
 //	go run . -db postgres://localhost/shop -allow-loopback
 //

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -13,6 +14,7 @@ import (
 	_ "github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/ucpsig/ucpsig"
+	"github.com/ucpsig/ucpsig/cmd/ucpsig/starter/shop"
 	"github.com/ucpsig/ucpsig/idempotency/sqlstore"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
@@ -28,16 +30,15 @@ const profileJSON = `{"ucp":{"version":"2026-08-25","payment_handlers":{},
 		"dev.ucp.shopping.order":[{"version":"2026-08-25",
 			"schema":"https://ucp.dev/2026-08-25/schemas/shopping/order.json"}]}}}`
 
+// The lock is there because replicas start together.
+const schema = `SELECT pg_advisory_xact_lock(1); ` + shop.Schema
+
 func runReplica(ctx context.Context, s settings) error {
 	metrics, err := newMetrics()
 	if err != nil {
 		return err
 	}
 	store, err := openStore(ctx, s.database)
-	if err != nil {
-		return err
-	}
-	shop, err := newShop(s, store, metrics)
 	if err != nil {
 		return err
 	}
@@ -48,16 +49,21 @@ func runReplica(ctx context.Context, s settings) error {
 	if _, err := db.ExecContext(ctx, schema); err != nil {
 		return err
 	}
-	box, err := outbox.New(ctx, outbox.Config{DB: db, Sender: shop.Sender(), Logger: slog.Default()})
+	sales := &shop.Shop{Origin: s.origin, DB: db, Store: store, Charge: pretendToCharge}
+	merchant, err := newMerchant(s, sales, metrics)
 	if err != nil {
 		return err
 	}
-	if err := metrics.watch(box); err != nil {
+	sales.Outbox, err = outbox.New(ctx, outbox.Config{DB: db, Sender: merchant.Sender(), Logger: slog.Default()})
+	if err != nil {
+		return err
+	}
+	if err := metrics.watch(sales.Outbox); err != nil {
 		return err
 	}
 	mux := http.NewServeMux()
-	mux.Handle("GET "+profile.WellKnownPath, shop.ProfileHandler())
-	mux.Handle("POST /ucp/checkout-sessions/{id}/complete", shop.REST(&orders{db: db, store: store, box: box}))
+	mux.Handle("GET "+profile.WellKnownPath, merchant.ProfileHandler())
+	mux.Handle("/ucp/", merchant.REST(sales.API()))
 	mux.Handle("GET /metrics", metrics)
 
 	// When the server or the outbox ends, so does the other.
@@ -65,7 +71,7 @@ func runReplica(ctx context.Context, s settings) error {
 	delivered := make(chan error, 1)
 	go func() {
 		defer stop()
-		delivered <- box.Run(ctx)
+		delivered <- sales.Outbox.Run(ctx)
 	}()
 	serveErr := serve(ctx, s.listen, mux)
 	stop()
@@ -73,7 +79,7 @@ func runReplica(ctx context.Context, s settings) error {
 	// If the database was away, some outcomes are only in memory yet.
 	grace, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	unstored := shop.Shutdown(grace)
+	unstored := merchant.Shutdown(grace)
 	return errors.Join(serveErr, unstored, <-delivered)
 }
 
@@ -86,7 +92,10 @@ func openStore(ctx context.Context, url string) (*sqlstore.Store, error) {
 	return sqlstore.New(ctx, sqlstore.Config{DB: db, Dialect: sqlstore.PostgreSQL})
 }
 
-func newShop(s settings, store *sqlstore.Store, metrics *metrics) (*ucpsig.Merchant, error) {
+// pretendToCharge stands in for a payment processor.
+func pretendToCharge(context.Context, string, int64, json.RawMessage) error { return nil }
+
+func newMerchant(s settings, sales *shop.Shop, metrics *metrics) (*ucpsig.Merchant, error) {
 	pem, err := os.ReadFile(s.keyFile)
 	if err != nil {
 		return nil, err
@@ -99,11 +108,12 @@ func newShop(s settings, store *sqlstore.Store, metrics *metrics) (*ucpsig.Merch
 		Origin:  s.origin,
 		Profile: fmt.Appendf(nil, profileJSON, s.origin+"/ucp"),
 		Keys:    []*jwk.PrivateKey{key},
-		Store:   store,
+		Store:   sales.Store,
+		Owner:   sales.Owner,
 		Lease:   s.lease,
 		Network: profile.Network{AllowLoopback: s.allowLoopback},
 
-		AllowSecondRun: true, // safe because orders.go calls SaveAnswer
+		AllowSecondRun: true, // safe because every change commits with its answer
 		BindResponses:  true, // leave this out if your agents reject signatures that cover the request
 
 		Observe:  metrics.request,

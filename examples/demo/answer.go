@@ -18,7 +18,11 @@ type refusal struct {
 
 // An answer is a response that holds a checkout or a refusal.
 type answer struct {
-	checkout
+	ID     string
+	Status string
+	Totals []struct{ Amount int }
+	Order  struct{ ID string }
+
 	refusal
 	Messages []refusal `json:"messages"`
 
@@ -29,7 +33,11 @@ type answer struct {
 }
 
 func post(ctx context.Context, client *http.Client, url, body string, header http.Header) (answer, error) {
-	r, err := http.NewRequestWithContext(ctx, http.MethodPost, url, strings.NewReader(body))
+	return send(ctx, client, http.MethodPost, url, body, header)
+}
+
+func send(ctx context.Context, client *http.Client, method, url, body string, header http.Header) (answer, error) {
+	r, err := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
 	if err != nil {
 		return answer{}, err
 	}

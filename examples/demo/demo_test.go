@@ -12,7 +12,7 @@ func TestDemoTellsItsStory(t *testing.T) {
 	NoError(t, narrate(t.Context(), &out))
 	for _, part := range []string{
 		`"products"`, "signature_missing", "Signature-Input", "mandate_scope_mismatch", "saved answer", "charged once",
-		"digest_mismatch", "signature_invalid", "order_not_owned",
+		"not_found", "already_completed", "digest_mismatch", "signature_invalid", "order_not_owned",
 	} {
 		Contains(t, out.String(), part)
 	}

@@ -1,6 +1,7 @@
 // Command demo runs a platform and a merchant on loopback TLS, and narrates an anonymous
 // search, a purchase with an AP2 mandate, a lost answer that is recovered, the order's
-// webhook, and the requests that are refused. It exits non-zero if any step ends otherwise.
+// webhook, and what is refused: a stranger, a second payment and forgeries. It exits non-zero
+// if any step ends otherwise.
 //
 // With -serve it runs only the merchant, over plain http, to try the ucpsig tool against.
 package main

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	_ "modernc.org/sqlite"
 
 	"github.com/ucpsig/ucpsig"
+	"github.com/ucpsig/ucpsig/cmd/ucpsig/starter/shop"
 	"github.com/ucpsig/ucpsig/idempotency/sqlstore"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
@@ -30,22 +32,17 @@ const merchantProfile = `{"ucp": {"version": "2026-08-25", "payment_handlers": {
 
 const shutdownGrace = 10 * time.Second
 
-// A merchant keeps its checkouts, its answers and its events in one SQLite file.
+// A merchant is the shop that "ucpsig init" writes, with AP2 and a catalog search added.
 type merchant struct {
 	*ucpsig.Merchant
-	origin string
-	mux    *http.ServeMux
-
-	dir   string
-	db    *sql.DB
-	store *sqlstore.Store
-	box   *outbox.Outbox
+	shop.Shop
+	mux *http.ServeMux
+	dir string // of its SQLite file
 
 	stopDelivery  context.CancelFunc
 	deliveryEnded chan error
 
-	lastNumber atomic.Int64
-	charges    atomic.Int64
+	charges atomic.Int64
 }
 
 // newMerchant returns a shop that takes the word of the platform at trusted that a buyer agreed.
@@ -54,19 +51,18 @@ func newMerchant(ctx context.Context, origin, trusted string, network profile.Ne
 	if err != nil {
 		return nil, err
 	}
-	m := &merchant{origin: origin, mux: http.NewServeMux(), dir: dir}
+	m := &merchant{mux: http.NewServeMux(), dir: dir}
+	m.Shop = shop.Shop{Origin: origin, Charge: m.charge}
 	if err := m.open(ctx, trusted, network); err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
 	m.mux.Handle("GET /.well-known/ucp", m.ProfileHandler())
 	m.mux.Handle("POST /ucp/catalog/search", m.REST(http.HandlerFunc(search)))
-	m.mux.Handle("POST /ucp/checkout-sessions", m.REST(http.HandlerFunc(m.create)))
-	m.mux.Handle("GET /ucp/checkout-sessions/{id}", m.REST(http.HandlerFunc(m.get)))
-	m.mux.Handle("POST /ucp/checkout-sessions/{id}/complete", m.REST(http.HandlerFunc(m.complete)))
+	m.mux.Handle("/ucp/", m.REST(m.API()))
 
 	ctx, m.stopDelivery = context.WithCancel(ctx)
 	m.deliveryEnded = make(chan error, 1)
-	go func() { m.deliveryEnded <- m.box.Run(ctx) }()
+	go func() { m.deliveryEnded <- m.Outbox.Run(ctx) }()
 	return m, nil
 }
 
@@ -75,36 +71,51 @@ func (m *merchant) open(ctx context.Context, trusted string, network profile.Net
 	if err != nil {
 		return err
 	}
-	m.db, err = sql.Open("sqlite", filepath.Join(m.dir, "shop.db")+"?_txlock=immediate&_pragma=busy_timeout(5000)")
+	m.DB, err = sql.Open("sqlite", filepath.Join(m.dir, "shop.db")+"?_txlock=immediate&_pragma=busy_timeout(5000)")
 	if err != nil {
 		return err
 	}
-	if _, err := m.db.ExecContext(ctx, createCheckouts); err != nil {
+	if _, err := m.DB.ExecContext(ctx, shop.Schema); err != nil {
 		return err
 	}
-	m.store, err = sqlstore.New(ctx, sqlstore.Config{DB: m.db, Dialect: sqlstore.SQLite})
+	m.Store, err = sqlstore.New(ctx, sqlstore.Config{DB: m.DB, Dialect: sqlstore.SQLite})
 	if err != nil {
 		return err
 	}
 	m.Merchant, err = ucpsig.NewMerchant(ucpsig.MerchantConfig{
-		Origin:           m.origin,
-		Profile:          fmt.Appendf(nil, merchantProfile, m.origin),
+		Origin:           m.Origin,
+		Profile:          fmt.Appendf(nil, merchantProfile, m.Origin),
 		Keys:             []*jwk.PrivateKey{key},
-		Store:            m.store,
+		Store:            m.Store,
+		Owner:            m.Owner,
 		Network:          network,
 		Policies:         map[string]ucpsig.Policy{"search_catalog": {AllowAnonymous: true}},
-		AllowSecondRun:   true, // safe because placeOrder calls SaveAnswer
+		AllowSecondRun:   true, // safe because every change commits with its answer
 		SignAllResponses: true,
 		AP2: ucpsig.AP2Config{
-			Checkout: m.document,
+			Checkout: m.checkout,
 			Trust:    func(_ context.Context, platform string) bool { return platform == trusted },
 		},
 	})
 	if err != nil {
 		return err
 	}
-	m.box, err = outbox.New(ctx, outbox.Config{DB: m.db, Sender: m.Sender()})
+	m.Outbox, err = outbox.New(ctx, outbox.Config{DB: m.DB, Sender: m.Sender()})
 	return err
+}
+
+func (m *merchant) checkout(ctx context.Context, id string) ([]byte, error) {
+	return m.Document(ctx, "checkout", id)
+}
+
+func (m *merchant) charge(context.Context, string, int64, json.RawMessage) error {
+	m.charges.Add(1)
+	return nil
+}
+
+func search(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = w.Write([]byte(`{"products":[{"id":"item_1"}]}`))
 }
 
 // close is for when the HTTP server has stopped.
@@ -114,6 +125,6 @@ func (m *merchant) close() error {
 	unstored := m.Shutdown(grace)
 	m.stopDelivery()
 	deliveryErr := <-m.deliveryEnded
-	closeErr := m.db.Close()
+	closeErr := m.DB.Close()
 	return errors.Join(unstored, deliveryErr, closeErr, os.RemoveAll(m.dir))
 }

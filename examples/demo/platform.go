@@ -7,8 +7,10 @@ import (
 	"sync"
 
 	"github.com/ucpsig/ucpsig"
+	"github.com/ucpsig/ucpsig/idempotency"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
+	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/webhook"
 )
 
@@ -26,6 +28,7 @@ const platformProfile = `{"ucp": {"version": "2026-08-25", "services": {}, "paym
 
 type platform struct {
 	*ucpsig.Platform
+	careless   *http.Client // it signs as the platform, but remembers no payment
 	webhookURL string
 	mux        *http.ServeMux
 	owners     sync.Map // checkout ID to the profile URL of its business
@@ -46,11 +49,21 @@ func newPlatform(origin string, network profile.Network) (*platform, error) {
 		ProfileURL: origin + profile.WellKnownPath,
 		Profile:    fmt.Appendf(nil, platformProfile, p.webhookURL),
 		Keys:       []*jwk.PrivateKey{key},
+		Store:      idempotency.NewMemoryStore(idempotency.MemoryConfig{}), // a real one must outlast a restart
 		Network:    network,
 	})
 	if err != nil {
 		return nil, err
 	}
+	signer, err := signature.NewSigner(signature.SignerConfig{Key: key, Profile: origin + profile.WellKnownPath})
+	if err != nil {
+		return nil, err
+	}
+	transport, err := network.Transport()
+	if err != nil {
+		return nil, err
+	}
+	p.careless = &http.Client{Transport: signer.Transport(transport)}
 	p.mux.Handle("GET /.well-known/ucp", p.ProfileHandler())
 	p.mux.Handle("POST /webhooks/ucp/orders", p.Webhooks(p.ownerOf, http.HandlerFunc(p.record)))
 	return p, nil

@@ -24,7 +24,7 @@ func serve(ctx context.Context, address, agentProfile string) (err error) {
 			http.ServeFile(w, r, agentProfile)
 		})
 	}
-	fmt.Printf("The demo merchant takes POST %s/ucp/checkout-sessions\n", shop.origin)
+	fmt.Printf("The demo merchant takes POST %s/ucp/checkout-sessions\n", shop.Origin)
 
 	server := &http.Server{Addr: address, Handler: shop.mux, ReadHeaderTimeout: 5 * time.Second}
 	failed := make(chan error, 1)

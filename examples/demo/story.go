@@ -10,7 +10,6 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -22,7 +21,10 @@ import (
 	"github.com/ucpsig/ucpsig/webhook"
 )
 
-const cart = `{"line_items":` + lineItems + `}`
+const (
+	cart       = `{"line_items":[{"item":{"id":"item_1"},"quantity":2}]}`
+	largerCart = `{"line_items":[{"item":{"id":"item_1"},"quantity":9}]}`
+)
 
 type story struct {
 	out        io.Writer
@@ -32,6 +34,7 @@ type story struct {
 
 	agent    *platform
 	agentURL string
+	stranger *platform
 	shop     *merchant
 	rival    *merchant
 
@@ -39,6 +42,7 @@ type story struct {
 	created    answer // the forgeries reuse its request's headers
 	mandate    string
 	paymentKey string
+	orderID    string
 }
 
 func narrate(ctx context.Context, out io.Writer) (err error) {
@@ -51,6 +55,8 @@ func narrate(ctx context.Context, out io.Writer) (err error) {
 	defer shopHost.Close()
 	rivalHost, rivalMux := s.newHost()
 	defer rivalHost.Close()
+	strangerHost, strangerMux := s.newHost()
+	defer strangerHost.Close()
 	s.keyless = shopHost.Client()
 	s.agentURL = agentHost.URL + profile.WellKnownPath
 
@@ -59,6 +65,11 @@ func narrate(ctx context.Context, out io.Writer) (err error) {
 		return err
 	}
 	agentMux.Handle("/", s.agent.mux)
+	s.stranger, err = newPlatform(strangerHost.URL, s.network)
+	if err != nil {
+		return err
+	}
+	strangerMux.Handle("/", s.stranger.mux)
 	s.shop, err = newMerchant(ctx, shopHost.URL, s.agentURL, s.network)
 	if err != nil {
 		return err
@@ -84,9 +95,11 @@ func (s *story) tell(ctx context.Context) error {
 		{"A caller who does not sign searches the catalog, which the merchant has opened to anyone.", s.searchAnonymously},
 		{"The same caller tries to buy.", s.buyAnonymously},
 		{"The platform's agent finds the merchant and signs a request. The merchant signs the checkout.", s.create},
+		{"A stranger, with a good signature of its own, tries to complete that checkout.", s.intrude},
 		{"The buyer agrees, and the platform issues a mandate. But the total changes before it pays.", s.changeTotal},
 		{"The total is as agreed again. The agent pays, and the network loses the answer.", s.pay},
-		{"The agent sends the same payment again.", s.payAgain},
+		{"A careless client of the same platform sends that payment again.", s.payAgain},
+		{"It then tries a second payment, under a new idempotency key.", s.payTwice},
 		{"The merchant's outbox sends the order webhook. The platform checks the signature and the owner.", s.awaitEvent},
 		{"Someone changes the quantity in the agent's first request.", s.changeBody},
 		{"The merchant relays that request to another store.", s.relay},
@@ -125,7 +138,7 @@ func (s *story) say(format string, args ...any) { _, _ = fmt.Fprintf(s.out, form
 // postAnonymously names a profile, which anyone can do, and proves nothing.
 func (s *story) postAnonymously(ctx context.Context, path, body string) (answer, error) {
 	claim := http.Header{"Ucp-Agent": {fmt.Sprintf("profile=%q", s.agentURL)}}
-	return post(ctx, s.keyless, s.shop.origin+path, body, claim)
+	return post(ctx, s.keyless, s.shop.Origin+path, body, claim)
 }
 
 func (s *story) searchAnonymously(ctx context.Context) error {
@@ -149,7 +162,7 @@ func (s *story) buyAnonymously(ctx context.Context) error {
 }
 
 func (s *story) create(ctx context.Context) (err error) {
-	s.business, err = s.agent.Discover(ctx, s.shop.origin)
+	s.business, err = s.agent.Discover(ctx, s.shop.Origin)
 	if err != nil {
 		return err
 	}
@@ -169,10 +182,30 @@ func (s *story) create(ctx context.Context) (err error) {
 	return nil
 }
 
-func (s *story) complete(ctx context.Context, key string) (answer, error) {
-	url := s.business.Endpoint() + "/checkout-sessions/" + s.created.ID + "/complete"
-	body := fmt.Sprintf(`{"ap2":{"checkout_mandate":%q}}`, s.mandate)
-	return post(signature.WithIdempotencyKey(ctx, key), s.business.Client(), url, body, nil)
+func (s *story) checkoutURL() string {
+	return s.business.Endpoint() + "/checkout-sessions/" + s.created.ID
+}
+
+func (s *story) complete(ctx context.Context, client *http.Client, key string) (answer, error) {
+	body := fmt.Sprintf(`{"payment":{},"ap2":{"checkout_mandate":%q}}`, s.mandate)
+	return post(signature.WithIdempotencyKey(ctx, key), client, s.checkoutURL()+"/complete", body, nil)
+}
+
+func (s *story) update(ctx context.Context, body string) error {
+	a, err := send(ctx, s.business.Client(), http.MethodPut, s.checkoutURL(), body, nil)
+	if err == nil && a.Status != "ready_for_complete" {
+		return fmt.Errorf("the update got %d %s", a.status, a.Content)
+	}
+	return err
+}
+
+// intrude gets the answer for a checkout that does not exist, which UCP sends with status 200.
+func (s *story) intrude(ctx context.Context) error {
+	a, err := s.complete(ctx, s.stranger.careless, rand.Text())
+	if err != nil {
+		return err
+	}
+	return s.expectRefusal(a, http.StatusOK, "not_found")
 }
 
 func (s *story) changeTotal(ctx context.Context) (err error) {
@@ -180,12 +213,10 @@ func (s *story) changeTotal(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	dearer := s.created.checkout
-	dearer.Totals[0].Amount = 9900
-	if err := s.shop.save(ctx, dearer); err != nil {
+	if err := s.update(ctx, largerCart); err != nil {
 		return err
 	}
-	a, err := s.complete(ctx, rand.Text())
+	a, err := s.complete(ctx, s.business.Client(), rand.Text())
 	if err != nil {
 		return err
 	}
@@ -193,32 +224,41 @@ func (s *story) changeTotal(ctx context.Context) (err error) {
 }
 
 func (s *story) pay(ctx context.Context) error {
-	if err := s.shop.save(ctx, s.created.checkout); err != nil {
+	if err := s.update(ctx, cart); err != nil {
 		return err
 	}
 	s.paymentKey = rand.Text()
 	s.loseAnswer.Store(true)
-	a, err := s.complete(ctx, s.paymentKey)
+	a, err := s.complete(ctx, s.business.Client(), s.paymentKey)
 	if err != nil {
 		return err
 	}
 	if a.Status != "completed" || s.loseAnswer.Load() {
 		return fmt.Errorf("the payment got %d %s", a.status, a.Content)
 	}
-	s.say("   -> %d %s: the client read the checkout by itself, and found it completed", a.status, a.OrderID)
+	s.orderID = a.Order.ID
+	s.say("   -> %d %s: the client read the checkout by itself, and found it completed", a.status, a.Order.ID)
 	return nil
 }
 
 func (s *story) payAgain(ctx context.Context) error {
-	a, err := s.complete(ctx, s.paymentKey)
+	a, err := s.complete(ctx, s.agent.careless, s.paymentKey)
 	if err != nil {
 		return err
 	}
 	if a.Status != "completed" || a.header.Get(idempotency.ReplayedHeader) == "" {
 		return fmt.Errorf("the payment got %d %s and was not a replay", a.status, a.Content)
 	}
-	s.say("   -> %d %s: the saved answer, which was committed with the order", a.status, a.OrderID)
+	s.say("   -> %d %s: the saved answer, which was committed with the order", a.status, a.Order.ID)
 	return nil
+}
+
+func (s *story) payTwice(ctx context.Context) error {
+	a, err := s.complete(ctx, s.agent.careless, rand.Text())
+	if err != nil {
+		return err
+	}
+	return s.expectRefusal(a, http.StatusConflict, "already_completed")
 }
 
 func (s *story) awaitEvent(ctx context.Context) error {
@@ -232,8 +272,7 @@ func (s *story) awaitEvent(ctx context.Context) error {
 }
 
 func (s *story) changeBody(ctx context.Context) error {
-	changed := strings.Replace(cart, "2", "9", 1)
-	a, err := post(ctx, s.keyless, s.shop.origin+"/ucp/checkout-sessions", changed, s.created.sent)
+	a, err := post(ctx, s.keyless, s.shop.Origin+"/ucp/checkout-sessions", largerCart, s.created.sent)
 	if err != nil {
 		return err
 	}
@@ -241,7 +280,7 @@ func (s *story) changeBody(ctx context.Context) error {
 }
 
 func (s *story) relay(ctx context.Context) error {
-	a, err := post(ctx, s.keyless, s.rival.origin+"/ucp/checkout-sessions", cart, s.created.sent)
+	a, err := post(ctx, s.keyless, s.rival.Origin+"/ucp/checkout-sessions", cart, s.created.sent)
 	if err != nil {
 		return err
 	}
@@ -249,7 +288,8 @@ func (s *story) relay(ctx context.Context) error {
 }
 
 func (s *story) forgeEvent(ctx context.Context) error {
-	err := s.rival.Sender().Attempt(ctx, s.agent.webhookURL, s.created.event("canceled"))
+	order := fmt.Appendf(nil, `{"id":%q,"checkout_id":%q}`, s.orderID, s.created.ID)
+	err := s.rival.Sender().Attempt(ctx, s.agent.webhookURL, webhook.NewEvent(order))
 	failure, refused := errors.AsType[*webhook.DeliveryError](err)
 	if !refused {
 		return errors.New("the foreign webhook was accepted")
