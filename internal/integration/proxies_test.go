@@ -70,7 +70,8 @@ func goBlock(t *testing.T, page, text string) string {
 func TestTheDocumentedMCPServerBehindTheDocumentedNginx(t *testing.T) {
 	nginx, dir, public, private := program(t, "nginx"), t.TempDir(), FreeAddress(), FreeAddress()
 	origin := "http://" + public
-	const imports = `"context"; "errors"; "github.com/modelcontextprotocol/go-sdk/jsonrpc"; "github.com/modelcontextprotocol/go-sdk/mcp"`
+	const imports = `"context"; "errors"; "time"
+		"github.com/modelcontextprotocol/go-sdk/jsonrpc"; "github.com/modelcontextprotocol/go-sdk/mcp"`
 	const restOfShop = `
 		merchantConfig.Owner = func(context.Context, ucpsig.Resource) (string, error) { return ucpsig.Anyone, nil }
 		shop, _ := ucpsig.NewMerchant(merchantConfig)
