@@ -54,12 +54,12 @@ func newPlatform(t *testing.T, shop string, profiles profile.Source, network htt
 	t.Cleanup(server.Close)
 	self := signaturetest.NewParty(t, server.URL+"/profile")
 	mux.Handle("/profile", Must(profile.NewHandler(profile.HandlerConfig{
-		Document: fmt.Appendf(nil, `{"ucp":{"version":"2026-08-25","capabilities":{"dev.ucp.shopping.order":[{"config":{"webhook_url":%q}}]}}}`, server.URL+"/hooks"),
+		Document: AgentProfile(thisRelease, server.URL, Checkout, Order),
 		Keys:     []jwk.PublicKey{self.Key.Public()},
 	})))
-	responses := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: shop, Profiles: profiles, RequireBinding: true}))
+	responses := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: shop, Profiles: profiles, RequireBinding: true, AllowUnsigned: true}))
 	p := &platform{
-		hooks:  server.URL + "/hooks",
+		hooks:  server.URL + "/orders",
 		dice:   rand.New(rand.NewPCG(9421, 9530)),
 		placed: map[string]bool{}, delivered: map[string]bool{}, tries: map[string]int{},
 	}
@@ -75,7 +75,7 @@ func newPlatform(t *testing.T, shop string, profiles profile.Source, network htt
 			return shop, nil
 		},
 	}))
-	mux.Handle("/hooks", receiver.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	mux.Handle("/orders", receiver.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		event, _ := webhook.EventFrom(r.Context())
@@ -91,20 +91,26 @@ func newPlatform(t *testing.T, shop string, profiles profile.Source, network htt
 	return p
 }
 
-// complete tries once, always under the checkout's one key.
-func (p *platform) complete(origin string, checkout int) bool {
-	ctx := signature.WithIdempotencyKey(context.Background(), fmt.Sprint("key-", checkout))
-	resp, err := p.client.Do(Must(http.NewRequestWithContext(ctx, "POST", fmt.Sprintf("%s/ucp/checkout-sessions/%d/complete", origin, checkout), strings.NewReader("{}"))))
-	if err != nil {
+// buy tries once to create and complete a checkout, always under that purchase's two keys.
+func (p *platform) buy(origin string, purchase int) bool {
+	var checkout struct {
+		ID    string
+		Order struct{ ID string }
+	}
+	post := func(ctx context.Context, path, body string) bool {
+		ctx = signature.WithIdempotencyKey(ctx, fmt.Sprint(purchase, path))
+		resp, err := p.client.Do(Must(http.NewRequestWithContext(ctx, "POST", origin+"/ucp/checkout-sessions"+path, strings.NewReader(body))))
+		return err == nil && json.Unmarshal([]byte(Text(resp.Body)), &checkout) == nil && resp.StatusCode/100 == 2
+	}
+	if !post(context.Background(), "", `{"line_items":[{"item":{"id":"item_1"},"quantity":1}]}`) {
 		return false
 	}
-	var order struct{ ID string }
-	if json.Unmarshal([]byte(Text(resp.Body)), &order) != nil || resp.StatusCode != http.StatusOK {
+	if !post(signature.WithSignatureRequired(context.Background()), "/"+checkout.ID+"/complete", "{}") {
 		return false
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.placed[order.ID] = true
+	p.placed[checkout.Order.ID] = true
 	return true
 }
 
@@ -143,7 +149,7 @@ func TestOrdersSurviveKilledMerchants(t *testing.T) {
 	for range 16 {
 		buyers.Go(func() {
 			for checkout := range checkouts {
-				for !p.complete(shopOrigin, checkout) && time.Now().Before(deadline) {
+				for !p.buy(shopOrigin, checkout) && time.Now().Before(deadline) {
 					time.Sleep(20 * time.Millisecond)
 				}
 			}
@@ -166,8 +172,8 @@ func TestOrdersSurviveKilledMerchants(t *testing.T) {
 	db := openDB(t, "pgx", database.url)
 	Equal(t, "orders that the platform was told of", placed, orders)
 	Equal(t, "orders whose event arrived", delivered, orders)
-	Equal(t, "orders in the database", count(db, "SELECT count(*) FROM orders"), orders)
-	Equal(t, "checkouts in the database", count(db, "SELECT count(DISTINCT convert_from(document, 'UTF8')::json->>'checkout_id') FROM orders"), orders)
+	Equal(t, "orders in the database", count(db, "SELECT count(*) FROM resources WHERE kind = 'order'"), orders)
+	Equal(t, "checkouts in the database", count(db, "SELECT count(*) FROM resources WHERE kind = 'checkout'"), orders)
 	Equal(t, "the kills and failures took effect", interrupted.Load() > 0 && p.failures.Load() > 0, true)
 	t.Logf("%d kills cut %d requests short, and the platform failed %d deliveries", orders/killEvery, interrupted.Load(), p.failures.Load())
 }
@@ -192,10 +198,10 @@ func TestClusterStartsWithOneCommand(t *testing.T) {
 	resolver := Must(profile.NewResolver(profile.ResolverConfig{Network: profile.Network{AllowLoopback: true}}))
 	p := newPlatform(t, "http://"+address+profile.WellKnownPath, resolver, http.DefaultTransport, 0)
 	for range 3 {
-		Equal(t, "completed", p.complete("http://"+address, 1), true)
+		Equal(t, "completed", p.buy("http://"+address, 1), true)
 	}
 	Eventually(t, "the webhook arrives", func() bool { _, delivered := p.counts(); return delivered == 1 })
-	Equal(t, "orders", count(openDB(t, "pgx", database.url), "SELECT count(*) FROM orders"), 1)
+	Equal(t, "orders", count(openDB(t, "pgx", database.url), "SELECT count(*) FROM resources WHERE kind = 'order'"), 1)
 }
 
 func TestClusterDeliversReleasedJobsAndExportsMetrics(t *testing.T) {
@@ -218,11 +224,12 @@ func TestClusterDeliversReleasedJobsAndExportsMetrics(t *testing.T) {
 	cmd := Command(dir, nil, binary, "-replicas=0", "-db", database.url, "-listen", address, "-origin", shopOrigin, "-allow-loopback")
 	stop := StartUntil(t, cmd, os.Interrupt)
 	Listening(t, address)
-	Equal(t, "completed", p.complete(shopOrigin, 1), true)
-	Equal(t, "replayed", p.complete(shopOrigin, 1), true)
+	Equal(t, "completed", p.buy(shopOrigin, 1), true)
+	Equal(t, "replayed", p.buy(shopOrigin, 1), true)
 	Contains(t, answerOf(http.Post("http://"+address+"/ucp/checkout-sessions/2/complete", "application/json", strings.NewReader("{}"))), "401")
 	Eventually(t, "the saved and the new event arrive", func() bool { _, delivered := p.counts(); return delivered == 2 })
 	for _, line := range []string{
+		`ucp_request_duration_seconds_count{code="",replayed="false",status="201",verified="true"} 1`,
 		`ucp_request_duration_seconds_count{code="",replayed="false",status="200",verified="true"} 1`,
 		`ucp_request_duration_seconds_count{code="",replayed="true",status="200",verified="true"} 1`,
 		`ucp_request_duration_seconds_count{code="signature_missing",replayed="false",status="401",verified="false"} 1`,

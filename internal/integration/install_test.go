@@ -3,6 +3,7 @@ package integration
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -24,9 +25,11 @@ func TestInstallFromGit(t *testing.T) {
 	Run(t, Command(clone, env, git, "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "--message=test"))
 
 	install := strings.ReplaceAll(Blocks(Section(t, "README.md", "Install"), "sh")[0], "/path/to/ucpsig", clone)
-	firstCommand, _, _ := strings.Cut(Blocks(Section(t, "README.md", "A live request"), "sh")[0], "\n")
+	live := Blocks(Section(t, "README.md", "A live request"), "sh")
+	shop, _, _ := strings.Cut(live[0], "go run .")
+	agent, _, _ := strings.Cut(live[1], "go run")
 	env = append(env, "PATH="+home+string(os.PathListSeparator)+os.Getenv("PATH"))
-	Contains(t, Run(t, Command(user, env, "sh", "-ec", install+firstCommand+"\ngo build .")), "Wrote main.go")
+	Contains(t, Run(t, Command(user, env, "sh", "-ec", install+shop+"go vet .\n"+agent+"go vet -C agent .")), "Wrote main.go")
 }
 
 func TestTheFrontDoorsLinkNoDriverRouterOrPeer(t *testing.T) {
@@ -36,12 +39,29 @@ func TestTheFrontDoorsLinkNoDriverRouterOrPeer(t *testing.T) {
 	}
 }
 
+func TestTheToolLinksNoDriver(t *testing.T) {
+	linked := Run(t, Command(Root(), nil, "go", "list", "-deps", "./cmd/ucpsig"))
+	for _, name := range []string{"pgx", "redis", "sqlite"} {
+		Equal(t, "it links "+name, strings.Contains(linked, name), false)
+	}
+}
+
 func TestImportsPointOneWay(t *testing.T) {
 	const module = "github.com/ucpsig/ucpsig"
-	imports := func(pattern string) []string {
-		return strings.Fields(Run(t, Command(Root(), nil, "go", "list", "-f", `{{join .Imports " "}}`, pattern)))
+	layers := [][]string{
+		{"/digest", "/jwk", "/signature/rfc9421"},
+		{"/profile"},
+		{"/signature"},
+		{"/idempotency", "/internal/wire"},
+		{"/webhook", "/signature/ap2", "/internal/purchase"},
+		{"", "/webhook/outbox"},
 	}
-	for _, path := range imports("./internal/...") {
-		Equal(t, "an internal package imports "+path, strings.HasPrefix(path, module) && !strings.Contains(path, "/internal/"), false)
+	for i, layer := range layers {
+		for _, name := range layer {
+			linked := strings.Fields(Run(t, Command(Root(), nil, "go", "list", "-deps", module+name)))
+			for _, above := range slices.Concat(layers[i+1:]...) {
+				Equal(t, module+name+" links "+module+above, slices.Contains(linked, module+above), false)
+			}
+		}
 	}
 }

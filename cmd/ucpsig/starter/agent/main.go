@@ -46,7 +46,7 @@ func main() {
 	ctx := context.Background()
 	db := must(sql.Open("sqlite", database))
 	must(db.ExecContext(ctx, schema))
-	platform := must(ucpsig.NewPlatform(ucpsig.PlatformConfig{
+	agent := must(ucpsig.NewPlatform(ucpsig.PlatformConfig{
 		ProfileURL: origin + "/.well-known/ucp",
 		Profile:    must(os.ReadFile("platform.json")),
 		Releases:   []string{"2026-04-08", "2026-01-23", "2026-01-11"}, // the older ones that it speaks
@@ -55,22 +55,22 @@ func main() {
 		Network:    profile.Network{AllowLoopback: allowLoopback},
 		Logger:     slog.Default(),
 	}))
-	a := &agent{platform: platform, db: db}
+	s := &shopper{agent: agent, db: db}
 
 	mux := http.NewServeMux()
-	mux.Handle("GET /.well-known/ucp", platform.ProfileHandler())
-	mux.Handle("GET /.well-known/ucp/", platform.ProfileHandler()) // the older releases
-	mux.Handle("POST /webhooks/orders", platform.Webhooks(a.ownerOf, http.HandlerFunc(a.record)))
+	mux.Handle("GET /.well-known/ucp", agent.ProfileHandler())
+	mux.Handle("GET /.well-known/ucp/", agent.ProfileHandler()) // the older releases
+	mux.Handle("POST /webhooks/orders", agent.Webhooks(s.ownerOf, http.HandlerFunc(s.record)))
 	server := &http.Server{Handler: mux, ReadTimeout: 30 * time.Second}
 	listener := must(net.Listen("tcp", listen)) // first, because a shop fetches our key to verify a call
 	go func() { _ = server.Serve(listener) }()
 
-	p := must(a.buy(ctx, shop, name))
+	p := must(s.buy(ctx, shop, name))
 	fmt.Printf("on UCP %s, the checkout %q is %q\n", p.version, p.checkoutID, p.status)
 	if p.status != "completed" {
 		os.Exit(1)
 	}
-	fmt.Printf("the shop's webhook reported the order %q\n", must(a.awaitEvent(ctx, p)))
+	fmt.Printf("the shop's webhook reported the order %q\n", must(s.awaitEvent(ctx, p)))
 	fmt.Printf("the purchase %q is done; to make another, give a new name after the shop's origin\n", name)
 
 	grace, cancel := context.WithTimeout(ctx, time.Second)

@@ -31,9 +31,9 @@ const schema = `CREATE TABLE IF NOT EXISTS purchases (
 	PRIMARY KEY (shop, name));
 CREATE TABLE IF NOT EXISTS events (shop TEXT, checkout_id TEXT, order_id TEXT, document TEXT)`
 
-type agent struct {
-	platform *ucpsig.Platform
-	db       *sql.DB
+type shopper struct {
+	agent *ucpsig.Platform
+	db    *sql.DB
 }
 
 type purchase struct {
@@ -43,18 +43,18 @@ type purchase struct {
 }
 
 // buy takes a purchase as far as it can go. After an error, call it again with the same name.
-func (a *agent) buy(ctx context.Context, shop, name string) (*purchase, error) {
-	p, err := a.findOrBegin(ctx, shop, name)
+func (s *shopper) buy(ctx context.Context, shop, name string) (*purchase, error) {
+	p, err := s.findOrBegin(ctx, shop, name)
 	if err != nil {
 		return nil, err
 	}
-	business, err := a.platform.DiscoverVersion(ctx, shop, p.version)
+	business, err := s.agent.DiscoverVersion(ctx, shop, p.version)
 	if err != nil {
 		return nil, err
 	}
 	if p.checkoutID == "" {
 		keyed := signature.WithIdempotencyKey(ctx, p.createKey)
-		if err := a.call(keyed, business, p, "POST", "/checkout-sessions", cart(p.version)); err != nil {
+		if err := s.call(keyed, business, p, "POST", "/checkout-sessions", cart(p.version)); err != nil {
 			return nil, err
 		}
 	}
@@ -62,31 +62,31 @@ func (a *agent) buy(ctx context.Context, shop, name string) (*purchase, error) {
 	switch p.status {
 	case "ready_for_complete":
 		keyed, unknown := ucpsig.Track(signature.WithIdempotencyKey(ctx, p.payKey))
-		err = a.call(keyed, business, p, "POST", path+"/complete", payment(p.version))
+		err = s.call(keyed, business, p, "POST", path+"/complete", payment(p.version))
 		if doubt := unknown(); doubt != nil {
 			return nil, fmt.Errorf("the buyer may have paid, so run this again later: %w", doubt)
 		}
 	case "complete_in_progress", "requires_escalation": // the shop or the buyer was still at work
-		err = a.call(ctx, business, p, "GET", path, "")
+		err = s.call(ctx, business, p, "GET", path, "")
 	}
 	return p, err
 }
 
 // findOrBegin returns the saved purchase, which it makes if there is none.
-func (a *agent) findOrBegin(ctx context.Context, shop, name string) (*purchase, error) {
-	business, err := a.platform.Discover(ctx, shop)
+func (s *shopper) findOrBegin(ctx context.Context, shop, name string) (*purchase, error) {
+	business, err := s.agent.Discover(ctx, shop)
 	if err != nil {
 		return nil, err
 	}
 	p := &purchase{shop: business.ProfileURL, name: name}
 	const insert = `INSERT INTO purchases (shop, name, version, create_key, pay_key) VALUES ($1, $2, $3, $4, $5)
 		ON CONFLICT DO NOTHING`
-	_, err = a.db.ExecContext(ctx, insert, p.shop, name, business.Version, uuid.NewString(), uuid.NewString())
+	_, err = s.db.ExecContext(ctx, insert, p.shop, name, business.Version, uuid.NewString(), uuid.NewString())
 	if err != nil {
 		return nil, err
 	}
 	const query = `SELECT version, create_key, pay_key, checkout_id, status FROM purchases WHERE shop = $1 AND name = $2`
-	err = a.db.QueryRowContext(ctx, query, p.shop, name).Scan(&p.version, &p.createKey, &p.payKey, &p.checkoutID, &p.status)
+	err = s.db.QueryRowContext(ctx, query, p.shop, name).Scan(&p.version, &p.createKey, &p.payKey, &p.checkoutID, &p.status)
 	return p, err
 }
 
@@ -109,7 +109,7 @@ func payment(version string) string {
 }
 
 // call sends one request, and saves the checkout that the shop answers with.
-func (a *agent) call(ctx context.Context, business *ucpsig.Business, p *purchase, method, path, body string) error {
+func (s *shopper) call(ctx context.Context, business *ucpsig.Business, p *purchase, method, path, body string) error {
 	if business.RESTEndpoint() == "" {
 		return fmt.Errorf("%s has no REST endpoint for shopping, and this program does not speak MCP", p.shop)
 	}
@@ -132,7 +132,7 @@ func (a *agent) call(ctx context.Context, business *ucpsig.Business, p *purchase
 	p.checkoutID = c.ID
 	p.status = c.Status
 	const update = `UPDATE purchases SET checkout_id = $1, status = $2 WHERE shop = $3 AND name = $4`
-	_, err = a.db.ExecContext(ctx, update, c.ID, c.Status, p.shop, p.name)
+	_, err = s.db.ExecContext(ctx, update, c.ID, c.Status, p.shop, p.name)
 	return err
 }
 

@@ -45,35 +45,35 @@ func main() {
 	db := must(sql.Open("sqlite", database))
 	must(db.ExecContext(ctx, Schema))
 	store := must(sqlstore.New(ctx, sqlstore.Config{DB: db, Dialect: sqlstore.SQLite}))
-	shop := &Shop{Origin: origin, DB: db, Store: store, Charge: charge}
+	sales := &Shop{Origin: origin, DB: db, Store: store, Charge: charge}
 
-	config := ucpsig.MerchantConfig{
+	merchantConfig := ucpsig.MerchantConfig{
 		Origin:         origin,
 		Profile:        must(os.ReadFile("merchant.json")),
 		Releases:       []string{"2026-04-08", "2026-01-23", "2026-01-11"}, // the older ones that it speaks
 		Keys:           []*jwk.PrivateKey{must(jwk.ParsePrivate(must(os.ReadFile("merchant.pem"))))},
 		Store:          store,
-		Owner:          shop.Owner,
+		Owner:          sales.Owner,
 		AllowSecondRun: true, // safe because every change commits with its answer
 		Network:        profile.Network{AllowLoopback: allowLoopback},
 		Observe:        logRequest,
 		Logger:         slog.Default(),
 	}
-	merchant := must(ucpsig.NewMerchant(config))
-	shop.Outbox = must(outbox.New(ctx, outbox.Config{DB: db, Sender: merchant.Sender(), Logger: slog.Default()}))
+	shop := must(ucpsig.NewMerchant(merchantConfig))
+	sales.Outbox = must(outbox.New(ctx, outbox.Config{DB: db, Sender: shop.Sender(), Logger: slog.Default()}))
 
 	mux := http.NewServeMux()
-	mux.Handle("GET /.well-known/ucp", merchant.ProfileHandler())
-	mux.Handle("GET /.well-known/ucp/", merchant.ProfileHandler()) // the older releases
-	mux.Handle("/ucp/", merchant.REST(shop.API()))
+	mux.Handle("GET /.well-known/ucp", shop.ProfileHandler())
+	mux.Handle("GET /.well-known/ucp/", shop.ProfileHandler()) // the older releases
+	mux.Handle("/ucp/", shop.REST(sales.API()))
 	server := &http.Server{Addr: listen, Handler: mux, ReadTimeout: 30 * time.Second}
 	go serve(server)
 
-	deliveryErr := shop.Outbox.Run(ctx) // it sends webhooks until the signal comes
+	deliveryErr := sales.Outbox.Run(ctx) // it sends webhooks until the signal comes
 	grace, cancel := context.WithTimeout(context.Background(), 20*time.Second)
 	defer cancel()
-	serverErr := server.Shutdown(grace)  // running requests finish,
-	storeErr := merchant.Shutdown(grace) // and their outcomes reach the database
+	serverErr := server.Shutdown(grace) // running requests finish,
+	storeErr := shop.Shutdown(grace)    // and their outcomes reach the database
 	if err := errors.Join(deliveryErr, serverErr, storeErr, db.Close()); err != nil {
 		log.Fatal(err)
 	}
