@@ -88,7 +88,7 @@ func TestThreeCommandsReachALiveShop(t *testing.T) {
 	Start(t, Command(dir, nil, filepath.Join(bin, "shop")))
 	Listening(t, shop)
 	_, again, _ := strings.Cut(blocks[1], "\n")
-	Contains(t, bought, Run(t, Command(dir, env, "sh", "-ec", again)))
+	Equal(t, "the order of a second run", idOf("order", Run(t, Command(dir, env, "sh", "-ec", again))), idOf("order", bought))
 	Equal(t, "orders", countOrders(t, openSQLite(t, filepath.Join(dir, "merchant.db"))), 1)
 }
 

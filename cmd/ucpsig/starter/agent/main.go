@@ -65,6 +65,7 @@ func main() {
 	listener := must(net.Listen("tcp", listen)) // first, because a shop fetches our key to verify a call
 	go func() { _ = server.Serve(listener) }()
 
+	log.Print("buying; if an earlier run was stopped while it paid, this can take two minutes")
 	p := must(s.buy(ctx, shop, name))
 	fmt.Printf("on UCP %s, the checkout %q is %q\n", p.version, p.checkoutID, p.status)
 	if p.status != "completed" {
