@@ -115,6 +115,9 @@ func NewSigner(cfg SignerConfig) (*Signer, error) {
 	return s, nil
 }
 
+// Profile returns the URL of the profile that s signs as.
+func (s *Signer) Profile() string { return s.cfg.Profile }
+
 // SetKey switches to another key while the Signer is in use. Publish the new key
 // in your profile first, and wait until caches of the old profile have expired.
 func (s *Signer) SetKey(key *jwk.PrivateKey) error {

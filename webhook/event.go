@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/ucpsig/ucpsig/internal/ctxkey"
 	"github.com/ucpsig/ucpsig/internal/sfv"
 )
 
@@ -103,11 +104,9 @@ func (e *Event) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-type eventKey struct{}
-
 // EventFrom returns the event that a [Receiver] or a [ShopifyReceiver] accepted. Behind
 // a Receiver, signature.IdentityFrom returns the business that signed it.
 func EventFrom(ctx context.Context) (Event, bool) {
-	e, ok := ctx.Value(eventKey{}).(Event)
+	e, ok := ctx.Value(ctxkey.Event).(Event)
 	return e, ok
 }

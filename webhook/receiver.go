@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/ucpsig/ucpsig/idempotency"
+	"github.com/ucpsig/ucpsig/internal/ctxkey"
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/once"
 	"github.com/ucpsig/ucpsig/internal/refusal"
@@ -138,7 +139,7 @@ func (rc *Receiver) Middleware(next http.Handler) http.Handler {
 			rc.reject(w, r, err)
 			return
 		}
-		ctx := context.WithValue(r.Context(), eventKey{}, event)
+		ctx := context.WithValue(r.Context(), ctxkey.Event, event)
 		err = rc.duplicates.serve(w, r.WithContext(ctx), next, duplicateKey(r, id, event), id.Profile)
 		if err != nil {
 			rc.reject(w, r, err)

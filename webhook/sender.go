@@ -94,19 +94,8 @@ func NewSender(cfg SenderConfig) (*Sender, error) {
 		return s, nil
 	}
 	s.cfg.SignerFor = func(context.Context, Event) (*signature.Signer, error) { return cfg.Signer, nil }
-	s.profile, err = profileOf(cfg.Signer)
-	if err != nil {
-		return nil, fmt.Errorf("SenderConfig.Signer: %w", err)
-	}
+	s.profile = cfg.Signer.Profile()
 	return s, nil
-}
-
-// profileOf reads the profile URL from the UCP-Agent header that signer sets. The request has
-// no host, so signing it fails before the key, which may be in a KMS, is used.
-func profileOf(signer *signature.Signer) (string, error) {
-	r := &http.Request{Method: http.MethodGet, URL: new(url.URL)}
-	_ = signer.SignRequest(r)
-	return profile.ParseAgent(r.Header)
 }
 
 // Profile returns the profile URL of the shop that s signs as, or "" if SenderConfig.SignerFor

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/ucpsig/ucpsig/idempotency"
+	"github.com/ucpsig/ucpsig/internal/ctxkey"
 	"github.com/ucpsig/ucpsig/internal/once"
 	"github.com/ucpsig/ucpsig/signature"
 )
@@ -80,7 +81,7 @@ func (s *ShopifyReceiver) Middleware(next http.Handler) http.Handler {
 	return s.gate.middleware(func(w http.ResponseWriter, r *http.Request, body []byte) *signature.Error {
 		claim, eventID, _ := readOrder(body) // Shopify's other topics name no order
 		event := Event{ID: eventID, OrderID: claim.OrderID, Body: bytes.Clone(body)}
-		ctx := context.WithValue(r.Context(), eventKey{}, event)
+		ctx := context.WithValue(r.Context(), ctxkey.Event, event)
 		return s.duplicates.serve(w, r.WithContext(ctx), next, shopifyDuplicateKey(r, body), "shopify")
 	})
 }
