@@ -208,9 +208,10 @@ func (s suite) reports() {
 
 	outlast()
 	c = rival(c)
+	expect("for a second takeover", c, reported)
 	c.Lease = brief
 	c.Retention = brief
-	expect("for a second takeover", c, reported)
+	s.returns("Renew", s.store.Renew(s.Context(), c), nil)
 	outlast()
 	expect("after the key expired", rival(c), false)
 }
