@@ -131,6 +131,24 @@ func TestASavedAnswerKeepsTheHeadersThatWereSetBeforeIt(t *testing.T) {
 	})
 }
 
+func TestASavedAnswerThatIsThenSentIsReplayedWithItsLaterHeaders(t *testing.T) {
+	for sent, want := range map[string]string{savedCheckout: "/ucp/orders/1", `{"id":"other"}`: ""} {
+		inLedger(t, func(l *ledger) {
+			first := l.replica(l.Store)
+			l.pay(first, func(w http.ResponseWriter, r *http.Request) {
+				NoError(t, Must(l.order(r.Context(), http.StatusCreated)).Commit())
+				w.Header().Set("Location", "/ucp/orders/1")
+				w.WriteHeader(http.StatusCreated)
+				_, _ = io.WriteString(w, sent)
+			})
+			NoError(t, first.Shutdown(context.Background()))
+			retry := l.pay(l.replica(l.Store), l.takeOrder)
+			Equal(t, "retry after "+sent, answer(retry, nil), "201 "+savedCheckout)
+			Equal(t, "Location after "+sent, retry.Header.Get("Location"), want)
+		})
+	}
+}
+
 func TestASavedAnswerIsAToolsResult(t *testing.T) {
 	const text = `"content":[{"type":"text","text":"{\"id\":\"c1\",\"status\":\"completed\"}"}]`
 	const result = `{"resultType":"complete","structuredContent":` + savedCheckout + `,` + text

@@ -40,7 +40,7 @@ const (
 // A write is the claim of a new key, or the completion of a held one.
 type write struct {
 	idempotency.Claim
-	complete  bool
+	done      int // unfinished for a claim
 	response  []byte
 	abandoned <-chan struct{}
 	committed chan bool
@@ -99,7 +99,7 @@ func (b *batcher) run() {
 		pauses.Reset()
 		for _, w := range batch {
 			w.committed <- committed[w.Key]
-			if !w.complete {
+			if w.done == unfinished {
 				b.untilPurge--
 			}
 		}

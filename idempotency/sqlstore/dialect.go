@@ -18,6 +18,13 @@ const (
 // format is in every row, so that a release can tell one that it cannot read.
 const format = 1
 
+// The values of the column done.
+const (
+	unfinished = iota
+	completed  // an answer that the handler has saved is replayed instead of the row's response
+	confirmed  // the row's response is that saved answer, with the headers that it was sent with
+)
+
 type statements struct {
 	beforeCreate []string
 	create       []string
@@ -123,7 +130,8 @@ func (d Dialect) statements(table string) statements {
 			FROM {table} AS held WHERE scoped_key = $1`),
 		renew: fill(`UPDATE {table} SET lapses_at = {now} + $3, expires_at = {now} + $4` + holder + ` AND done = 0`),
 		complete: fill(`UPDATE {table} SET response = CASE WHEN done = 0 THEN $3 ELSE response END,
-			expires_at = CASE WHEN done = 0 THEN {now} + $4 ELSE expires_at END, done = 1` + holder),
+			expires_at = CASE WHEN done = 0 THEN {now} + $4 ELSE expires_at END,
+			done = CASE WHEN done = 0 THEN $5 ELSE done END` + holder),
 		release: fill(`DELETE FROM {table}` + holder + ` AND done = 0
 			AND NOT EXISTS (SELECT 1 FROM {table} AS saved WHERE saved.scoped_key = ` + attemptKey + ` AND saved.done = 1)`),
 		// ORDER BY keeps the planner on the index, however many rows it believes have expired.
@@ -142,8 +150,8 @@ func (d Dialect) statements(table string) statements {
 			FROM (VALUES `),
 		batchRow: fill(`($%d, $%d, $%d, CAST($%d AS INTEGER), CAST($%d AS BIGINT), CAST($%d AS BIGINT), CAST($%d AS {bytes}))`),
 		batchEnd: fill(`) AS batch WHERE true
-			ON CONFLICT (scoped_key) DO UPDATE SET done = 1, response = excluded.response, expires_at = excluded.lapses_at
-			WHERE excluded.done = 1 AND held.done = 0 AND held.token = excluded.token AND held.expires_at > {now}
+			ON CONFLICT (scoped_key) DO UPDATE SET done = excluded.done, response = excluded.response, expires_at = excluded.lapses_at
+			WHERE excluded.done > 0 AND held.done = 0 AND held.token = excluded.token AND held.expires_at > {now}
 			RETURNING scoped_key, expires_at > 0`),
 	}
 }
@@ -163,14 +171,12 @@ func (s statements) batch(writes int) string {
 func batchArgs(writes []*write) []any {
 	args := make([]any, 0, argsPerWrite*len(writes))
 	for _, w := range writes {
-		done := 0
 		lapses := w.Lease
-		if w.complete {
-			done = 1
+		if w.done != unfinished {
 			lapses = w.Retention
 		}
 		args = append(args, w.Key, w.Token, w.Fingerprint,
-			done, lapses.Milliseconds(), w.Retention.Milliseconds(), w.response)
+			w.done, lapses.Milliseconds(), w.Retention.Milliseconds(), w.response)
 	}
 	return args
 }

@@ -195,9 +195,9 @@ func (s *Store) read(ctx context.Context, c idempotency.Claim) (reading, error) 
 		return reading{}, fmt.Errorf("the record has format %d, which a later release wrote", rowFormat)
 	case fingerprint != c.Fingerprint:
 		found.State = idempotency.Conflict
-	case answer != nil:
+	case answer != nil && done != confirmed:
 		found.Record = idempotency.Record{State: idempotency.Done, Response: answer}
-	case done != 0:
+	case done != unfinished:
 		found.Record = idempotency.Record{State: idempotency.Done, Response: response}
 	case token == c.Token:
 		found.Record = idempotency.Record{State: idempotency.Claimed, TookOver: len(response) > 0}
@@ -221,12 +221,16 @@ func (s *Store) Complete(ctx context.Context, c idempotency.Claim, response []by
 	if call.Tx != nil {
 		return s.insertAnswer(ctx, call.Tx, c, response)
 	}
+	done := completed
+	if call.Confirms {
+		done = confirmed
+	}
 	// The batch gets a copy, because it may outlast this call.
-	committed := s.batches.commit(ctx, &write{Claim: c, complete: true, response: bytes.Clone(response)})
+	committed := s.batches.commit(ctx, &write{Claim: c, done: done, response: bytes.Clone(response)})
 	if committed {
 		return nil
 	}
-	return lostUnlessChanged(s.db.exec(ctx, s.sql.complete, c.Key, c.Token, response, c.Retention.Milliseconds()))
+	return lostUnlessChanged(s.db.exec(ctx, s.sql.complete, c.Key, c.Token, response, c.Retention.Milliseconds(), done))
 }
 
 // Release implements [idempotency.Store].
