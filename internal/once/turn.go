@@ -14,8 +14,10 @@ package once
 // on to a new round, with two new records.
 
 import (
+	"cmp"
 	"context"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 )
@@ -52,7 +54,7 @@ const (
 // A Turn is one party's place at a checkout. It must be ended with Free, Undo, Keep or Finish.
 type Turn struct {
 	Standing Standing
-	Status   string // if it is Finished
+	Status   string // the final one if it is Finished, or else the latest that was given to Reopen
 
 	// Resumed reports that an earlier attempt by this holder may have had its effect.
 	Resumed bool
@@ -130,13 +132,15 @@ func (t *Turn) takeLock(ctx context.Context, isFirstTry bool) error {
 		}
 	}
 	for err == nil && t.lock == nil {
-		if found.State == Done && string(found.Response) != stillOpen {
+		status, isOpen := strings.CutPrefix(string(found.Response), stillOpen)
+		if found.State == Done && !isOpen {
 			t.Standing = Finished
-			t.Status = string(found.Response)
+			t.Status = status
 			return nil
 		}
 		if found.State == Done {
 			t.round++
+			t.Status = cmp.Or(strings.TrimSpace(status), t.Status)
 		}
 		t.lock, found, err = t.engine.Begin(ctx, t.lockClaim())
 		if found.State == Running || found.State == Conflict {
@@ -277,6 +281,9 @@ func (t *Turn) Finish(status string) {
 		t.lock = nil
 	}
 }
+
+// Reopen is Free, and gives later turns a status that is not final as their Status.
+func (t *Turn) Reopen(status string) { t.Finish(stillOpen + " " + status) }
 
 // Together runs two calls of a store at the same time, so that they can share a commit.
 func Together(first, second func()) {
