@@ -2,8 +2,8 @@ package ucpsig
 
 // This file has a Merchant's two steps for AP2. A completion needs a mandate if the shop
 // requires one of everybody, if AP2 was negotiated for the request, or if the checkout was ever
-// signed. In the first two cases a caller without a valid mandate gets the same refusal whether
-// or not the checkout exists.
+// signed. In the first two cases the mandate is checked before the checkout is looked up, so that
+// a caller without a valid one cannot learn which checkouts exist.
 
 import (
 	"bytes"
@@ -34,14 +34,16 @@ func (m *Merchant) checkMandate(x *request) *signature.Error {
 	if m.cfg.AP2.Checkout == nil || x.call.Effect != wire.Completes {
 		return nil
 	}
-	current, members, failure := m.lookUpCheckout(x)
-	if failure != nil {
-		return failure
+	isAlwaysNeeded := m.cfg.AP2.RequireMandate || (ap2.Active(x.caller.Capabilities) && x.call.MayBeUCPCompletion())
+	var current []byte
+	if !isAlwaysNeeded {
+		var failure *signature.Error
+		current, failure = m.checkoutUnderAP2(x)
+		if current == nil {
+			return failure
+		}
 	}
-	needed, failure := m.needsMandate(x, members)
-	if failure != nil || !needed {
-		return failure
-	}
+
 	token, err := x.call.Mandate(x.body)
 	if err != nil {
 		return refusal.Malformed(err)
@@ -50,13 +52,23 @@ func (m *Merchant) checkMandate(x *request) *signature.Error {
 	if failure != nil {
 		return failure
 	}
-	purchase.Checkout = current
-	mandate, err := verifyMandate(token, purchase, x.target.Checkout.ID)
+	mandate, err := ap2.VerifyEvidence(token, purchase)
 	if failure, refused := errors.AsType[*signature.Error](err); refused {
 		return asOutcome(failure)
 	}
+	if agreed, _ := jsonobj.Split(mandate.Checkout); agreed.Text("id") != x.target.Checkout.ID {
+		return asOutcome(signature.NewError(ap2.CodeScopeMismatch, `the mandate is for a checkout with another "id"`, nil))
+	}
+
 	if current == nil {
-		return x.notFound(x.checkoutKind(), nil)
+		current, failure = m.lookUpCheckout(x)
+	}
+	if current == nil {
+		return cmp.Or(failure, x.notFound(x.checkoutKind(), nil))
+	}
+	purchase.Checkout = current
+	if failure, refused := errors.AsType[*signature.Error](mandate.Matches(purchase)); refused {
+		return asOutcome(failure)
 	}
 	x.mandate = mandate
 	return nil
@@ -64,59 +76,44 @@ func (m *Merchant) checkMandate(x *request) *signature.Error {
 
 func (x *request) checkoutKind() string { return cmp.Or(x.target.Checkout.Kind, wire.Checkout) }
 
-// verifyMandate gives a mandate for another checkout one refusal, whether or not this one exists.
-func verifyMandate(token string, p ap2.Purchase, id string) (ap2.Mandate, error) {
-	if p.Checkout != nil {
-		return ap2.VerifyMandate(token, p)
+// lookUpCheckout returns the checkout as it stands, or nil if there is none.
+func (m *Merchant) lookUpCheckout(x *request) ([]byte, *signature.Error) {
+	if x.target.Checkout.ID == "" {
+		return nil, nil
 	}
-	mandate, err := ap2.VerifyEvidence(token, p)
-	agreed, _ := jsonobj.Split(mandate.Checkout)
-	if err == nil && id != "" && agreed.Text("id") == id {
-		return mandate, nil
-	}
-	p.Checkout = jsonobj.Object{{Name: "id", Value: jsonobj.Quote(id)}}.Bytes()
-	return ap2.VerifyMandate(token, p)
-}
-
-// lookUpCheckout returns the checkout as it stands and its members, or nil if there is none.
-func (m *Merchant) lookUpCheckout(x *request) ([]byte, jsonobj.Object, *signature.Error) {
-	id := x.target.Checkout.ID
-	if id == "" {
-		return nil, nil, nil
-	}
-	data, err := m.cfg.AP2.Checkout(x.run.Context(), id)
+	data, err := m.cfg.AP2.Checkout(x.run.Context(), x.target.Checkout.ID)
 	if err != nil {
-		return nil, nil, signature.NewError(signature.CodeUnavailable,
+		return nil, signature.NewError(signature.CodeUnavailable,
 			"the checkout could not be looked up, so nothing was run", err)
 	}
 	if len(data) == 0 || string(data) == "null" {
-		return nil, nil, nil
+		return nil, nil
 	}
-	members, _ := jsonobj.Parse(bytes.TrimPrefix(data, []byte("\ufeff")))
-	if members.Text("id") != id { // the shop takes this spelling for a checkout whose mark we would miss
-		return nil, nil, x.notFound(x.checkoutKind(), nil)
-	}
-	return data, members, nil
+	return data, nil
 }
 
-func (m *Merchant) needsMandate(x *request, current jsonobj.Object) (bool, *signature.Error) {
-	negotiated := ap2.Active(x.caller.Capabilities)
-	isUCP := x.call.MayBeUCPCompletion()
+// checkoutUnderAP2 returns the checkout as it stands if it needs a mandate, and otherwise nil.
+func (m *Merchant) checkoutUnderAP2(x *request) ([]byte, *signature.Error) {
+	current, failure := m.lookUpCheckout(x)
+	members, _ := jsonobj.Parse(bytes.TrimPrefix(current, []byte("\ufeff")))
 	switch {
-	case m.cfg.AP2.RequireMandate || (negotiated && isUCP):
-		return true, nil
-	case current == nil && isUCP: // an id that we read differently from the router ends here too
-		return false, x.notFound(x.checkoutKind(), nil)
-	case current == nil: // the shop's own operation completes something else
-		return false, nil
-	case negotiated || showsAP2(current):
-		return true, nil
+	case failure != nil:
+		return nil, failure
+	case current == nil && !x.call.MayBeUCPCompletion(): // the shop's own operation completes something else
+		return nil, nil
+	case current == nil, members.Text("id") != x.target.Checkout.ID: // or its mark is under another spelling
+		return nil, x.notFound(x.checkoutKind(), nil)
+	case ap2.Active(x.caller.Capabilities) || showsAP2(members):
+		return current, nil
 	}
 	signed, err := m.underAP2.Has(x, m.markKey(signedCheckout, x.target.Checkout.ID), x.caller.profileURL)
 	if err != nil {
-		return false, signature.NewError(signature.CodeUnavailable, "the record of signed checkouts is unavailable", err)
+		return nil, signature.NewError(signature.CodeUnavailable, "the record of signed checkouts is unavailable", err)
 	}
-	return signed, nil
+	if !signed {
+		return nil, nil
+	}
+	return current, nil
 }
 
 // showsAP2 reports whether a checkout itself says that it was made under AP2.
@@ -161,7 +158,8 @@ func (m *Merchant) checkoutSigner(x *request) wire.Editor {
 	case !negotiated && !x.call.PollsTask() && !x.call.Listens():
 		return wire.Editor{}
 	}
-	edit := func(status int, message []byte) ([]byte, error) {
+	edit := func(status int, text []byte) ([]byte, error) {
+		message := wire.ReadMessage(text)
 		onCheckout, err := m.isOnCheckout(x, negotiated, message)
 		if err != nil || (!onCheckout && !negotiated) {
 			return nil, err
@@ -174,7 +172,7 @@ func (m *Merchant) checkoutSigner(x *request) wire.Editor {
 
 // isOnCheckout reports whether a message answers an operation on a checkout under AP2,
 // at once or through a task. It marks a new task, so that every replica can tell later.
-func (m *Merchant) isOnCheckout(x *request, negotiated bool, message []byte) (bool, error) {
+func (m *Merchant) isOnCheckout(x *request, negotiated bool, message wire.Message) (bool, error) {
 	task, err := x.call.TaskIn(message)
 	if err != nil {
 		return false, err
