@@ -112,7 +112,7 @@ func ownerUnknown(kind string, err error) *signature.Error {
 }
 
 // isJanuary reports one of UCP's two releases of January 2026.
-func isJanuary(version string) bool { return version < "2026-04-08" }
+func isJanuary(version string) bool { return version < april8 }
 
 // notFound is an error in January's releases and for MCP's own messages, and otherwise an outcome.
 func (x *request) notFound(kind string, detail error) *signature.Error {

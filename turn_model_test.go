@@ -2,6 +2,8 @@ package ucpsig_test
 
 // Several callers use a few checkouts at once, through replicas whose every call of the store
 // may fail, be lost or be their last. The handler checks nothing, and charges whenever it runs.
+// A seed fixes the requests and the faults, but not the jitter of a replica's own retries, so a
+// failure prints its history.
 
 import (
 	"context"
@@ -33,7 +35,7 @@ type sale struct {
 	working  int             // handlers that are sure of their turn
 	approved map[string]bool // the payment processor's answer to each key
 	inDoubt  bool            // something has happened that may keep its turn
-	payments []saleRequest   // the owner's, so far
+	requests []saleRequest   // the owner's completions and cancellations so far
 }
 
 // A saleRequest is one request, and what its handler is going to do.
@@ -259,13 +261,13 @@ func (m *turnModel) send(q saleRequest, slot int) string {
 func (m *turnModel) drawRequest(dice *rand.Rand, s *sale, strangers []customer) saleRequest {
 	q := saleRequest{sale: s, from: s.owner, form: oneOf(dice, callForms...), key: fmt.Sprint(dice.Uint32())}
 	q.verb = oneOf(dice, "complete", "complete", "complete", "complete", "update", "update", "cancel")
-	if len(s.payments) > 0 && dice.IntN(3) == 0 {
-		q = oneOf(dice, s.payments...)
+	if len(s.requests) > 0 && dice.IntN(3) == 0 {
+		q = oneOf(dice, s.requests...)
 	}
 	if dice.IntN(6) == 0 {
 		q.from = oneOf(dice, strangers...)
 	} else if q.verb != "update" {
-		s.payments = append(s.payments, q)
+		s.requests = append(s.requests, q)
 	}
 	q.behavior = oneOf(dice, "succeed", "succeed", "decline", "decline", "decline", "decline", "put off", "put off")
 	if dice.IntN(8) == 0 {
@@ -285,8 +287,6 @@ func (m *turnModel) run(ann, eve customer) (endings []string) {
 	bob := ann.with("bob " + ann.url)
 	sales := []*sale{{id: "c1", owner: bob, approved: map[string]bool{}}, {id: "c2", owner: eve, approved: map[string]bool{}}}
 	strangers := map[*sale][]customer{sales[0]: {ann, ann.with("sue " + ann.url), eve.with("bob " + eve.url)}, sales[1]: {ann, bob}}
-	m.owners["checkout c1"] = ann.url + " bob"
-	m.owners["checkout c2"] = eve.url
 
 	var all sync.WaitGroup
 	for range 4 + dice.IntN(12) {
@@ -312,16 +312,29 @@ func (m *turnModel) run(ann, eve customer) (endings []string) {
 	return endings
 }
 
+// stop ends the replicas, and waits for their calls of the store.
+func (m *turnModel) stop() {
+	m.state.Lock()
+	for _, r := range m.replicas {
+		if r != nil {
+			r.isDead = true
+		}
+	}
+	m.state.Unlock()
+	time.Sleep(time.Second)
+}
+
 func TestACheckoutIsPaidOnceWhateverHappens(t *testing.T) {
 	base := newBazaar(t)
 	byToken := func(c customer) customer { return c.unsigned().with(" " + c.url) }
 	ann, eve := byToken(base.customer("ann")), byToken(base.customer("eve"))
-	base.cfg.Owner = func(_ context.Context, r ucpsig.Resource) (string, error) { return base.owners[r.Kind+" "+r.ID], nil }
+	base.owners = map[string]string{"c1": ann.url + " bob", "c2": eve.url}
+	base.cfg.Owner = func(_ context.Context, r ucpsig.Resource) (string, error) { return base.owners[r.ID], nil }
 	endings := map[string]int{}
 	for seed := uint64(1); seed <= *turnSeeds && !t.Failed(); seed++ {
 		synctest.Test(t, func(t *testing.T) {
 			m := &turnModel{
-				bazaar: &bazaar{t: t, cfg: base.cfg, owners: base.owners},
+				bazaar: &bazaar{t: t, cfg: base.cfg},
 				seed:   seed,
 				store:  idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
 				dice:   map[string]*rand.Rand{},
@@ -336,16 +349,4 @@ func TestACheckoutIsPaidOnceWhateverHappens(t *testing.T) {
 	if len(endings) != 4 {
 		t.Errorf("the histories ended in %v; want all four endings", endings)
 	}
-}
-
-// stop ends the replicas, and waits for their calls of the store.
-func (m *turnModel) stop() {
-	m.state.Lock()
-	for _, r := range m.replicas {
-		if r != nil {
-			r.isDead = true
-		}
-	}
-	m.state.Unlock()
-	time.Sleep(time.Second)
 }

@@ -16,6 +16,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	_ "modernc.org/sqlite"
+
 	"github.com/ucpsig/ucpsig"
 	"github.com/ucpsig/ucpsig/idempotency"
 	"github.com/ucpsig/ucpsig/idempotency/sqlstore"
@@ -154,7 +156,7 @@ func (s *counter) call(verb, key string) call {
 }
 
 // begin starts the first attempt, and waits until its handler has ended or is blocked.
-func (s *counter) begin(verb string, handle func(w http.ResponseWriter, r *http.Request, on *counterReplica)) <-chan string {
+func (s *counter) begin(verb string, handle firstHandler) <-chan string {
 	on, first, answered := s.newReplica(), s.call(verb, "first"), make(chan string, 1)
 	s.handle = func(w http.ResponseWriter, r *http.Request) { handle(w, r, on) }
 	go func() { answered <- s.ann.ask(on, first) }()
@@ -271,7 +273,8 @@ func TestAShopsOwnRoutesDoNotFinishACheckout(t *testing.T) {
 	Equal(t, "a PUT below it", ann.ask(shop, call{method: "PUT", path: "/ucp/checkout-sessions/c1/age-check"}), isPaidAlready)
 }
 
-type firstHandler = func(w http.ResponseWriter, r *http.Request, on *counterReplica)
+// A firstHandler serves the first attempt.
+type firstHandler func(w http.ResponseWriter, r *http.Request, on *counterReplica)
 
 func answersWith(status int, header ...string) firstHandler {
 	return func(w http.ResponseWriter, _ *http.Request, _ *counterReplica) {
@@ -492,7 +495,7 @@ func TestAFrozenAttemptWhoseTurnWasTakenCannotFreeIt(t *testing.T) {
 	})
 }
 
-func TestARefusedMandateOrStrangerLeavesTheTurnFree(t *testing.T) {
+func TestAStrangerOrARefusedMandateLeavesTheTurnFree(t *testing.T) {
 	atEachCounter(t, "memory", func(t *testing.T, s *counter) {
 		Equal(t, "a stranger", s.customer("eve").ask(s.newReplica(), s.call("complete", "")), isNotFound)
 		lenient := s.cfg
@@ -507,10 +510,28 @@ func TestARefusedMandateOrStrangerLeavesTheTurnFree(t *testing.T) {
 	})
 }
 
+func TestASlowRivalIsNotTakenForAnAttemptInDoubt(t *testing.T) {
+	atEachCounter(t, "memory", func(t *testing.T, s *counter) {
+		<-s.begin("update", panics) // so that the lock is one that has lapsed
+		s.cfg.Store = storeLink{store: s.store, pass: func(_ context.Context, c idempotency.Claim, call func() error) error {
+			if c.Fingerprint == "turn" {
+				time.Sleep(time.Second)
+			}
+			return call()
+		}}
+		slow, pay, rival := s.replica(), s.call("complete", ""), make(chan string)
+		go func() { rival <- s.ann.ask(slow, pay) }()
+		synctest.Wait()
+		s.expect("complete", "", isPaid)
+		Equal(t, "the rival", <-rival, isPaidAlready)
+	})
+}
+
 func TestASlowRenewalDoesNotProlongATurnThatHasEnded(t *testing.T) {
 	inEachForm(t, func(t *testing.T, m *bazaar, form callForm) {
-		m.cfg.Store = storeLink{store: m.cfg.Store, pass: func(_ context.Context, c idempotency.Claim, call func() error) error {
-			if c.Lease == 30*time.Second && time.Now().Nanosecond() == 5e8 { // a renewal, at a quarter of the lease
+		firstRenewal := time.Now().Add(30 * time.Second / 4)
+		m.cfg.Store = storeLink{store: m.cfg.Store, pass: func(_ context.Context, _ idempotency.Claim, call func() error) error {
+			if time.Now().Equal(firstRenewal) {
 				time.Sleep(time.Second)
 			}
 			return call()
