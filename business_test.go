@@ -62,7 +62,7 @@ func TestCredentialsAreFreshAndSignedOnEachAttempt(t *testing.T) {
 	s := newShop(t, func(cfg *ucpsig.MerchantConfig) {
 		cfg.Policies = map[string]ucpsig.Policy{"create_cart": {RequireHeaders: []string{"Authorization"}}}
 	})
-	s.proxy(loseFirst(http.StatusBadGateway))
+	s.proxy(loseFirst())
 	b := a.discover(s)
 	issued := 0
 	buyer := b.WithCredentials(func(r *http.Request) error {

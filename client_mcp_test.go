@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -159,6 +160,27 @@ func TestInASessionTheReadHasItsOwnID(t *testing.T) {
 			Equal(t, "completions and reads", fmt.Sprint(w.gateway.counts()), "1 1")
 		})
 	}
+}
+
+func TestAShopWhoseSchemaDemandsAKeyForAReadGetsAFreshOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var keys []string
+		client := serveInMemory(t, func(w http.ResponseWriter, r *http.Request) {
+			body, key := Text(r.Body), r.Header.Get("Idempotency-Key")
+			Equal(t, "the key has been used", slices.Contains(keys, key), false)
+			keys = append(keys, key)
+			switch {
+			case strings.Contains(body, "complete_checkout"):
+				w.WriteHeader(http.StatusBadGateway)
+			case strings.Contains(body, key):
+				showCheckout(w, r)
+			default:
+				simFlush(w, `{"id":1,"result":{"isError":true,"content":[{"text":"validating arguments"}]}}`)
+			}
+		})
+		Contains(t, answer(post(t.Context(), client, mcpURL, tool("complete_checkout", ""))), `"completed"`)
+		Equal(t, "requests", len(keys), 3)
+	})
 }
 
 func TestMetaIsFilledIn(t *testing.T) {

@@ -261,6 +261,8 @@ func TestWhatTheNextCompletionOfACheckoutDoes(t *testing.T) {
 		"whose answer is lost":             {posts: challenge + ", 504", gets: strings.Repeat(challenge+", ", 5) + paid, key: "new", want: paid, sent: 2},
 		"being completed":                  {posts: "200 complete_in_progress", gets: paid, key: "new", want: paid, sent: 1},
 		"which cannot be read":             {posts: "200 complete_in_progress", gets: "500", key: "new", want: "unknown outcome", sent: 1},
+		"being completed, and not found":   {posts: "200 complete_in_progress", gets: "404", key: "new", want: "unknown outcome", sent: 1},
+		"no longer being completed":        {posts: "200 complete_in_progress, " + paid, gets: open, key: "new", want: paid, sent: 2},
 		"completed, but not shown":         {posts: paid, gets: "404", key: "new", want: "unknown outcome", sent: 1},
 		"completed, but shown open":        {posts: paid, gets: open, key: "first", want: "unknown outcome", sent: 1},
 		"completed, and only replayed":     {posts: paid, gets: "404", key: "first", want: paid, sent: 2},
@@ -284,6 +286,10 @@ func TestAnUnknownOutcomeSaysWhenTheBuyerHasToSignIn(t *testing.T) {
 		refusal := ErrorAs[*signature.Error](t, ErrorAs[*ucpsig.UnknownOutcomeError](t, err).Err)
 		Equal(t, "the refusal", fmt.Sprint(refusal.Status, " ", refusal.Code, " ", refusal.Challenge), "401 unauthorized Bearer")
 		Equal(t, "reads", len(s.read), 3)
+
+		s = &shopScript{posts: "drop, 401", gets: "404"}
+		_, err = post(t.Context(), s.business().Client(), shopOrigin+pay, "{}")
+		Equal(t, "the resend's refusal", ErrorAs[*signature.Error](t, err).Status, http.StatusUnauthorized)
 
 		s = &shopScript{posts: "drop"}
 		signedOut := errors.New("the buyer has signed out")

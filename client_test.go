@@ -88,7 +88,7 @@ func TestAShopOnAJanuaryReleaseGetsARequestSignature(t *testing.T) {
 	client := Must(a.Discover(t.Context(), s.url)).Client()
 	Equal(t, "another origin", answer(post(t.Context(), client, other.url, "{}")), "200 ")
 	Equal(t, "a redirect to it", answer(post(t.Context(), client, s.url+"/away", "{}")), "200 ")
-	s.proxy(loseFirst(http.StatusBadGateway))
+	s.proxy(loseFirst())
 	Equal(t, "answer", briefly(post(t.Context(), client, s.url+pay, `{"pay": "é"}`)), "200 completed")
 	Equal(t, "verified", strings.Join(verified, " "), "POST GET")
 

@@ -97,6 +97,7 @@ type RetryConfig struct {
 
 	// ResendAfter is how long a completion in doubt is watched before it is sent again. A shop
 	// that ignores keys charges twice if it shows a checkout open for longer while it charges.
+	// A refusal of the resend, other than a declined payment or a replay, is watched as long again.
 	// The default is 1 minute.
 	ResendAfter time.Duration
 

@@ -37,18 +37,19 @@ const (
 
 // A simStyle is how a shop behaves.
 type simStyle struct {
-	kind          string
-	mcp           bool
-	session       bool
-	streams       bool
-	booking       bool
-	cannotBeAsked bool
-	showsProgress bool // or else its checkout looks open while it is charging
-	marksReplays  bool
-	busyStatus    int           // with which it refuses a second completion
-	declineStatus int           // 200 for a checkout that is incomplete
-	first         string        // what becomes of its first completion
-	work          time.Duration // that each completion takes
+	kind           string
+	mcp            bool
+	session        bool
+	streams        bool
+	booking        bool
+	cannotBeAsked  bool
+	showsProgress  bool // or else its checkout looks open while it is charging
+	staysEscalated bool // it shows requires_escalation during the next charge too
+	marksReplays   bool
+	busyStatus     int           // with which it refuses a second completion
+	declineStatus  int           // 200 for a checkout that is incomplete
+	first          string        // what becomes of its first completion
+	work           time.Duration // that each completion takes
 }
 
 // A simShop has one checkout.
@@ -226,7 +227,7 @@ func (s *simShop) begin(key string, h http.Header) (_ simAnswer, isRun bool) {
 	if s.ledger.runs == 1 {
 		s.firstKey = key
 	}
-	if s.status != "completed" {
+	if s.status == "incomplete" || s.status == "requires_escalation" && !s.staysEscalated {
 		s.status = ""
 	}
 	switch {
@@ -267,11 +268,6 @@ type simFault struct {
 // addsNoDoubt reports an answer that says that nothing was done, and asks for another attempt.
 func (f simFault) addsNoDoubt() bool {
 	return f.status == http.StatusTooManyRequests || f.status == http.StatusServiceUnavailable && f.when == "before"
-}
-
-// forgesSuccess reports a status of 200 that is not the shop's.
-func (f simFault) forgesSuccess() bool {
-	return f.what == "drip" || f.when != "after" && (f.what == "cut" || f.what == "end early")
 }
 
 // A simGateway stands before a shop, and has a fault for each of the first completions and reads.

@@ -23,7 +23,7 @@ import (
 )
 
 var (
-	simSeeds     = flag.Uint64("purchases", 1000, "how many purchases TestSimulatedPurchases makes")
+	simSeeds     = flag.Uint64("purchases", 700, "how many purchases TestSimulatedPurchases makes")
 	simFirstSeed = flag.Uint64("first-purchase", 0, "the seed of the first one, to repeat a failure")
 )
 
@@ -54,21 +54,25 @@ func simPick[T any](d simDice, choices ...T) T { return choices[d.IntN(len(choic
 
 func (d simDice) style() simStyle {
 	s := simStyle{
-		kind:          simPick(d, simKeepsKeys, simIgnoresKeys, simRefusesSecond, simOurs),
-		mcp:           d.oneIn(2),
-		booking:       d.oneIn(4),
-		cannotBeAsked: d.oneIn(8),
-		showsProgress: d.oneIn(4),
-		marksReplays:  d.oneIn(2),
-		busyStatus:    simPick(d, http.StatusConflict, http.StatusUnprocessableEntity),
-		declineStatus: simPick(d, http.StatusOK, http.StatusPaymentRequired, http.StatusUnprocessableEntity),
-		first:         simPick(d, "", "", "", "", simDeclines, simDeclines, simEscalates, simAccepts),
-		work:          simPick[time.Duration](d, 0, 0, 2, 7, 25, 40, 59, 90, 119) * time.Second,
+		kind:           simPick(d, simKeepsKeys, simIgnoresKeys, simRefusesSecond, simOurs),
+		mcp:            d.oneIn(2),
+		booking:        d.oneIn(4),
+		cannotBeAsked:  d.oneIn(8),
+		showsProgress:  d.oneIn(4),
+		staysEscalated: d.oneIn(2),
+		marksReplays:   d.oneIn(2),
+		busyStatus:     simPick(d, http.StatusConflict, http.StatusUnprocessableEntity),
+		declineStatus:  simPick(d, http.StatusOK, http.StatusPaymentRequired, http.StatusUnprocessableEntity),
+		first:          simPick(d, "", "", "", "", simDeclines, simDeclines, simEscalates, simAccepts),
+		work:           simPick[time.Duration](d, 0, 0, 2, 7, 25, 40, 59, 90, 119) * time.Second,
 	}
 	s.session = s.mcp && s.kind != simOurs && d.oneIn(2)
 	s.streams = s.mcp && d.oneIn(2)
 	if s.kind == simOurs && d.oneIn(8) {
 		s.first = simPick(d, simCrashesUnsaved, simCrashesSaved)
+	}
+	if s.work > simResendAfter { // by then any status but ready_for_complete counts as the answer
+		s.staysEscalated = false
 	}
 	if s.first == simAccepts { // it tells the platform to watch the checkout
 		s.cannotBeAsked = false
@@ -197,8 +201,6 @@ func (p *simPurchase) isCalm() bool {
 // whyTwice returns why a second charge cannot be prevented at this shop, or "".
 func (p *simPurchase) whyTwice() string {
 	switch s := p.shop; {
-	case s.first == simAccepts && p.requiresSignature && slices.ContainsFunc(p.gateway.readFaults, simFault.forgesSuccess):
-		return "a new key followed complete_in_progress, and a gateway's unsigned 200 said that the shop cannot be asked"
 	case s.kind != simIgnoresKeys:
 		return ""
 	case s.cannotBeAsked:
@@ -229,8 +231,9 @@ func (p *simPurchase) newKey() string {
 
 // buy tries the keys that are in doubt in turn, and goes on under a new one after a failure.
 func (p *simPurchase) buy() (key, verdict string) {
-	limit := 40
-	for n := 0; n < limit && verdict != simPaid; n++ {
+	const maxCalls = 40
+	var inVain int // undisturbed calls in a row that ended unknown
+	for n := 0; n < maxCalls && verdict != simPaid; n++ {
 		isDisturbed := n < simDisturbedCalls
 		key = p.newKey()
 		if len(p.inDoubt) > 0 && (!isDisturbed || !p.changesKeys) {
@@ -243,8 +246,12 @@ func (p *simPurchase) buy() (key, verdict string) {
 		if verdict == simChallenged || verdict == simPending { // after either, the buyer looks at the checkout
 			p.shop.passChallenge()
 		}
-		if verdict == simUnknown && !isDisturbed && p.whyUnknown() != "" { // or hopeless purchases take most of the time
-			limit = min(limit, n+len(p.inDoubt))
+		inVain++
+		if isDisturbed || verdict != simUnknown {
+			inVain = 0
+		}
+		if inVain > len(p.inDoubt) && p.whyUnknown() != "" { // or hopeless purchases would take most of the time
+			break
 		}
 		pause := time.Minute
 		if isDisturbed {

@@ -35,6 +35,9 @@ type Credentials = signature.Credentials
 // trustworthy answer came. To learn the outcome, send the same request again under
 // [signature.WithIdempotencyKey] with the error's Key.
 //
+// A completion that was held back also ends in it, unless the checkout is known to be unpaid:
+// when another key's completion is in doubt, or the Store or a read of the checkout fails.
+//
 //	type UnknownOutcomeError struct {
 //		Key string // the request's Idempotency-Key
 //		Err error  // what went wrong last

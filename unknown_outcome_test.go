@@ -28,16 +28,16 @@ func withholdFirst(instead http.HandlerFunc) func(http.ResponseWriter, *http.Req
 	}
 }
 
-// loseFirst replaces the first answer with status.
-func loseFirst(status int) func(http.ResponseWriter, *http.Request, http.Handler) {
-	return withholdFirst(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(status) })
+// loseFirst replaces the first answer with a gateway's 502.
+func loseFirst() func(http.ResponseWriter, *http.Request, http.Handler) {
+	return withholdFirst(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) })
 }
 
 func TestAPaymentRedirectedToAnotherOriginIsNotRetried(t *testing.T) {
 	a, s, other := newAgent(t, nil), newShop(t, nil), newSite(t)
 	var runs atomic.Int32
 	other.HandleFunc("POST /", func(http.ResponseWriter, *http.Request) { runs.Add(1) })
-	other.proxy(loseFirst(http.StatusBadGateway))
+	other.proxy(loseFirst())
 	s.handle = http.RedirectHandler(other.url+pay, http.StatusTemporaryRedirect).ServeHTTP
 	Equal(t, "answer", answer(post(t.Context(), a.discover(s).Client(), s.url+pay, "{}")), "unknown outcome")
 	Equal(t, "runs", runs.Load(), 1)
@@ -46,7 +46,7 @@ func TestAPaymentRedirectedToAnotherOriginIsNotRetried(t *testing.T) {
 func TestARedirectedMCPCallKeepsItsMeta(t *testing.T) {
 	a, s := newAgent(t, nil), newShop(t, nil)
 	s.Handle("/v2/mcp", s.MCP(s.api()))
-	lose := loseFirst(http.StatusBadGateway)
+	lose := loseFirst()
 	s.proxy(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		if r.URL.Path == "/mcp" {
 			_, _ = io.Copy(io.Discard, r.Body)
@@ -116,7 +116,7 @@ func TestARecoveredAnswerIsSignedAndCostsOneRead(t *testing.T) {
 			operations = append(operations, caller.Operation)
 			showCheckout(w, r)
 		}
-		s.proxy(loseFirst(http.StatusBadGateway))
+		s.proxy(loseFirst())
 		resp := Must(post(t.Context(), a.discover(s).RequireSignature().Client(), s.url+path, body))
 		signer, _ := signature.IdentityFrom(resp.Request.Context())
 		Contains(t, Text(resp.Body), `"completed"`)

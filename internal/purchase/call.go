@@ -44,11 +44,13 @@ type call struct {
 
 	known    known
 	sent     int
-	denials  int      // reads in a row that lacked credentials
-	wasShown bool     // a read has shown the checkout
 	last     *attempt // at the call itself
 	read     *attempt // at reading the checkout, since then
 	storeErr error    // of the latest try for the turn
+
+	denials    int  // reads in a row that lacked credentials
+	canBeAsked bool // whatever a later read says
+	readHasKey bool
 }
 
 func (c *Client) newCall(m message) *call {
@@ -142,6 +144,8 @@ func (c *call) renewStanding(ctx context.Context) {
 	c.known.standing = c.turn.Standing
 	c.known.visited = c.turn.Visited
 	c.known.resumed = c.known.resumed || c.turn.Resumed
+	c.known.neededBuyer = c.known.neededBuyer || c.turn.Status == wire.NeedsBuyer
+	c.canBeAsked = c.canBeAsked || c.turn.Status == wire.InProgress // that answer tells a platform to ask
 }
 
 func (c *call) send() {
@@ -157,7 +161,7 @@ func (c *call) send() {
 
 	k := &c.known
 	k.last = c.last.classify(k.completes, k.inDoubt())
-	k.neededBuyer = k.reading == needsBuyer
+	k.neededBuyer = k.neededBuyer || k.reading == needsBuyer
 	k.reading = unread
 	k.rested = false
 	k.isSpent = c.sent == c.Platform.limits.Attempts || (c.last.strayed && c.key != "") // another origin is not told the key
@@ -186,7 +190,7 @@ func (c *call) pause(d time.Duration) {
 
 func (c *call) readCheckout() {
 	defer c.checkTime()
-	request, body := c.operation.ReadOfCheckout(c.request)
+	request, body := c.operation.ReadOfCheckout(c.request, c.readHasKey)
 	if request == nil {
 		c.known.reading = cannotAsk
 		return
@@ -196,9 +200,14 @@ func (c *call) readCheckout() {
 	c.read.close()
 	c.known.reading = c.read.asReading()
 
+	// A read's key is optional, but one shop's schema demands it and another's refuses it.
+	if c.read.answer.Failed && !c.read.answer.Crashed {
+		c.readHasKey = !c.readHasKey
+	}
+
 	// A checkout that was there, and now is not, has more likely finished than never run.
-	c.wasShown = c.wasShown || c.known.reading.showsCheckout()
-	if c.wasShown && c.known.reading == cannotAsk {
+	c.canBeAsked = c.canBeAsked || c.known.reading.showsCheckout()
+	if c.canBeAsked && c.known.reading == cannotAsk {
 		c.known.reading = failed
 	}
 
@@ -252,7 +261,7 @@ func (c *call) cause() error {
 	if c.storeErr != nil {
 		causes = append(causes, fmt.Errorf("no completion is sent while PlatformConfig.Store fails: %w", c.storeErr))
 	}
-	if c.read != nil && !c.read.asReading().showsCheckout() {
+	if c.read != nil && c.known.reading != cannotAsk && !c.read.asReading().showsCheckout() {
 		causes = append(causes, fmt.Errorf("reading the checkout: %w", c.read.failure()))
 	}
 	switch {
@@ -282,12 +291,14 @@ func (c *call) end(d decision) *attempt {
 		final.giveOwnID(c.operation)
 	}
 	hasOutcome := d == answerWithCheckout || (d == answer && (c.known.last == answered || c.known.last == refused))
-	switch {
+	switch status := final.answer.Status; {
 	case c.turn == nil:
 	case !hasOutcome:
 		c.turn.Undo()
 	case final.answer.IsFinal():
-		c.turn.Finish(final.answer.Status)
+		c.turn.Finish(status)
+	case readingOf(status).isSettled() && status != c.turn.Status:
+		c.turn.Reopen(status)
 	default:
 		c.turn.Free(true)
 	}

@@ -70,7 +70,7 @@ type known struct {
 	last        ending
 	reading     reading
 	rested      bool // there has been a pause since the latest attempt
-	neededBuyer bool // the checkout did so before that attempt
+	neededBuyer bool // the checkout did so before that attempt, and may look so while it runs
 
 	isSpent  bool // Retry.Attempts allows no more
 	isTimeUp bool
@@ -124,12 +124,12 @@ func decideByReading(k known) decision {
 		return giveUp(k)
 	case k.reading == failed: // rule 5
 		return wait
-	case !k.inDoubt(): // rule 8
-		return sendIfAllowed(k)
 	case k.last == refused && k.reading.isOpen() && k.standing == once.Early: // rule 6
 		return wait
 	case !k.last.allowsAnother():
 		return giveUp(k)
+	case !k.inDoubt(): // rule 8
+		return sendIfAllowed(k)
 	}
 	return decideByStanding(k)
 }

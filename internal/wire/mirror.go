@@ -11,8 +11,10 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/google/uuid"
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 )
 
@@ -111,6 +113,7 @@ func (c *Call) ListOfTools(r *http.Request, cursor string) (*http.Request, []byt
 	const method = "tools/list"
 	list := r.Clone(r.Context())
 	list.Header.Del(headerName)
+	list.Header.Set(httpx.HeaderKey, uuid.NewString())
 	list.Header.Set(headerMethod, method)
 	var params jsonobj.Object
 	if cursor != "" {

@@ -91,8 +91,8 @@ func setMember(valid []byte, path string, value []byte) []byte {
 
 // ReadOfCheckout returns a new request that reads the checkout which the completion r names,
 // and its body. The request is nil if there is no way to ask. By UCP's convention,
-// /x/{id}/complete is read at /x/{id}, and complete_x by get_x.
-func (c *Call) ReadOfCheckout(r *http.Request) (_ *http.Request, body []byte) {
+// /x/{id}/complete is read at /x/{id}, and complete_x by get_x. withKey puts a key in its meta.
+func (c *Call) ReadOfCheckout(r *http.Request, withKey bool) (_ *http.Request, body []byte) {
 	read := r.Clone(r.Context())
 	read.Header.Set("Request-Id", uuid.NewString())
 	read.Header.Set("Cache-Control", "no-cache")
@@ -100,7 +100,7 @@ func (c *Call) ReadOfCheckout(r *http.Request) (_ *http.Request, body []byte) {
 	if c.Binding == REST {
 		return restRead(read), nil
 	}
-	return c.mcpRead(read)
+	return c.mcpRead(read, withKey)
 }
 
 var endOfCompletion = regexp.MustCompile(`(?is)/+` + completeWord + `(?:[;.][^/]*)?/*$`)
@@ -149,7 +149,7 @@ func (c *Call) idOfCheckout() json.RawMessage {
 }
 
 // mcpRead makes r, which is a copy of the completion c, the call that reads its checkout.
-func (c *Call) mcpRead(r *http.Request) (_ *http.Request, body []byte) {
+func (c *Call) mcpRead(r *http.Request, withKey bool) (_ *http.Request, body []byte) {
 	id := c.idOfCheckout()
 	if id == nil || c.id == nil {
 		return nil, nil
@@ -160,11 +160,16 @@ func (c *Call) mcpRead(r *http.Request) (_ *http.Request, body []byte) {
 	}
 	tool := "get" + strings.TrimPrefix(completion, completeWord)
 
-	// A key would make the business answer every read with the first one's result.
+	// Under one key, the business would answer every read with the first one's result.
+	r.Header.Set(httpx.HeaderKey, uuid.NewString())
+	var key []byte
+	if withKey {
+		key = jsonobj.Quote(r.Header.Get(httpx.HeaderKey))
+	}
 	meta, _ := jsonobj.Split(c.fields.Get(c.argument("meta")))
 	arguments := jsonobj.Object{{Name: "id", Value: id}}
 	if meta != nil {
-		arguments = arguments.With("meta", meta.With("idempotency-key", nil).Bytes())
+		arguments = arguments.With("meta", meta.With("idempotency-key", key).Bytes())
 	}
 
 	method := tool
@@ -184,7 +189,6 @@ func (c *Call) mcpRead(r *http.Request) (_ *http.Request, body []byte) {
 
 // sibling returns the body of another call to the server that c is for, to be sent as r.
 func (c *Call) sibling(r *http.Request, method string, params jsonobj.Object) []byte {
-	r.Header.Set(httpx.HeaderKey, uuid.NewString())
 	for name := range r.Header {
 		if strings.HasPrefix(name, paramHeader) { // those mirror the arguments of c
 			delete(r.Header, name)
