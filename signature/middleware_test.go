@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -26,6 +27,11 @@ func without(r *http.Request, names ...string) *http.Request {
 
 func unsign(r *http.Request) *http.Request { return without(r, "Signature", "Signature-Input") }
 
+// tokenIsProfile takes a request's token for the URL of the platform that it was issued to.
+func tokenIsProfile(r *http.Request) (signature.Credentials, error) {
+	return signature.Credentials{Profile: r.Header.Get("Authorization")}, nil
+}
+
 func TestCredentials(t *testing.T) {
 	agent := signaturetest.NewParty(t, agentURL)
 	var outcome signature.Outcome
@@ -44,7 +50,7 @@ func TestCredentials(t *testing.T) {
 		{"ann " + agentURL, accepted, accepted},
 		{"ann " + shopURL, "403 profile_not_trusted", "403 profile_not_trusted"},
 		{"ann no-url", "403 profile_not_trusted", "403 profile_not_trusted"},
-		{"expired " + agentURL, "401 unauthorized", "401 signature_missing"},
+		{"expired " + agentURL, "401 unauthorized", "401 unauthorized"},
 		{"outage", "503 unavailable", "503 unavailable"},
 	} {
 		for i, keyID := range []string{agent.Key.ID(), ""} {
@@ -60,6 +66,49 @@ func TestCredentials(t *testing.T) {
 		}
 	}
 	Equal(t, "no UCP-Agent", answer(v, without(unsign(agent.NewRequest("POST", shop+"/", "{}", "Authorization", "ann "+agentURL)), "UCP-Agent")), "400 invalid_profile_url")
+}
+
+func TestARefusedBearerTokenGetsAChallenge(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	v := verifierFor(agent, signature.VerifierConfig{Credentials: func(*http.Request) (signature.Credentials, error) {
+		return signature.Credentials{}, errors.New("row 7 has expired")
+	}})
+	const invalid = `Bearer error="invalid_token"`
+	for token, want := range map[string]string{"Bearer t": invalid, "bearer t": invalid, "Basic dDp0": "", "": ""} {
+		post := func() *http.Request { return agent.NewRequest("POST", shop+"/", "{}", "Authorization", token) }
+		for _, r := range []*http.Request{post(), unsign(post())} {
+			w := httptest.NewRecorder()
+			v.Middleware(nil).ServeHTTP(w, r)
+			Equal(t, token, Answer(w.Code, w.Body.String()), "401 unauthorized")
+			Equal(t, token+": challenge", w.Header().Get("WWW-Authenticate"), want)
+			Equal(t, "the answer has the hook's detail", strings.Contains(w.Body.String(), "row 7"), false)
+		}
+	}
+}
+
+func TestCheckGivesItsBudgetBack(t *testing.T) {
+	agent := signaturetest.NewParty(t, agentURL)
+	v := verifierFor(agent, signature.VerifierConfig{Budget: signature.NewBudget(4000)})
+	for range 10 {
+		Equal(t, "allowed", v.Check(agent.NewRequest("POST", shop+"/", strings.Repeat(" ", 500))).Allowed, true)
+	}
+}
+
+func TestALoggedRefusalNamesTheCaller(t *testing.T) {
+	const claimed = agentURL + "?secret"
+	agent, forger := signaturetest.NewParty(t, claimed), signaturetest.NewParty(t, claimed)
+	for want, r := range map[string]*http.Request{
+		"DEBUG .* allowed=true profile=" + agentURL + " verified=true":                               agent.NewRequest("GET", shop+"/?secret", ""),
+		"WARN .* allowed=false profile=" + agentURL + " verified=false error.code=key_not_found":     forger.NewRequest("GET", shop+"/?secret", ""),
+		"WARN .* allowed=false profile=" + agentURL + " verified=false error.code=signature_missing": unsign(agent.NewRequest("GET", shop+"/", "")),
+		`WARN .* allowed=false profile="" verified=false error.code=invalid_profile_url`:             without(agent.NewRequest("GET", shop+"/", ""), "UCP-Agent"),
+	} {
+		var log strings.Builder
+		logger := slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+		answer(verifierFor(agent, signature.VerifierConfig{Logger: logger}), r)
+		matches(t, log.String(), ".* level="+want+".*\n")
+		Equal(t, "the log has a query", strings.Contains(log.String(), "secret"), false)
+	}
 }
 
 func TestHooksLeaveTheBodyWhole(t *testing.T) {
@@ -98,7 +147,7 @@ func TestABodyWithoutADigestIsLimitedToo(t *testing.T) {
 	agent := signaturetest.NewParty(t, agentURL)
 	v := verifierFor(agent, signature.VerifierConfig{
 		AllowAnonymous: true, Limits: signature.Limits{MaxBodyBytes: 4},
-		Authenticate: func(r *http.Request) (string, error) { return r.Header.Get("Authorization"), nil },
+		Credentials: tokenIsProfile,
 	})
 	for token, caller := range map[string]string{"": "nobody", agentURL: agentURL + " at " + shop} {
 		for declared, want := range map[int64]string{-1: caller + ": 1234", 5: "413 body_too_large"} {
@@ -115,8 +164,8 @@ func TestABodyWithoutADigestIsLimitedToo(t *testing.T) {
 func TestAPolicyKeepsItsParents(t *testing.T) {
 	agent, elsewhere := signaturetest.NewParty(t, agentURL), signaturetest.NewParty(t, "https://agent.example/profile.json")
 	root := verifierFor(agent, signature.VerifierConfig{
-		Profiles:     signaturetest.Profiles(agent, elsewhere),
-		Authenticate: func(r *http.Request) (string, error) { return r.Header.Get("Authorization"), nil },
+		Profiles:    signaturetest.Profiles(agent, elsewhere),
+		Credentials: tokenIsProfile,
 	})
 	post := func() *http.Request { return agent.NewRequest("POST", shop+"/", "{}") }
 	for i, test := range []struct {
@@ -136,10 +185,6 @@ func TestAPolicyKeepsItsParents(t *testing.T) {
 		{signature.Policy{AllowAbsentAgent: true}, func() *http.Request {
 			return without(unsign(agent.NewRequest("POST", shop+"/", "{}", "Authorization", agentURL)), "UCP-Agent")
 		}, "400 invalid_profile_url", accepted},
-		{
-			signature.Policy{Reject: func(w http.ResponseWriter, _ *http.Request, _ *signature.Error) { w.WriteHeader(http.StatusTeapot) }},
-			func() *http.Request { return unsign(post()) }, "401 signature_missing", "418 ",
-		},
 	} {
 		child := Must(root.WithPolicy(test.policy))
 		grandchild := Must(child.WithPolicy(signature.Policy{RequireHeaders: []string{"Content-Type"}}))
@@ -152,8 +197,10 @@ func TestAPolicyKeepsItsParents(t *testing.T) {
 func TestASourceThatReturnsNothingAuthenticatesNobody(t *testing.T) {
 	agent := signaturetest.NewParty(t, agentURL)
 	v := verifierFor(agent, signature.VerifierConfig{
-		Profiles:     sourceFunc(func(context.Context, string, string) (*profile.Document, error) { return nil, nil }),
-		Authenticate: func(*http.Request) (string, error) { return agentURL, nil },
+		Profiles: sourceFunc(func(context.Context, string, string) (*profile.Document, error) { return nil, nil }),
+		Credentials: func(*http.Request) (signature.Credentials, error) {
+			return signature.Credentials{Profile: agentURL}, nil
+		},
 	})
 	Equal(t, "signed", answer(v, agent.NewRequest("GET", shop+"/", "")), "424 profile_unreachable")
 	Equal(t, "unsigned", answer(v, unsign(agent.NewRequest("GET", shop+"/", ""))), "424 profile_unreachable")
