@@ -70,7 +70,7 @@ type known struct {
 	last        ending
 	reading     reading
 	rested      bool // there has been a pause since the latest attempt
-	neededBuyer bool // the checkout did so before that attempt, and may look so while it runs
+	neededBuyer bool // the checkout may have done so before that attempt, and still look so
 
 	isSpent  bool // Retry.Attempts allows no more
 	isTimeUp bool
