@@ -38,9 +38,9 @@ func TestAPurchaseResumesUnderTheReleaseThatItBeganIn(t *testing.T) {
 	for range 2 {
 		b := Must(a.DiscoverVersion(ctx, s.url, older))
 		Equal(t, "version", b.Version, older)
-		Equal(t, "answer", answer(post(ctx, b.Client(), s.url+pay, "{}")), "200 run 1")
+		Equal(t, "answer", answer(post(ctx, b.Client(), s.url+"/ucp/carts", "{}")), "200 run 1")
 	}
-	Equal(t, "under the newest release", answer(post(ctx, a.discover(s).Client(), s.url+pay, "{}")), "200 run 2")
+	Equal(t, "under the newest release", answer(post(ctx, a.discover(s).Client(), s.url+"/ucp/carts", "{}")), "200 run 2")
 
 	_, err := a.DiscoverVersion(ctx, s.url, "2026-01-23")
 	ErrorContains(t, err, "PlatformConfig.Releases")
@@ -62,7 +62,7 @@ func TestCredentialsAreFreshAndSignedOnEachAttempt(t *testing.T) {
 	s := newShop(t, func(cfg *ucpsig.MerchantConfig) {
 		cfg.Policies = map[string]ucpsig.Policy{"create_cart": {RequireHeaders: []string{"Authorization"}}}
 	})
-	s.proxy(loseFirst(http.StatusBadGateway))
+	s.proxy(loseFirst())
 	b := a.discover(s)
 	issued := 0
 	buyer := b.WithCredentials(func(r *http.Request) error {

@@ -11,8 +11,10 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/google/uuid"
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 )
 
@@ -85,7 +87,7 @@ func (m *Marks) Mirror(c *Call, h http.Header) {
 	arguments, _ := jsonobj.Split(c.fields.Get("params.arguments"))
 	for _, marked := range marks {
 		h.Del(marked.header)
-		if value := arguments.At(marked.path...); value != nil {
+		if value := arguments.At(marked.path...); value != nil && string(value) != "null" {
 			h.Set(marked.header, headerValue(value))
 		}
 	}
@@ -111,6 +113,7 @@ func (c *Call) ListOfTools(r *http.Request, cursor string) (*http.Request, []byt
 	const method = "tools/list"
 	list := r.Clone(r.Context())
 	list.Header.Del(headerName)
+	list.Header.Set(httpx.HeaderKey, uuid.NewString())
 	list.Header.Set(headerMethod, method)
 	var params jsonobj.Object
 	if cursor != "" {
