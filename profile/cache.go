@@ -51,14 +51,10 @@ type pool struct {
 	limiter  *limiter // for its fetches; nil for approved profiles
 }
 
+// newPool returns a list that never evicts by itself.
 func newPool(maxBytes int64, l *limiter) *pool {
-	return &pool{LRU: newLRU[*entry](), maxBytes: maxBytes, limiter: l}
-}
-
-// newLRU returns a list that never evicts by itself.
-func newLRU[V *entry | time.Time]() *simplelru.LRU[string, V] {
-	lru, _ := simplelru.NewLRU[string, V](math.MaxInt, nil) // fails only for a size below 1
-	return lru
+	lru, _ := simplelru.NewLRU[string, *entry](math.MaxInt, nil) // fails only for a size below 1
+	return &pool{LRU: lru, maxBytes: maxBytes, limiter: l}
 }
 
 // largest returns the largest entry, and of equal ones the least recently used.

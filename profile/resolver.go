@@ -7,8 +7,10 @@ package profile
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -46,9 +48,12 @@ type Resolver struct {
 	transport      http.RoundTripper
 	approvedStarts chan struct{} // holds one element for each approved fetch that has just begun
 
-	mu         sync.Mutex // guards what follows and every entry; never held over I/O
-	cache      *cache
-	keyFetches *cooldown
+	mu    sync.Mutex // guards what follows and every entry; never held over I/O
+	cache *cache
+
+	// keyFetches has the origins that were lately asked for a missing key, and when. Each has
+	// cost a fetch, so the limits on fetches also limit its size.
+	keyFetches map[string]time.Time
 }
 
 // NewResolver returns a Resolver with an empty cache.
@@ -67,7 +72,7 @@ func NewResolver(cfg ResolverConfig) (*Resolver, error) {
 		transport:      transport,
 		approvedStarts: make(chan struct{}, maxApprovedStarts),
 		cache:          newCache(cfg),
-		keyFetches:     newCooldown(unknownKeyPause),
+		keyFetches:     map[string]time.Time{},
 	}, nil
 }
 
@@ -204,7 +209,7 @@ func (r *Resolver) planLookup(url, keyID string, approved bool) plan {
 // so each origin gets only one such fetch in unknownKeyPause.
 func (r *Resolver) planKeyFetch(e *entry, now time.Time) plan {
 	origin := httpx.OriginOf(e.url)
-	if r.keyFetches.active(origin, now) {
+	if now.Sub(r.keyFetches[origin]) < unknownKeyPause {
 		if e.err != nil {
 			return plan{answer: result{err: e.err}}
 		}
@@ -212,7 +217,8 @@ func (r *Resolver) planKeyFetch(e *entry, now time.Time) plan {
 	}
 	p := r.planFetch(e)
 	if p.flight != nil {
-		r.keyFetches.begin(origin, now)
+		maps.DeleteFunc(r.keyFetches, func(_ string, at time.Time) bool { return now.Sub(at) >= unknownKeyPause })
+		r.keyFetches[strings.Clone(origin)] = now // a copy, so that the rest of the URL is not kept
 	}
 	return p
 }
