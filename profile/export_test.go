@@ -1,6 +1,7 @@
 package profile
 
 import (
+	"context"
 	"net/http"
 	"strings"
 
@@ -12,14 +13,16 @@ func TakeSlot(r *Resolver) bool {
 	return r.cache.newcomers.limiter.admit("https://slow.example").acquire()
 }
 
-// HangApprovedFetches makes the approved fetches under a path hang, without a connection.
-func HangApprovedFetches(r *Resolver, path string) {
-	next := r.transport
-	r.transport = RoundTripFunc(func(request *http.Request) (*http.Response, error) {
-		if !strings.HasPrefix(request.URL.Path, path) {
-			return next.RoundTrip(request)
-		}
-		<-request.Context().Done()
-		return nil, request.Context().Err()
-	})
+// HangFetches makes the fetches under a path hang, without a connection.
+func HangFetches(r *Resolver, path string) {
+	next := r.newTransport
+	r.newTransport = func(ctx context.Context, mayDial dialGate) http.RoundTripper {
+		return RoundTripFunc(func(request *http.Request) (*http.Response, error) {
+			if !strings.HasPrefix(request.URL.Path, path) {
+				return next(ctx, mayDial).RoundTrip(request)
+			}
+			<-ctx.Done()
+			return nil, ctx.Err()
+		})
+	}
 }

@@ -212,7 +212,7 @@ func TestApprovedLookupsAreNeverBusy(t *testing.T) {
 	f := newFarm(t, false)
 	synctest.Test(t, func(t *testing.T) {
 		r := localResolver(profile.ResolverConfig{MaxConcurrentFetches: 1})
-		profile.HangApprovedFetches(r, "/flood")
+		profile.HangFetches(r, "/flood")
 		Equal(t, "the only slot is taken", profile.TakeSlot(r), true)
 		gone, cancel := context.WithCancel(t.Context())
 		cancel()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/netip"
 	"time"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
@@ -51,12 +52,15 @@ type fetchResult struct {
 	outage   bool // whether err says nothing about the profile, so that the last good one may stand in
 }
 
+// A dialGate returns an error for an address that a fetch may not dial now.
+type dialGate = func(netip.AddrPort) error
+
 // fetch gets url, or revalidates previous.
-func (r *Resolver) fetch(transport http.RoundTripper, url string, previous snapshot) fetchResult {
+func (r *Resolver) fetch(url string, previous snapshot, mayDial dialGate) fetchResult {
 	began := time.Now()
 	ctx, cancel := context.WithTimeout(context.Background(), r.cfg.Timeout)
 	defer cancel()
-	resp, err := send(ctx, transport, url, previous.etag) //nolint:bodyclose // httpx.Close does
+	resp, err := send(ctx, r.newTransport(ctx, mayDial), url, previous.etag) //nolint:bodyclose // httpx.Close does
 	if err != nil {
 		return fetchResult{err: err, outage: err.Is(ErrUnreachable)}
 	}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
-	"github.com/ucpsig/ucpsig/internal/netguard"
 )
 
 // The pause after a failed fetch doubles with each failure, between these bounds.
@@ -74,15 +73,14 @@ func (r *Resolver) fetchApproved(url string, previous snapshot) fetchResult {
 	// A slow host gives its place up early, so that it holds nobody back for long.
 	timer := time.AfterFunc(r.cfg.patience(), letNextStart)
 	defer timer.Stop()
-	return r.fetch(r.transport, url, previous)
+	return r.fetch(url, previous, func(netip.AddrPort) error { return nil })
 }
 
 // fetchStranger fetches when the ticket's turn comes, and fails with ErrBusy if it does not come.
 func (r *Resolver) fetchStranger(t *ticket, url string, previous snapshot) fetchResult {
 	var got fetchResult
-	ran := t.run(func(mayDial func(netip.AddrPort) error) bool {
-		transport := netguard.Guard(r.cfg.Network).Gated(mayDial)
-		got = r.fetch(transport, url, previous)
+	ran := t.run(func(mayDial dialGate) bool {
+		got = r.fetch(url, previous, mayDial)
 		return got.err == nil
 	})
 	if !ran {

@@ -46,4 +46,4 @@ func (n Network) CheckAddr(addr netip.Addr) error { return netguard.Guard(n).Che
 
 // Transport returns a transport under these rules, for other URLs that you take
 // from a profile. Its caller must limit time, redirects and body sizes.
-func (n Network) Transport() (http.RoundTripper, error) { return netguard.Guard(n).Transport(true) }
+func (n Network) Transport() (http.RoundTripper, error) { return netguard.Guard(n).Transport() }

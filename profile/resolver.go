@@ -45,8 +45,8 @@ const (
 // answer to a lookup.
 type Resolver struct {
 	cfg            ResolverConfig
-	transport      http.RoundTripper
-	approvedStarts chan struct{} // holds one element for each approved fetch that has just begun
+	newTransport   func(context.Context, dialGate) http.RoundTripper // one for each fetch, since they are far apart
+	approvedStarts chan struct{}                                     // holds one element for each approved fetch that has just begun
 
 	mu    sync.Mutex // guards what follows and every entry; never held over I/O
 	cache *cache
@@ -62,14 +62,13 @@ func NewResolver(cfg ResolverConfig) (*Resolver, error) {
 		return nil, err
 	}
 	cfg.Network.AllowPrefixes = slices.Clone(cfg.Network.AllowPrefixes)
-	// Fetches of one profile are far apart, so idle connections would be dead weight.
-	transport, err := netguard.Guard(cfg.Network).Transport(false)
-	if err != nil {
+	guard := netguard.Guard(cfg.Network)
+	if err := guard.Validate(); err != nil {
 		return nil, err
 	}
 	return &Resolver{
 		cfg:            cfg,
-		transport:      transport,
+		newTransport:   guard.ForRequest,
 		approvedStarts: make(chan struct{}, maxApprovedStarts),
 		cache:          newCache(cfg),
 		keyFetches:     map[string]time.Time{},

@@ -74,16 +74,17 @@ func (g Guard) CheckAddr(addr netip.Addr) error {
 
 // Transport returns a transport that reaches only allowed destinations. It
 // ignores proxies in the environment, which would hide the address from it.
-func (g Guard) Transport(keepAlive bool) (http.RoundTripper, error) {
+func (g Guard) Transport() (http.RoundTripper, error) {
 	g.AllowPrefixes = slices.Clone(g.AllowPrefixes)
-	if err := g.validate(); err != nil {
+	if err := g.Validate(); err != nil {
 		return nil, err
 	}
 	noGate := func(netip.AddrPort) error { return nil }
-	return g.newTransport(keepAlive, noGate), nil
+	return g.newTransport(noGate), nil
 }
 
-func (g Guard) validate() error {
+// Validate refuses settings that cannot work.
+func (g Guard) Validate() error {
 	for _, prefix := range g.AllowPrefixes {
 		if !prefix.IsValid() {
 			return errors.New("Network.AllowPrefixes has an invalid prefix; make them with netip.ParsePrefix")
@@ -102,13 +103,32 @@ func (g Guard) validate() error {
 	return nil
 }
 
-// Gated returns a transport for one request, on which each allowed address must
-// also pass gate before it is dialled. g must be one that Transport accepts.
-func (g Guard) Gated(gate func(netip.AddrPort) error) http.RoundTripper {
-	return g.newTransport(false, gate)
+// ForRequest returns a transport for one request, on which each allowed address must also
+// pass gate before it is dialled. Its connections end with ctx. g must be valid.
+func (g Guard) ForRequest(ctx context.Context, gate checkFunc) http.RoundTripper {
+	t := g.newTransport(gate)
+	for _, scheme := range []*http.Transport{t.secure, t.plain} {
+		scheme.DisableKeepAlives = true
+		scheme.DialContext = endWith(ctx, scheme.DialContext)
+	}
+	return t
 }
 
-func (g Guard) newTransport(keepAlive bool, gate checkFunc) *transport {
+// endWith returns a dialer whose dials and connections end with ctx. net/http would let a dial
+// and its handshake run on after the request has failed, for the sake of later requests. A host
+// that stalls could thus hold more connections than the resolver allows.
+func endWith(ctx context.Context, dial dialFunc) dialFunc {
+	return func(_ context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		context.AfterFunc(ctx, func() { _ = conn.Close() })
+		return conn, nil
+	}
+}
+
+func (g Guard) newTransport(gate checkFunc) *transport {
 	check := func(target netip.AddrPort) error {
 		if err := g.CheckAddr(target.Addr()); err != nil {
 			return err
@@ -120,13 +140,12 @@ func (g Guard) newTransport(keepAlive bool, gate checkFunc) *transport {
 		dial = g.dialThroughProxy(check)
 	}
 	secure := &http.Transport{
-		DialContext: endWithRequest(dial),
+		DialContext: dial,
 		TLSClientConfig: &tls.Config{
 			RootCAs:      g.RootCAs,
 			Certificates: g.Certificates,
 			MinVersion:   tls.VersionTLS12,
 		},
-		DisableKeepAlives:      !keepAlive,
 		MaxIdleConns:           64,
 		MaxIdleConnsPerHost:    16,
 		IdleConnTimeout:        30 * time.Second,
@@ -134,7 +153,7 @@ func (g Guard) newTransport(keepAlive bool, gate checkFunc) *transport {
 		MaxResponseHeaderBytes: maxHeaderBytes,
 	}
 	plain := secure.Clone()
-	plain.DialContext = endWithRequest(dialDirect(loopbackOnly(check)))
+	plain.DialContext = dialDirect(loopbackOnly(check))
 	return &transport{secure: secure, plain: plain, allowLoopback: g.AllowLoopback}
 }
 
@@ -179,10 +198,10 @@ type transport struct {
 
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.URL.Scheme == "https" {
-		return roundTrip(t.secure, r)
+		return t.secure.RoundTrip(r)
 	}
 	if t.allowLoopback && httpx.IsLoopback(r.URL.Hostname()) {
-		return roundTrip(t.plain, r)
+		return t.plain.RoundTrip(r)
 	}
 	if r.Body != nil {
 		_ = r.Body.Close()

@@ -24,7 +24,7 @@ func TestRefusedRequestHasItsBodyClosed(t *testing.T) {
 	server := httptest.NewServer(http.NotFoundHandler())
 	defer server.Close()
 	body, _ := io.Pipe()
-	_, err := Must(Guard{}.Transport(true)).RoundTrip(Must(http.NewRequest("POST", server.URL, body)))
+	_, err := Must(Guard{}.Transport()).RoundTrip(Must(http.NewRequest("POST", server.URL, body)))
 	Equal(t, "refused", errors.Is(err, ErrRefused), true)
 	_, err = body.Read(nil)
 	Equal(t, "reading the body", err, io.ErrClosedPipe)
@@ -33,7 +33,7 @@ func TestRefusedRequestHasItsBodyClosed(t *testing.T) {
 func TestKeptConnectionOutlivesItsRequest(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, r.RemoteAddr) }))
 	defer server.Close()
-	transport := Must(Guard{AllowLoopback: true}.Transport(true))
+	transport := Must(Guard{AllowLoopback: true}.Transport())
 	connections := map[string]bool{}
 	for range 5 {
 		ctx, cancel := context.WithCancel(t.Context())
@@ -47,6 +47,6 @@ func TestProxyRefusalIsReported(t *testing.T) {
 	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) }))
 	defer proxy.Close()
 	guard := Guard{AllowLoopback: true, Proxy: Must(url.Parse(proxy.URL))}
-	_, err := Must(guard.Transport(false)).RoundTrip(Must(http.NewRequest("GET", "https://"+guard.Proxy.Host, nil)))
+	_, err := Must(guard.Transport()).RoundTrip(Must(http.NewRequest("GET", "https://"+guard.Proxy.Host, nil)))
 	ErrorContains(t, err, "it answered 403")
 }
