@@ -149,9 +149,7 @@ func (d derivation) entries(byName json.RawMessage) []entry {
 	var all []entry
 	names, _ := jsonobj.Parse(byName)
 	for _, member := range names {
-		var elements []json.RawMessage
-		_ = json.Unmarshal(member.Value, &elements) // Validate has checked the types
-		for _, element := range elements {
+		for _, element := range jsonobj.Elements(member.Value) {
 			object, _ := jsonobj.Parse(element)
 			needs, _ := jsonobj.String(object.At("requires", "protocol", "min"))
 			if isVendorName(member.Name) && needs > d.release {

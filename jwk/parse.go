@@ -121,9 +121,8 @@ func pickJWK(text []byte, member string) ([]byte, error) {
 }
 
 func pickFromArray(array []byte, member string) ([]byte, error) {
-	var all []json.RawMessage
-	err := json.Unmarshal(array, &all)
-	if err != nil || len(all) == 0 {
+	all := jsonobj.Elements(array)
+	if len(all) == 0 {
 		return nil, errors.New("the key set has no keys")
 	}
 	var fitting []json.RawMessage

@@ -35,14 +35,10 @@ func newestFirst(a, b offer) int { return strings.Compare(b.version, a.version) 
 
 // elements returns the elements of an array, or any other value alone.
 func elements(value json.RawMessage) []json.RawMessage {
-	if len(value) == 0 {
-		return nil
+	if len(value) == 0 || isArray(value) {
+		return jsonobj.Elements(value)
 	}
-	var list []json.RawMessage
-	if err := json.Unmarshal(value, &list); err != nil {
-		return []json.RawMessage{value}
-	}
-	return list
+	return []json.RawMessage{value}
 }
 
 func isArray(value json.RawMessage) bool { return len(value) > 0 && value[0] == '[' }

@@ -19,14 +19,10 @@ func keyList(data []byte) []json.RawMessage {
 			array = top.At("signing_keys")
 		}
 	}
-	if len(array) > httpx.ProfileLimit {
+	if len(array) > httpx.ProfileLimit || !json.Valid(array) {
 		return nil
 	}
-	var list []json.RawMessage
-	if err := json.Unmarshal(array, &list); err != nil {
-		return nil
-	}
-	return list
+	return jsonobj.Elements(array)
 }
 
 func publicHalf(data []byte) (jwk.PublicKey, error) {

@@ -189,10 +189,8 @@ func formatClaimedTime(claim json.RawMessage) string {
 
 // formatTotal returns the amount to pay, or "" unless the checkout states exactly one.
 func formatTotal(checkout jsonobj.Object) string {
-	var totals []json.RawMessage
-	_ = json.Unmarshal(checkout.At("totals"), &totals) // any other value states none
 	var amounts []json.RawMessage
-	for _, element := range totals {
+	for _, element := range jsonobj.Elements(checkout.At("totals")) {
 		total, _ := jsonobj.Split(element)
 		if total.Text("type") == "total" {
 			amounts = append(amounts, total.At("amount"))

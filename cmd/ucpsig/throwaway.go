@@ -92,9 +92,8 @@ func platformFor(shop *profile.Document) []byte {
 
 // platformEntries turns an array of a shop's capability entries into a platform's, or nil if none is left.
 func platformEntries(name string, array json.RawMessage) json.RawMessage {
-	var theirs, ours []json.RawMessage
-	_ = json.Unmarshal(array, &theirs) // anything else lists nothing
-	for _, element := range theirs {
+	var ours []json.RawMessage
+	for _, element := range jsonobj.Elements(array) {
 		entry, err := jsonobj.Parse(element)
 		capability := name + entry.Text("name") // 2026-01-11 has the name in the entry
 		if err != nil || strings.HasSuffix(capability, ".ap2_mandate") {
