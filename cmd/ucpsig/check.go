@@ -50,16 +50,8 @@ business and platform.`,
 		role := flags.String("role", "",
 			"validate one profile for this `ROLE`, merchant or platform (default: the one that it fits)")
 		asJSON := flags.Bool("json", false, "print one JSON object")
-		newNetwork := c.networkFlags(flags)
+		profiles := c.networkFlags(flags)
 		return func(args []string) error {
-			network, err := newNetwork()
-			if err != nil {
-				return err
-			}
-			profiles, err := newFetchingSource(network)
-			if err != nil {
-				return err
-			}
 			result, err := c.check(args, *role, profiles)
 			if err != nil {
 				return err

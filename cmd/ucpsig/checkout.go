@@ -56,12 +56,12 @@ func hasSignedCheckout(body []byte) bool {
 }
 
 // verifyCheckouts adds to a report whether the business signed every checkout in a body.
-func (v *verifier) verifyCheckouts(report diagnose.Report, body []byte, profiles *source) (diagnose.Report, error) {
+func (v *verifier) verifyCheckouts(report diagnose.Report, body []byte) (diagnose.Report, error) {
 	business, err := v.expectedSigner("an AP2 checkout")
 	if err != nil {
 		return diagnose.Report{}, err
 	}
-	doc, err := profiles.Profile(v.ctx, cmp.Or(profiles.onlyURL, business), "")
+	doc, err := v.profiles.Profile(v.ctx, cmp.Or(v.profiles.onlyURL, business), "")
 	if err != nil {
 		return diagnose.Report{}, profileUnavailable("business", err)
 	}
@@ -76,7 +76,7 @@ func (v *verifier) verifyCheckouts(report diagnose.Report, body []byte, profiles
 		}
 	}
 	report.Verified = err == nil
-	report.Profile = profiles.onlyURL
+	report.Profile = v.profiles.onlyURL
 	report.Steps = append(report.Steps, diagnose.Step{Name: "the business signed the AP2 checkout", Passed: err == nil})
 	if refusal, ok := errors.AsType[*signature.Error](err); ok {
 		report.Code = refusal.Code

@@ -66,19 +66,11 @@ func (v *verifier) purchase() (ap2.Purchase, error) {
 	if err != nil {
 		return ap2.Purchase{}, err
 	}
-	network, err := v.network()
+	platform, err := v.loadProfile("platform", v.platform)
 	if err != nil {
 		return ap2.Purchase{}, err
 	}
-	profiles, err := newFetchingSource(network)
-	if err != nil {
-		return ap2.Purchase{}, err
-	}
-	platform, err := v.loadProfile("platform", v.platform, profiles)
-	if err != nil {
-		return ap2.Purchase{}, err
-	}
-	business, err := v.loadProfile("business", v.business, profiles)
+	business, err := v.loadProfile("business", v.business)
 	if err != nil {
 		return ap2.Purchase{}, err
 	}
@@ -108,15 +100,15 @@ func (v *verifier) addressee() (string, error) {
 }
 
 // loadProfile reads or fetches the profile of a party, whose name is also that of its flag.
-func (c *cli) loadProfile(party, target string, profiles *source) (*profile.Document, error) {
+func (v *verifier) loadProfile(party, target string) (*profile.Document, error) {
 	if !isFile(target) {
-		doc, err := profiles.Profile(c.ctx, profileURLOf(target), "")
+		doc, err := v.profiles.Profile(v.ctx, profileURLOf(target), "")
 		if err != nil {
 			return nil, profileUnavailable(party, err)
 		}
 		return doc, nil
 	}
-	data, err := c.readText(target)
+	data, err := v.readText(target)
 	if err != nil {
 		return nil, fmt.Errorf("--%s: %w", party, err)
 	}

@@ -15,34 +15,31 @@ import (
 	"github.com/ucpsig/ucpsig/profile"
 )
 
-// networkFlags declares the flags of commands that fetch a profile.
-func (c *cli) networkFlags(flags *pflag.FlagSet) func() (profile.Network, error) {
-	loopback := flags.Bool("allow-loopback", false, "allow profiles on this machine, also over http")
-	private := flags.StringArray("allow-prefix", nil,
-		"allow profiles in a private range, such as 10.0.0.0/8 (`CIDR`, repeatable)")
-	roots := flags.String("cacert", "", "trust the certificate authorities in `FILE` and not the system's")
-	return func() (profile.Network, error) {
-		network := profile.Network{AllowLoopback: *loopback}
-		for _, text := range *private {
-			prefix, err := netip.ParsePrefix(text)
-			if err != nil {
-				return network, fmt.Errorf("--allow-prefix: %w", err)
-			}
-			network.AllowPrefixes = append(network.AllowPrefixes, prefix)
+// networkFlags declares the flags of commands that fetch a profile, and returns the source that they set up.
+func (c *cli) networkFlags(flags *pflag.FlagSet) *source {
+	s := &source{}
+	flags.BoolVar(&s.network.AllowLoopback, "allow-loopback", false, "allow profiles on this machine, also over http")
+	const prefixUsage = "allow profiles in a private range, such as 10.0.0.0/8 (`CIDR`, repeatable)"
+	flags.Func("allow-prefix", prefixUsage, func(text string) error {
+		prefix, err := netip.ParsePrefix(text)
+		s.network.AllowPrefixes = append(s.network.AllowPrefixes, prefix)
+		return err
+	})
+	flags.Func("cacert", "trust the certificate authorities in `FILE` and not the system's", func(path string) error {
+		if path == "" {
+			return nil
 		}
-		if *roots == "" {
-			return network, nil
-		}
-		pem, err := c.readText(*roots)
+		pem, err := c.readText(path)
 		if err != nil {
-			return network, err
+			return err
 		}
-		network.RootCAs = x509.NewCertPool()
-		if !network.RootCAs.AppendCertsFromPEM(pem) {
-			return network, fmt.Errorf("%s has no PEM certificate", *roots)
+		s.network.RootCAs = x509.NewCertPool()
+		if !s.network.RootCAs.AppendCertsFromPEM(pem) {
+			return errors.New("it has no PEM certificate")
 		}
-		return network, nil
-	}
+		return nil
+	})
+	return s
 }
 
 // checkLocal refuses a profile URL on this machine before the library does, so

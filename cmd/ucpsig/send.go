@@ -16,7 +16,6 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/ucpsig/ucpsig/cmd/ucpsig/internal/capture"
-	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/diagnose"
 )
@@ -45,7 +44,7 @@ Network.AllowLoopback. Each such call comes from a new platform, so it cannot re
 		flags.StringVar(&s.business, "verify-response", "", "require a response signed by the profile at `URL`")
 		flags.StringVar(&s.save, "save-request", "", "also write the signed request to `FILE`")
 		flags.DurationVar(&s.timeout, "timeout", 30*time.Second, "give up after this long")
-		s.network = c.networkFlags(flags)
+		s.profiles = c.networkFlags(flags)
 		return func(args []string) error { return s.send(args[0]) }
 	},
 }
@@ -53,7 +52,7 @@ Network.AllowLoopback. Each such call comes from a new platform, so it cannot re
 type sender struct {
 	*cli
 	signing   *signing
-	network   func() (profile.Network, error)
+	profiles  *source
 	throwaway bool
 	method    string
 	headers   []string
@@ -67,26 +66,22 @@ type sender struct {
 func (s *sender) send(url string) error {
 	ctx, cancel := context.WithTimeout(s.ctx, s.timeout)
 	defer cancel()
-	network, err := s.network()
-	if err != nil {
-		return err
-	}
 	if s.throwaway {
-		return s.sendAsThrowaway(ctx, url, network)
+		return s.sendAsThrowaway(ctx, url)
 	}
 	signer, err := s.signing.fromFile()
 	if err != nil {
 		return err
 	}
-	return s.sendAs(ctx, signer, url, network)
+	return s.sendAs(ctx, signer, url)
 }
 
-func (s *sender) sendAsThrowaway(ctx context.Context, url string, network profile.Network) error {
+func (s *sender) sendAsThrowaway(ctx context.Context, url string) error {
 	if s.signing.keyFile != "" || s.signing.keyID != "" || s.signing.profileURL != "" {
 		return errors.New("--throwaway makes its own key and profile, so give no --key, --kid or --profile-url")
 	}
-	network.AllowLoopback = true
-	platform, err := newThrowaway(ctx, url, network)
+	s.profiles.network.AllowLoopback = true
+	platform, err := newThrowaway(ctx, url, s.profiles)
 	if err != nil {
 		return err
 	}
@@ -95,15 +90,15 @@ func (s *sender) sendAsThrowaway(ctx context.Context, url string, network profil
 	if err != nil {
 		return err
 	}
-	return s.sendAs(ctx, signer, url, network)
+	return s.sendAs(ctx, signer, url)
 }
 
-func (s *sender) sendAs(ctx context.Context, signer *signature.Signer, url string, network profile.Network) error {
+func (s *sender) sendAs(ctx context.Context, signer *signature.Signer, url string) error {
 	request, err := s.signedRequest(ctx, signer, url)
 	if err != nil {
 		return err
 	}
-	verifier, err := s.responseVerifier(ctx, network)
+	verifier, err := s.responseVerifier(ctx)
 	if err != nil {
 		return err
 	}
@@ -112,7 +107,7 @@ func (s *sender) sendAs(ctx context.Context, signer *signature.Signer, url strin
 		Proxy:              http.ProxyFromEnvironment,
 		DisableCompression: true,
 		DisableKeepAlives:  true,
-		TLSClientConfig:    &tls.Config{RootCAs: network.RootCAs, MinVersion: tls.VersionTLS12},
+		TLSClientConfig:    &tls.Config{RootCAs: s.profiles.network.RootCAs, MinVersion: tls.VersionTLS12},
 	}
 	resp, err := transport.RoundTrip(request)
 	if err != nil {
@@ -153,18 +148,14 @@ func (s *sender) retryHint(r *http.Request) string {
 
 // responseVerifier returns nil if none is wanted. It fetches the profile now, so
 // that nothing is sent whose response could never be verified.
-func (s *sender) responseVerifier(ctx context.Context, network profile.Network) (*signature.ResponseVerifier, error) {
+func (s *sender) responseVerifier(ctx context.Context) (*signature.ResponseVerifier, error) {
 	if s.business == "" {
 		return nil, nil
 	}
-	profiles, err := newFetchingSource(network)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := profiles.Profile(ctx, s.business, ""); err != nil {
+	if _, err := s.profiles.Profile(ctx, s.business, ""); err != nil {
 		return nil, failure{fmt.Errorf("nothing was sent: --verify-response: %w%s", err, networkHint(err))}
 	}
-	return signature.NewResponseVerifier(signature.ResponseVerifierConfig{Profiles: profiles.resolver})
+	return signature.NewResponseVerifier(signature.ResponseVerifierConfig{Profiles: s.profiles})
 }
 
 func (s *sender) signedRequest(ctx context.Context, signer *signature.Signer, url string) (*http.Request, error) {

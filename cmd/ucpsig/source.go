@@ -16,32 +16,31 @@ import (
 // profiles, or answers with one file for every URL.
 type source struct {
 	network  profile.Network
-	resolver *profile.Resolver // nil if there is a document
-	document []byte
+	resolver *profile.Resolver // made at the first fetch
+	isFile   bool
+	document []byte // that file's
 	onlyURL  string // if set, any other URL is refused
 }
 
-func newFetchingSource(network profile.Network) (*source, error) {
-	resolver, err := profile.NewResolver(profile.ResolverConfig{Network: network})
-	if err != nil {
-		return nil, err
-	}
-	return &source{network: network, resolver: resolver}, nil
-}
-
 func (s *source) Profile(ctx context.Context, url, keyID string) (*profile.Document, error) {
-	fetches := s.resolver != nil
-	if err := checkLocal(s.network, url, fetches); err != nil {
+	if err := checkLocal(s.network, url, !s.isFile); err != nil {
 		return nil, err
 	}
 	if s.onlyURL != "" && url != s.onlyURL {
 		const message = "UCP-Agent names another profile than --profile-url"
 		return nil, &profile.Error{Kind: profile.ErrNotTrusted, Message: message}
 	}
-	if fetches {
-		return s.resolver.Profile(ctx, url, keyID)
+	if s.isFile {
+		return parseProfile(s.document)
 	}
-	return parseProfile(s.document)
+	if s.resolver == nil {
+		resolver, err := profile.NewResolver(profile.ResolverConfig{Network: s.network})
+		if err != nil {
+			return nil, err
+		}
+		s.resolver = resolver
+	}
+	return s.resolver.Profile(ctx, url, keyID)
 }
 
 // parseProfile also says at which line the JSON is broken, which a verifier does not tell strangers.

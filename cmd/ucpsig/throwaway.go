@@ -24,19 +24,15 @@ type throwaway struct {
 }
 
 // newThrowaway serves, on loopback, a profile that fits the shop at url. Its caller closes the server.
-func newThrowaway(ctx context.Context, url string, network profile.Network) (*throwaway, error) {
+func newThrowaway(ctx context.Context, url string, profiles *source) (*throwaway, error) {
 	target, err := httpx.ParseURL(url)
 	if err != nil || !httpx.IsLoopback(target.Hostname()) {
 		return nil, errors.New("--throwaway needs a URL on this machine, such as http://localhost:8080/ucp/..., " +
 			"because a shop fetches its caller's profile and no other host can reach one that is served here; " +
 			`publish a profile from "ucpsig init platform" at an https URL, and give --key and --profile-url`)
 	}
-	resolver, err := profile.NewResolver(profile.ResolverConfig{Network: network})
-	if err != nil {
-		return nil, err
-	}
 	shopURL := target.Scheme + "://" + target.Host + profile.WellKnownPath
-	shop, err := resolver.Profile(ctx, shopURL, "")
+	shop, err := profiles.Profile(ctx, shopURL, "")
 	if err != nil {
 		err = fmt.Errorf("nothing was sent: --throwaway reads the shop's profile at %s: %w", shopURL, err)
 		return nil, failure{err}

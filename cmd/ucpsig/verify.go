@@ -50,9 +50,9 @@ business_url, checkout and claims.`,
 // A verifier holds the flags of verify.
 type verifier struct {
 	*picker
-	now     func() time.Time
-	network func() (profile.Network, error)
-	asJSON  bool
+	now      func() time.Time
+	profiles *source
+	asJSON   bool
 
 	// For a message or a checkout.
 	profileFile    string
@@ -87,7 +87,7 @@ func setUpVerify(c *cli, flags *pflag.FlagSet) func([]string) error {
 	v.picker = c.messageFlags(flags)
 	v.now = clockFlag(flags, "verify")
 	flags.BoolVar(&v.asJSON, "json", false, "print one JSON object")
-	v.network = c.networkFlags(flags)
+	v.profiles = c.networkFlags(flags)
 	return func(args []string) error {
 		if firstGiven(flags, "platform", "business", "business-url") == "" {
 			return v.runOnMessage(args[0])
@@ -124,27 +124,25 @@ func (v *verifier) verify(path string) (diagnose.Report, error) {
 	if err != nil {
 		return diagnose.Report{}, err
 	}
-	profiles, err := v.source()
-	if err != nil {
+	if err := v.limitProfiles(); err != nil {
 		return diagnose.Report{}, err
 	}
 	m, err := v.pickMessage(path, data)
 	if err != nil {
-		return v.verifyOtherText(path, decodeText(data), profiles, err)
+		return v.verifyOtherText(path, decodeText(data), err)
 	}
 	if !v.checkoutOnly {
-		return v.verifyMessage(path, m, profiles)
+		return v.verifyMessage(path, m)
 	}
 	if m.Lost != "" {
 		return diagnose.Report{}, lostBody(m)
 	}
-	return v.verifyCheckouts(diagnose.Report{}, m.Body, profiles)
+	return v.verifyCheckouts(diagnose.Report{}, m.Body)
 }
 
 // verifyOtherText takes a file that gave no HTTP message. If it is no checkout or mandate
 // either, noMessage is the error.
-func (v *verifier) verifyOtherText(path string, text []byte, profiles *source, noMessage error,
-) (diagnose.Report, error) {
+func (v *verifier) verifyOtherText(path string, text []byte, noMessage error) (diagnose.Report, error) {
 	if holdsMandate(text) && !hasSignedCheckout(text) {
 		return diagnose.Report{}, fmt.Errorf("%s holds an AP2 mandate; %s", path, mandateUsage)
 	}
@@ -154,7 +152,7 @@ func (v *verifier) verifyOtherText(path string, text []byte, profiles *source, n
 	if !v.checkoutOnly && len(findCheckouts(text)) == 0 {
 		return diagnose.Report{}, noMessage
 	}
-	return v.verifyCheckouts(diagnose.Report{}, text, profiles)
+	return v.verifyCheckouts(diagnose.Report{}, text)
 }
 
 func (v *verifier) pickMessage(path string, data []byte) (*capture.Message, error) {
@@ -172,12 +170,12 @@ func (v *verifier) pickMessage(path string, data []byte) (*capture.Message, erro
 }
 
 // verifyMessage verifies a message's signature, and then any signed checkout in a response.
-func (v *verifier) verifyMessage(path string, m *capture.Message, profiles *source) (diagnose.Report, error) {
+func (v *verifier) verifyMessage(path string, m *capture.Message) (diagnose.Report, error) {
 	verify := v.verifyResponse
 	if isRequest(m) {
 		verify = v.verifyRequest
 	}
-	report, err := verify(m, profiles)
+	report, err := verify(m)
 	if err != nil {
 		return diagnose.Report{}, err
 	}
@@ -190,7 +188,7 @@ func (v *verifier) verifyMessage(path string, m *capture.Message, profiles *sour
 	case bodyDiffers && m.Doubt != "":
 		report.Message += "; the body's bytes are in doubt: " + m.Doubt
 	case report.Verified && hasCheckout && !isRequest(m):
-		return v.verifyCheckouts(report, m.Body, profiles)
+		return v.verifyCheckouts(report, m.Body)
 	case report.Code == signature.CodeSignatureMissing && hasCheckout:
 		report.Remedy += " The body is a signed AP2 checkout; to verify that alone, pass --checkout."
 	case report.Code == signature.CodeInvalidProfileURL && report.Detail != "":
@@ -199,29 +197,18 @@ func (v *verifier) verifyMessage(path string, m *capture.Message, profiles *sour
 	return report, nil
 }
 
-// source returns the profiles that --profile and --profile-url allow.
-func (v *verifier) source() (*source, error) {
-	network, err := v.network()
-	if err != nil {
-		return nil, err
+// limitProfiles applies --profile and --profile-url.
+func (v *verifier) limitProfiles() (err error) {
+	normal, _ := profile.NormalizeURL(v.profileURL) // nothing matches a broken one, and verification says why
+	v.profiles.onlyURL = cmp.Or(normal, v.profileURL)
+	if v.profileFile != "" {
+		v.profiles.isFile = true
+		v.profiles.document, err = v.readText(v.profileFile)
 	}
-	s := &source{network: network}
-	if v.profileFile == "" {
-		s, err = newFetchingSource(network)
-	} else {
-		s.document, err = v.readText(v.profileFile)
-	}
-	if err != nil {
-		return nil, err
-	}
-	s.onlyURL, err = profile.NormalizeURL(v.profileURL)
-	if err != nil {
-		s.onlyURL = v.profileURL // it is empty, or else nothing matches it and verification says why
-	}
-	return s, nil
+	return err
 }
 
-func (v *verifier) verifyRequest(m *capture.Message, profiles profile.Source) (diagnose.Report, error) {
+func (v *verifier) verifyRequest(m *capture.Message) (diagnose.Report, error) {
 	r, err := asRequest(m)
 	if err != nil {
 		return diagnose.Report{}, err
@@ -233,7 +220,7 @@ func (v *verifier) verifyRequest(m *capture.Message, profiles profile.Source) (d
 	verifier, err := signature.NewVerifier(signature.VerifierConfig{
 		Origins:        []string{origin},
 		StrippedPrefix: v.strippedPrefix,
-		Profiles:       profiles,
+		Profiles:       v.profiles,
 		Now:            v.now,
 	})
 	if err != nil {
@@ -280,7 +267,7 @@ func (v *verifier) expectedSigner(what string) (string, error) {
 	return cmp.Or(v.profileURL, unnamedSigner), nil
 }
 
-func (v *verifier) verifyResponse(m *capture.Message, profiles profile.Source) (diagnose.Report, error) {
+func (v *verifier) verifyResponse(m *capture.Message) (diagnose.Report, error) {
 	business, err := v.expectedSigner("a response")
 	if err != nil {
 		return diagnose.Report{}, err
@@ -297,7 +284,7 @@ func (v *verifier) verifyResponse(m *capture.Message, profiles profile.Source) (
 	if resp.Request != nil {
 		resp.Request.URL.Scheme = "https"
 	}
-	verifier, err := signature.NewResponseVerifier(signature.ResponseVerifierConfig{Profiles: profiles, Now: v.now})
+	verifier, err := signature.NewResponseVerifier(signature.ResponseVerifierConfig{Profiles: v.profiles, Now: v.now})
 	if err != nil {
 		return diagnose.Report{}, err
 	}
