@@ -134,9 +134,6 @@ func (a *audit) checkURL(ctx context.Context) {
 }
 
 func (a *audit) checkHosted(ctx context.Context, url string) error {
-	if err := checkLocal(a.network, url, true); err != nil {
-		return err
-	}
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	resp, err := requestProfile(ctx, a.network, url)

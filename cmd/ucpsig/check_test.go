@@ -166,6 +166,23 @@ func TestARefusedAddressNamesTheFlags(t *testing.T) {
 	Equal(t, "the hint for another failure", networkHint(profile.ErrUnreachable), "")
 }
 
+func TestNetworkFlags(t *testing.T) {
+	p := newParty(t)
+	server, flags := serveTLS(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, read(p.profile))
+	}))
+	signed := p.sign(t, "GET / HTTP/1.1\nHost: shop.example\n", "--profile-url", server.URL)
+	verify := func(more ...string) result {
+		return tool(t, signed, append([]string{"verify", "-", "--cacert", flags[2]}, more...)...)
+	}
+	verify("--allow-prefix", "127.0.0.0/8", "--allow-prefix", "::1/128").ok(t)
+	verify("--allow-prefix", "::1/128").fails(t, 1, "--allow-prefix")
+	verify("--allow-prefix", "127.0.0.1").fails(t, 2, "--allow-prefix")
+	verify("--cacert", p.profile).fails(t, 2, "no PEM certificate")
+	tool(t, "", "send", "--key", p.key, "--profile-url", agentURL, server.URL,
+		"--verify-response", server.URL, "--allow-prefix", "::1/128").fails(t, 1, "--allow-prefix")
+}
+
 func TestRedirectsAreNamedAndNotFollowed(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		Equal(t, "path", r.URL.Path, profile.WellKnownPath)

@@ -42,34 +42,18 @@ func (c *cli) networkFlags(flags *pflag.FlagSet) *source {
 	return s
 }
 
-// checkLocal refuses a profile URL on this machine before the library does, so
-// that the error names the flag that allows it.
-func checkLocal(network profile.Network, url string, fetching bool) error {
-	u, err := httpx.ParseURL(url)
-	if err != nil || network.AllowLoopback {
-		return nil // the library says what is wrong with a broken URL
-	}
-	const hint = " (for local development, pass --allow-loopback)"
-	if u.Scheme == "http" {
-		return &profile.Error{Kind: profile.ErrInvalidURL, Message: "the profile URL must start with https://" + hint}
-	}
-	// A prefix may allow this machine too, and the library decides that.
-	isRefusedHost := httpx.IsLoopback(u.Hostname()) && len(network.AllowPrefixes) == 0
-	if fetching && isRefusedHost {
-		return &profile.Error{Kind: profile.ErrInvalidURL, Message: "the profile URL's host is this machine" + hint}
-	}
-	return nil
-}
-
-const addressFlags = "; see --allow-loopback and --allow-prefix"
-
-// networkHint names the flags that would let a fetch past the address guard.
+// networkHint names the flags that would let a fetch past the address guard. A resolver
+// does not tell the guard's refusal from a host that does not exist.
 func networkHint(err error) string {
-	if errors.Is(err, netguard.ErrRefused) {
+	refusal, fromResolver := errors.AsType[*profile.Error](err)
+	isAboutHost := fromResolver && refusal.Is(profile.ErrInvalidURL) && refusal.Err != nil
+	if isAboutHost || errors.Is(err, netguard.ErrRefused) {
 		return addressFlags
 	}
 	return ""
 }
+
+const addressFlags = " (for this machine pass --allow-loopback, and for a private range --allow-prefix)"
 
 // redirectTarget returns the whole URL that resp redirects to, without a query or password, or "".
 func redirectTarget(resp *http.Response) string {

@@ -23,8 +23,9 @@ type source struct {
 }
 
 func (s *source) Profile(ctx context.Context, url, keyID string) (*profile.Document, error) {
-	if err := checkLocal(s.network, url, !s.isFile); err != nil {
-		return nil, err
+	if u, err := httpx.ParseURL(url); err == nil && u.Scheme == "http" && !s.network.AllowLoopback {
+		const message = "the profile URL must start with https:// (for local development, pass --allow-loopback)"
+		return nil, &profile.Error{Kind: profile.ErrInvalidURL, Message: message}
 	}
 	if s.onlyURL != "" && url != s.onlyURL {
 		const message = "UCP-Agent names another profile than --profile-url"
