@@ -31,41 +31,25 @@ func (c *cli) conclude(result conclusion, asJSON bool) error {
 	return nil
 }
 
-// A messageReport is the verdict on a message or a checkout.
+// A messageReport is the verdict on a message or a checkout. It is a diagnose.Report with names for JSON.
 type messageReport struct {
-	Verified      bool           `json:"verified"`
-	Code          signature.Code `json:"code"`
-	Cause         diagnose.Cause `json:"cause"`
-	Message       string         `json:"message"`
-	Remedy        string         `json:"remedy"`
-	Detail        string         `json:"detail,omitempty"`
-	Profile       string         `json:"profile"`
-	KeyID         string         `json:"key_id"`
-	SignatureBase string         `json:"signature_base"`
-
-	steps []diagnose.Step
-}
-
-func newMessageReport(r diagnose.Report) messageReport {
-	return messageReport{
-		Verified:      r.Verified,
-		Code:          r.Code,
-		Cause:         r.Cause,
-		Message:       r.Message,
-		Remedy:        r.Remedy,
-		Detail:        r.Detail,
-		Profile:       r.Profile,
-		KeyID:         r.KeyID,
-		SignatureBase: r.SignatureBase,
-		steps:         r.Steps,
-	}
+	Verified      bool            `json:"verified"`
+	Code          signature.Code  `json:"code"`
+	Cause         diagnose.Cause  `json:"cause"`
+	Message       string          `json:"message"`
+	Remedy        string          `json:"remedy"`
+	Detail        string          `json:"detail,omitempty"`
+	Profile       string          `json:"profile"`
+	KeyID         string          `json:"key_id"`
+	SignatureBase string          `json:"signature_base"`
+	Steps         []diagnose.Step `json:"-"`
 }
 
 func (r messageReport) passed() bool { return r.Verified }
 
 func (r messageReport) text() []byte {
 	var out []byte
-	for _, step := range r.steps {
+	for _, step := range r.Steps {
 		mark := "FAIL"
 		if step.Passed {
 			mark = "ok"

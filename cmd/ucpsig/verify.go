@@ -115,7 +115,7 @@ func (v *verifier) runOnMessage(path string) error {
 	if err != nil {
 		return err
 	}
-	return v.conclude(newMessageReport(report), v.asJSON)
+	return v.conclude(messageReport(report), v.asJSON)
 }
 
 // verify verifies the message or the checkout in a file.
