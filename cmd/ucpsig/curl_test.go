@@ -111,7 +111,7 @@ func TestOutputOfRealCurl(t *testing.T) {
 	shop.verify(t, curl("-si", server.URL+"/zipped-first")).ok(t)
 	shop.verify(t, curl("-si --raw --http1.1", server.URL+"/long")).ok(t)
 	shop.verify(t, curl("-si", server.URL+"/unsigned", server.URL+"/long")).ok(t)
-	shop.verify(t, curl("-s --trace-ascii -", server.URL)).fails(t, 2, "--trace")
+	shop.verify(t, curl("-s --trace-ascii -", server.URL)).fails(t, 2, "the first line must be")
 	for _, form := range []string{"-v", "-sD -"} {
 		saved := curl(form+" -o "+body, server.URL)
 		shop.verify(t, saved).fails(t, 2, "only the headers")

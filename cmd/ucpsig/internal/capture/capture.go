@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"regexp"
 	"slices"
 
 	"golang.org/x/text/encoding/unicode"
@@ -32,29 +31,6 @@ var (
 		"nor an HTTP message with its headers")
 )
 
-// unsupportedFormats are recognised only so that an error can name them.
-var unsupportedFormats = []struct {
-	mark   *regexp.Regexp
-	advice string
-}{
-	{
-		mark:   regexp.MustCompile(`(?m)^(\S+ )?=> Send header, \d+ bytes`),
-		advice: "curl's --trace output, which breaks up the signed bytes; save the output of curl -v or curl -i",
-	},
-	{
-		mark:   regexp.MustCompile(`(?i)\bInvoke-(WebRequest|RestMethod)\b`),
-		advice: `a PowerShell command; use the browser's "Copy as cURL (bash)", or save a HAR file`,
-	},
-	{
-		mark:   regexp.MustCompile(`^(await )?fetch\(`),
-		advice: `a call of JavaScript's fetch; use the browser's "Copy as cURL (bash)", or save a HAR file`,
-	},
-	{
-		mark:   regexp.MustCompile(`(?m)^\[ *[\d.]+\] (send|recv) \w+ frame`),
-		advice: "nghttp's log of frames; save the output of curl -v or curl -i",
-	},
-}
-
 // Read returns the messages in a file, in order, and at least one. It leaves out
 // interim responses such as 100 Continue, and a proxy's CONNECT.
 func Read(data []byte) ([]*Message, error) {
@@ -62,7 +38,7 @@ func Read(data []byte) ([]*Message, error) {
 	data = bytes.TrimLeft(data, blanks)
 	messages, err := readAnyFormat(data)
 	if err != nil {
-		return nil, nameUnsupportedFormat(data, err)
+		return nil, err
 	}
 	if len(messages) == 0 {
 		return nil, errNone
@@ -73,16 +49,6 @@ func Read(data []byte) ([]*Message, error) {
 		return []*Message{last}, nil
 	}
 	return messages, nil
-}
-
-// nameUnsupportedFormat returns a better error than err if it recognises the file.
-func nameUnsupportedFormat(data []byte, err error) error {
-	for _, format := range unsupportedFormats {
-		if format.mark.Match(opening(data)) {
-			return errors.New("it is " + format.advice)
-		}
-	}
-	return err
 }
 
 func isInterimOrTunnel(m *Message) bool {

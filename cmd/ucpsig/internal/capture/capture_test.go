@@ -262,14 +262,14 @@ var files = map[string]string{
 	"# notes\nsome words":                                                             "error: ...must start with a line like",
 	"GET https://h\nbroken":                                                           "error: ...not a header line",
 
-	// Formats that are only named.
+	// Files in no form that is read.
 	"":                                      "error: it is empty",
 	"some words":                            "error: the first line must be",
 	"# a\rGET https://h\r":                  "error: ...CR alone",
 	"HTTP/1.1 200 OK\rA: b\n":               "error: ...CR alone",
-	`fetch("https://h", {})`:                "error: ...JavaScript",
-	"$s = 1\nInvoke-WebRequest -Uri x":      "error: ...PowerShell",
-	"[  0.011] send HEADERS frame <length=": "error: ...nghttp",
+	`fetch("https://h", {})`:                "error: the first line must be",
+	"$s = 1\nInvoke-WebRequest -Uri x":      "error: the first line must be",
+	"[  0.011] send HEADERS frame <length=": "error: the first line must be",
 }
 
 func TestWhatEachFileHolds(t *testing.T) {
