@@ -16,6 +16,7 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
@@ -92,10 +93,9 @@ func gunzip(body []byte) ([]byte, bool) {
 
 // layouts returns valid JSON with the spacings that common encoders give it.
 func layouts(text []byte) [][]byte {
-	var buffer bytes.Buffer
-	_ = json.Compact(&buffer, text) // text is valid
-	compact := buffer.Bytes()
-	all := [][]byte{text, compact, slices.Concat(compact, lf), spaced(compact)}
+	compact := layOut(text)
+	spaced := layOut(text, jsontext.SpaceAfterColon(true), jsontext.SpaceAfterComma(true)) // Python's default
+	all := [][]byte{text, compact, slices.Concat(compact, lf), spaced}
 
 	// Indenting grows with the square of the depth, so only a small body is tried.
 	brackets := bytes.Count(text, []byte("[")) + bytes.Count(text, []byte("{"))
@@ -103,11 +103,17 @@ func layouts(text []byte) [][]byte {
 		return all
 	}
 	for _, indent := range []string{"  ", "    "} {
-		var indented bytes.Buffer
-		_ = json.Indent(&indented, compact, "", indent)
-		all = append(all, indented.Bytes(), slices.Concat(indented.Bytes(), lf))
+		indented := layOut(text, jsontext.WithIndent(indent), jsontext.SpaceAfterColon(true))
+		all = append(all, indented, slices.Concat(indented, lf))
 	}
 	return all
+}
+
+// layOut changes only the spacing of valid JSON.
+func layOut(text []byte, spacing ...jsontext.Options) []byte {
+	value := jsontext.Value(text).Clone()
+	_ = value.Compact(spacing...) // it takes repeated names and bad Unicode, as json.Valid does
+	return value
 }
 
 // An escapeStyle is one JSON encoder's choice of which characters to escape.
@@ -215,26 +221,4 @@ func narrow(r, highest rune) byte {
 		return '?'
 	}
 	return byte(r & 0xff)
-}
-
-// spaced writes compact JSON as Python's json.dumps does by default.
-func spaced(compact []byte) []byte {
-	var (
-		out             []byte
-		quoted, escaped bool
-	)
-	for _, c := range compact {
-		out = append(out, c)
-		switch {
-		case escaped:
-			escaped = false
-		case c == '\\':
-			escaped = true
-		case c == '"':
-			quoted = !quoted
-		case !quoted && (c == ',' || c == ':'):
-			out = append(out, ' ')
-		}
-	}
-	return out
 }
