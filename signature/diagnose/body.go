@@ -2,13 +2,11 @@ package diagnose
 
 import (
 	"bytes"
-	"compress/gzip"
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"regexp"
 	"slices"
@@ -50,7 +48,7 @@ func digestCause(h http.Header, body []byte) Cause {
 	case slices.ContainsFunc(encodings(body), fits):
 		return BodyEncoding
 	}
-	if plain, ok := gunzip(body); ok && fits(plain) {
+	if plain, err := httpx.Gunzip(body, httpx.BodyLimit); err == nil && fits(plain) {
 		return BodyCompressed
 	}
 	return ""
@@ -79,16 +77,6 @@ func finalNewlines(body []byte) [][]byte {
 func lineEnds(body []byte) [][]byte {
 	unix := bytes.ReplaceAll(body, crlf, lf)
 	return [][]byte{unix, bytes.TrimSuffix(unix, lf), bytes.ReplaceAll(unix, lf, crlf)}
-}
-
-// gunzip returns as much of a gzip body as can be unpacked within the default limit.
-func gunzip(body []byte) ([]byte, bool) {
-	reader, err := gzip.NewReader(bytes.NewReader(body))
-	if err != nil {
-		return nil, false
-	}
-	plain, _ := io.ReadAll(io.LimitReader(reader, httpx.BodyLimit)) // the digest decides
-	return plain, true
 }
 
 // layouts returns valid JSON with the spacings that common encoders give it.
