@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"fmt"
-	"iter"
 	"net/url"
 	"slices"
 	"strings"
@@ -41,7 +40,7 @@ func (s *search) tryQueries() {
 	}
 
 	// An adapter that reorders has parsed the query, so it may have re-encoded it too.
-	for order := range orders(pairs) {
+	s.tryOrders(pairs, func(order []int) {
 		for _, spelled := range common {
 			moved := make([]string, len(order))
 			for i, from := range order {
@@ -49,10 +48,7 @@ func (s *search) tryQueries() {
 			}
 			try(QueryReordered, moved)
 		}
-		if s.isOver() {
-			return
-		}
-	}
+	})
 }
 
 // appendSpellings appends the ways to write pairs that list does not have yet. Each of
@@ -96,53 +92,41 @@ func markChoices(query string) []string {
 	return choices
 }
 
-// orders yields orders of pairs, as indexes, with the likeliest first: sorted, reversed, with
-// one pair moved, and then every order. A slice is valid only until the next is yielded.
-func orders(pairs []string) iter.Seq[[]int] {
-	return func(yield func([]int) bool) {
-		received := make([]int, len(pairs))
-		for i := range received {
-			received[i] = i
-		}
+// tryOrders tries orders of pairs, as indexes, with the likeliest first: sorted, reversed, with
+// one pair moved, and then every order.
+func (s *search) tryOrders(pairs []string, try func(order []int)) {
+	received := make([]int, len(pairs))
+	for i := range received {
+		received[i] = i
+	}
 
-		sorted := slices.Clone(received)
-		slices.SortStableFunc(sorted, func(a, b int) int { return strings.Compare(pairs[a], pairs[b]) })
-		if !yield(sorted) {
-			return
-		}
-		reversed := slices.Clone(received)
-		slices.Reverse(reversed)
-		if !yield(reversed) {
-			return
-		}
-		if len(pairs) > 5 { // the trials may run out before every order is reached
-			for from := range pairs {
-				for to := range pairs {
-					others := slices.Delete(slices.Clone(received), from, from+1)
-					if !yield(slices.Insert(others, to, from)) {
-						return
-					}
-				}
+	sorted := slices.Clone(received)
+	slices.SortStableFunc(sorted, func(a, b int) int { return strings.Compare(pairs[a], pairs[b]) })
+	try(sorted)
+	reversed := slices.Clone(received)
+	slices.Reverse(reversed)
+	try(reversed)
+	if len(pairs) > 5 { // the trials may run out before every order is reached
+		for from := range pairs {
+			for to := 0; to < len(pairs) && !s.isOver(); to++ {
+				others := slices.Delete(slices.Clone(received), from, from+1)
+				try(slices.Insert(others, to, from))
 			}
 		}
-		permute(received, 0, yield)
 	}
+	s.permute(received, 0, try)
 }
 
-// permute yields order with the elements from index fixed onwards in every arrangement.
-// It returns false as soon as yield does.
-func permute(order []int, fixed int, yield func([]int) bool) bool {
+// permute tries order with the elements from index fixed onwards in every arrangement.
+func (s *search) permute(order []int, fixed int, try func(order []int)) {
 	if fixed == len(order) {
-		return yield(order)
+		try(order)
 	}
-	for i := fixed; i < len(order); i++ {
+	for i := fixed; i < len(order) && !s.isOver(); i++ {
 		order[fixed], order[i] = order[i], order[fixed]
-		if !permute(order, fixed+1, yield) {
-			return false
-		}
+		s.permute(order, fixed+1, try)
 		order[fixed], order[i] = order[i], order[fixed]
 	}
-	return true
 }
 
 // A spelling is one encoder's way to write a query.
