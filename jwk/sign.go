@@ -33,32 +33,28 @@ func (k *PrivateKey) Sign(ctx context.Context, message []byte) ([]byte, error) {
 	if k.Public().suite == nil {
 		return nil, errNoKey
 	}
-	if inMemory(k.signer()) {
-		return k.signInMemory(message)
-	}
-	return k.signExternally(ctx, message)
-}
-
-func (k *PrivateKey) signInMemory(message []byte) ([]byte, error) {
 	s := k.public.suite
-	answer, err := k.signer().Sign(rand.Reader, s.digest(message), s.hash)
+	isExternal := !inMemory(k.signer())
+	var sig []byte
+	var err error
+	if isExternal {
+		// The signer gets a copy, because it may still be reading after Sign has returned.
+		sig, err = k.awaitSigner(ctx, slices.Clone(message))
+	} else {
+		sig, err = k.signer().Sign(rand.Reader, s.digest(message), s.hash)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("signing with key %q: %w", k.ID(), err)
 	}
-	return k.wireForm(answer)
-}
-
-func (k *PrivateKey) signExternally(ctx context.Context, message []byte) ([]byte, error) {
-	// The signer gets a copy, because it may still be reading after Sign has returned.
-	answer, err := k.awaitSigner(ctx, slices.Clone(message))
-	if err != nil {
-		return nil, fmt.Errorf("signing with key %q: %w", k.ID(), err)
+	if s.isECDSA() {
+		var isDER bool
+		sig, isDER = rawSignature(sig, s.width)
+		if !isDER {
+			return nil, fmt.Errorf("the crypto.Signer of key %q did not return an ASN.1 DER signature on %s",
+				k.ID(), s.crv)
+		}
 	}
-	sig, err := k.wireForm(answer)
-	if err != nil {
-		return nil, err
-	}
-	if err := k.public.Verify(message, sig); err != nil {
+	if isExternal && k.public.Verify(message, sig) != nil {
 		return nil, fmt.Errorf("the crypto.Signer of key %q returned a signature that its public key does not verify",
 			k.ID())
 	}
@@ -100,19 +96,6 @@ func (k *PrivateKey) callSigner(ctx context.Context, message []byte) (answer []b
 		return remote.SignContext(ctx, rand.Reader, s.digest(message), s.hash)
 	}
 	return crypto.SignMessage(signer, rand.Reader, message, s.hash)
-}
-
-// wireForm converts a crypto.Signer's answer to the form that is sent.
-func (k *PrivateKey) wireForm(answer []byte) ([]byte, error) {
-	s := k.public.suite
-	if !s.isECDSA() {
-		return answer, nil
-	}
-	sig, ok := rawSignature(answer, s.width)
-	if !ok {
-		return nil, fmt.Errorf("the crypto.Signer of key %q did not return an ASN.1 DER signature on %s", k.ID(), s.crv)
-	}
-	return sig, nil
 }
 
 // rawSignature converts ASN.1 DER to r||s, each left-padded to width bytes.
