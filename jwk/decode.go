@@ -23,14 +23,6 @@ import (
 // privateMembers are those that hold a secret, in a JWK of any type.
 var privateMembers = []string{"d", "p", "q", "dp", "dq", "qi", "oth", "k"}
 
-func parsePublicJWK(data []byte) (PublicKey, error) {
-	object, err := jsonobj.Parse(data)
-	if err != nil {
-		return PublicKey{}, fmt.Errorf("the JWK is %w", err)
-	}
-	return decodePublic(object)
-}
-
 func decodePublic(object jsonobj.Object) (PublicKey, error) {
 	for _, name := range privateMembers {
 		value, err := object.Get(name)
@@ -43,11 +35,7 @@ func decodePublic(object jsonobj.Object) (PublicKey, error) {
 	return public, err
 }
 
-func parsePrivateJWK(data []byte) (*PrivateKey, error) {
-	object, err := jsonobj.Parse(data)
-	if err != nil {
-		return nil, fmt.Errorf("the JWK is %w", err)
-	}
+func decodePrivate(object jsonobj.Object) (*PrivateKey, error) {
 	if object.At("ciphertext") != nil {
 		return nil, errEncrypted
 	}

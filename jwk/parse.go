@@ -4,7 +4,6 @@ package jwk
 
 import (
 	"bytes"
-	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -53,7 +52,7 @@ func ParsePrivate(data []byte) (*PrivateKey, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parsePrivateJWK(key)
+	return decodePrivate(key)
 }
 
 // ParsePublic loads a public key from PEM ("PUBLIC KEY"), DER or a JWK, which
@@ -71,7 +70,7 @@ func ParsePublic(data []byte) (PublicKey, error) {
 	if err != nil {
 		return PublicKey{}, err
 	}
-	return parsePublicJWK(key)
+	return decodePublic(key)
 }
 
 // A keyFile is either valid JSON, or the PEM blocks that were found, which may be none.
@@ -103,7 +102,7 @@ func readKeyFile(data []byte) (keyFile, error) {
 }
 
 // pickJWK returns text if it is a JWK. Of a key set or an array, it returns the one key that has member.
-func pickJWK(text []byte, member string) ([]byte, error) {
+func pickJWK(text []byte, member string) (jsonobj.Object, error) {
 	object, err := jsonobj.Parse(text)
 	if err != nil {
 		return pickFromArray(text, member)
@@ -117,24 +116,25 @@ func pickJWK(text []byte, member string) ([]byte, error) {
 	if !isJWK {
 		return nil, errUnknownForm
 	}
-	return text, nil
+	return object, nil
 }
 
-func pickFromArray(array []byte, member string) ([]byte, error) {
+func pickFromArray(array []byte, member string) (jsonobj.Object, error) {
 	all := jsonobj.Elements(array)
 	if len(all) == 0 {
 		return nil, errors.New("the key set has no keys")
 	}
-	var fitting []json.RawMessage
+	var fitting []jsonobj.Object
 	for _, key := range all {
 		object, _ := jsonobj.Parse(key) // what is no object has no members
 		if object.At(member) != nil {
-			fitting = append(fitting, key)
+			fitting = append(fitting, object)
 		}
 	}
 	switch len(fitting) {
 	case 0:
-		return all[0], nil // decoding it will say why it does not fit
+		first, _ := jsonobj.Parse(all[0])
+		return first, nil // decoding it will say why it does not fit
 	case 1:
 		return fitting[0], nil
 	default:

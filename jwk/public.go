@@ -128,11 +128,11 @@ func (k PublicKey) MarshalJSON() ([]byte, error) {
 
 // UnmarshalJSON decodes one public JWK. It fails with [ErrPrivate] for a private one.
 func (k *PublicKey) UnmarshalJSON(data []byte) error {
-	key, err := parsePublicJWK(data)
-	if err != nil {
-		return err
+	entry := parseEntry(data)
+	if entry.Err != nil {
+		return entry.Err
 	}
-	*k = key
+	*k = entry.Key
 	return nil
 }
 
