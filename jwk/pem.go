@@ -4,13 +4,11 @@ import (
 	"bytes"
 	"crypto"
 	"crypto/x509"
+	"encoding/asn1"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"strings"
-
-	"golang.org/x/crypto/cryptobyte"
-	"golang.org/x/crypto/cryptobyte/asn1"
 )
 
 var errEncrypted = errors.New("the key is encrypted; decrypt it first (for PEM: openssl pkey -in FILE -out PLAIN)")
@@ -44,46 +42,32 @@ func trimLines(text []byte) []byte {
 	return trimmed
 }
 
-// derBlock returns a DER key under the label that PEM would give it, or nil if data is no such key.
-func derBlock(data []byte) *pem.Block {
-	input := cryptobyte.String(data)
-	var der cryptobyte.String
-	if !input.ReadASN1Element(&der, asn1.SEQUENCE) {
-		return nil
-	}
-	label := derLabel(der)
-	if label == "" {
-		return nil
-	}
-	return &pem.Block{Type: label, Bytes: der}
+// The bytes with which DER starts a value of each type.
+const integer, bitString, octetString, sequence = 0x02, 0x03, 0x04, 0x30
+
+// derLabels tells the formats of keys apart by the types of their first two fields.
+var derLabels = map[[2]byte]string{
+	{integer, sequence}:     "PRIVATE KEY",
+	{integer, octetString}:  "EC PRIVATE KEY",
+	{integer, integer}:      "RSA PRIVATE KEY",
+	{sequence, octetString}: "ENCRYPTED PRIVATE KEY",
+	{sequence, bitString}:   "PUBLIC KEY",
 }
 
-// derLabel tells the formats apart by their first two fields. It returns "" for an unknown one.
-func derLabel(der cryptobyte.String) string {
-	var fields cryptobyte.String
-	if !der.ReadASN1(&fields, asn1.SEQUENCE) {
-		return ""
+// derBlock returns a DER key under the label that PEM would give it, or nil if data is no such key.
+func derBlock(data []byte) *pem.Block {
+	var fields struct{ First, Second asn1.RawValue }
+	rest, err := asn1.Unmarshal(data, &fields)
+	if err != nil {
+		return nil
 	}
-	var first cryptobyte.String
-	var firstTag asn1.Tag
-	if !fields.ReadAnyASN1(&first, &firstTag) {
-		return ""
+	first := fields.First
+	label := derLabels[[2]byte{first.FullBytes[0], fields.Second.FullBytes[0]}]
+	hasOtherVersion := first.Tag == integer && (len(first.Bytes) != 1 || first.Bytes[0] > 1) // as PKCS#12 does
+	if label == "" || hasOtherVersion {
+		return nil
 	}
-	startsWithVersion := firstTag == asn1.INTEGER && len(first) == 1 && first[0] <= 1
-	startsWithAlgorithm := firstTag == asn1.SEQUENCE
-	switch {
-	case startsWithVersion && fields.PeekASN1Tag(asn1.SEQUENCE):
-		return "PRIVATE KEY"
-	case startsWithVersion && fields.PeekASN1Tag(asn1.OCTET_STRING):
-		return "EC PRIVATE KEY"
-	case startsWithVersion && fields.PeekASN1Tag(asn1.INTEGER):
-		return "RSA PRIVATE KEY"
-	case startsWithAlgorithm && fields.PeekASN1Tag(asn1.OCTET_STRING):
-		return "ENCRYPTED PRIVATE KEY"
-	case startsWithAlgorithm && fields.PeekASN1Tag(asn1.BIT_STRING):
-		return "PUBLIC KEY"
-	}
-	return ""
+	return &pem.Block{Type: label, Bytes: data[:len(data)-len(rest)]}
 }
 
 // ofType returns the blocks whose type ends in suffix.
