@@ -15,64 +15,45 @@ import (
 	"github.com/ucpsig/ucpsig/profile"
 )
 
-// networkFlags declares the flags of commands that fetch a profile.
-func (c *cli) networkFlags(flags *pflag.FlagSet) func() (profile.Network, error) {
-	loopback := flags.Bool("allow-loopback", false, "allow profiles on this machine, also over http")
-	private := flags.StringArray("allow-prefix", nil,
-		"allow profiles in a private range, such as 10.0.0.0/8 (`CIDR`, repeatable)")
-	roots := flags.String("cacert", "", "trust the certificate authorities in `FILE` and not the system's")
-	return func() (profile.Network, error) {
-		network := profile.Network{AllowLoopback: *loopback}
-		for _, text := range *private {
-			prefix, err := netip.ParsePrefix(text)
-			if err != nil {
-				return network, fmt.Errorf("--allow-prefix: %w", err)
-			}
-			network.AllowPrefixes = append(network.AllowPrefixes, prefix)
+// networkFlags declares the flags of commands that fetch a profile, and returns the source that they set up.
+func (c *cli) networkFlags(flags *pflag.FlagSet) *source {
+	s := &source{}
+	flags.BoolVar(&s.network.AllowLoopback, "allow-loopback", false, "allow profiles on this machine, also over http")
+	const prefixUsage = "allow profiles in a private range, such as 10.0.0.0/8 (`CIDR`, repeatable)"
+	flags.Func("allow-prefix", prefixUsage, func(text string) error {
+		prefix, err := netip.ParsePrefix(text)
+		s.network.AllowPrefixes = append(s.network.AllowPrefixes, prefix)
+		return err
+	})
+	flags.Func("cacert", "trust the certificate authorities in `FILE` and not the system's", func(path string) error {
+		if path == "" {
+			return nil
 		}
-		if *roots == "" {
-			return network, nil
-		}
-		pem, err := c.readText(*roots)
+		pem, err := c.readText(path)
 		if err != nil {
-			return network, err
+			return err
 		}
-		network.RootCAs = x509.NewCertPool()
-		if !network.RootCAs.AppendCertsFromPEM(pem) {
-			return network, fmt.Errorf("%s has no PEM certificate", *roots)
+		s.network.RootCAs = x509.NewCertPool()
+		if !s.network.RootCAs.AppendCertsFromPEM(pem) {
+			return errors.New("it has no PEM certificate")
 		}
-		return network, nil
-	}
+		return nil
+	})
+	return s
 }
 
-// checkLocal refuses a profile URL on this machine before the library does, so
-// that the error names the flag that allows it.
-func checkLocal(network profile.Network, url string, fetching bool) error {
-	u, err := httpx.ParseURL(url)
-	if err != nil || network.AllowLoopback {
-		return nil // the library says what is wrong with a broken URL
-	}
-	const hint = " (for local development, pass --allow-loopback)"
-	if u.Scheme == "http" {
-		return &profile.Error{Kind: profile.ErrInvalidURL, Message: "the profile URL must start with https://" + hint}
-	}
-	// A prefix may allow this machine too, and the library decides that.
-	isRefusedHost := httpx.IsLoopback(u.Hostname()) && len(network.AllowPrefixes) == 0
-	if fetching && isRefusedHost {
-		return &profile.Error{Kind: profile.ErrInvalidURL, Message: "the profile URL's host is this machine" + hint}
-	}
-	return nil
-}
-
-const addressFlags = "; see --allow-loopback and --allow-prefix"
-
-// networkHint names the flags that would let a fetch past the address guard.
+// networkHint names the flags that would let a fetch past the address guard. A resolver
+// does not tell the guard's refusal from a host that does not exist.
 func networkHint(err error) string {
-	if errors.Is(err, netguard.ErrRefused) {
+	refusal, fromResolver := errors.AsType[*profile.Error](err)
+	isAboutHost := fromResolver && refusal.Is(profile.ErrInvalidURL) && refusal.Err != nil
+	if isAboutHost || errors.Is(err, netguard.ErrRefused) {
 		return addressFlags
 	}
 	return ""
 }
+
+const addressFlags = " (for this machine pass --allow-loopback, and for a private range --allow-prefix)"
 
 // redirectTarget returns the whole URL that resp redirects to, without a query or password, or "".
 func redirectTarget(resp *http.Response) string {
