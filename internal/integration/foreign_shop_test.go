@@ -41,8 +41,11 @@ func serveForeignShop(t *testing.T, options *mcp.StreamableHTTPOptions, marks [3
 	server := mcp.NewServer(&mcp.Implementation{Name: "shop"}, nil)
 	for _, name := range []string{"get_checkout", "complete_checkout"} {
 		mcp.AddTool(server, &mcp.Tool{Name: name, InputSchema: schema},
-			func(_ context.Context, _ *mcp.CallToolRequest, in checkoutArguments) (*mcp.CallToolResult, any, error) {
+			func(_ context.Context, r *mcp.CallToolRequest, in checkoutArguments) (*mcp.CallToolResult, any, error) {
 				if name == "complete_checkout" {
+					if shop.first != nil {
+						shop.first(r)
+					}
 					shop.charge(in.ID)
 				}
 				var order string
@@ -73,7 +76,6 @@ func TestAPlatformBuysFromAnSDKShopThatIsNotBuiltOnUs(t *testing.T) {
 	}{
 		"sessions":              {version: "2025-11-25"},
 		"sessions, JSON":        {version: "2025-11-25", options: &mcp.StreamableHTTPOptions{JSONResponse: true}},
-		"sessions, resumable":   {version: "2025-11-25", options: &mcp.StreamableHTTPOptions{EventStore: mcp.NewMemoryEventStore(nil)}},
 		"a header for the id":   {version: "2026-07-28", options: &mcp.StreamableHTTPOptions{Stateless: true}, marks: [3]string{mirrored[0]}},
 		"headers for meta, too": {version: "2026-07-28", options: &mcp.StreamableHTTPOptions{Stateless: true}, marks: mirrored},
 	} {
@@ -92,5 +94,21 @@ func TestAPlatformBuysFromAnSDKShopThatIsNotBuiltOnUs(t *testing.T) {
 				Contains(t, buy("next"), "shown by complete_checkout")
 			})
 		}
+	}
+}
+
+func TestAStreamThatTheToolClosesStillGivesItsOrder(t *testing.T) {
+	shop := serveForeignShop(t, &mcp.StreamableHTTPOptions{EventStore: mcp.NewMemoryEventStore(nil)}, [3]string{})
+	shop.first = func(r *mcp.CallToolRequest) *mcp.CallToolResult {
+		r.Extra.CloseSSEStream(mcp.CloseSSEStreamArgs{RetryAfter: 10 * time.Millisecond})
+		time.Sleep(50 * time.Millisecond) // so that the checkout is still shown open
+		return nil
+	}
+	session := shop.connect(t, newDoorAgent(t, thisRelease, ucpsig.RetryConfig{For: 30 * time.Second}, Checkout), "2025-11-25")
+	for _, id := range []string{"lost", "next"} {
+		for range 2 {
+			Contains(t, callTool(t.Context(), session, toolCall("complete_checkout", id, "key of "+id)), "shown by")
+		}
+		Equal(t, "charges", shop.count(id), 1)
 	}
 }
