@@ -196,8 +196,8 @@ func (s *soak) buy(p soakPlatform, sender string) {
 	for range 2 {
 		r := Must(http.NewRequestWithContext(signature.WithIdempotencyKey(s.b.Context(), order), "POST", s.shopURL+fmt.Sprintf(withTurn, order), bytes.NewReader(kibibyte)))
 		r.Header = http.Header{"Content-Type": {"application/json"}, soakOrder: {order}, soakSender: {sender}}
-		if answerOf(client.Do(r)) != "200 "+string(kibibyte) {
-			s.count(s.counts, "honest calls that failed after all retries")
+		if answer := answerOf(client.Do(r)); answer != "200 "+string(kibibyte) {
+			s.count(s.counts, "honest calls that failed after all retries: ", answer)
 		}
 	}
 }
