@@ -15,7 +15,6 @@ import (
 
 	"github.com/ucpsig/ucpsig"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
-	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/ap2"
 )
 
@@ -57,7 +56,7 @@ func addTypedTool[Out any](server *mcp.Server, name string, run func(id string) 
 	mcp.AddTool(server, &mcp.Tool{Name: name}, handle)
 }
 
-func serveTypedShop(t *testing.T, options *mcp.StreamableHTTPOptions) *toolShop {
+func serveTypedShop(t *testing.T, options *mcp.StreamableHTTPOptions, listTools []string) *toolShop {
 	mux, origin := serveMux(t)
 	shop := &toolShop{origin: origin}
 	open := func(id string) typedCheckout { return newTypedCheckout(id, "ready_for_complete") }
@@ -75,8 +74,8 @@ func serveTypedShop(t *testing.T, options *mcp.StreamableHTTPOptions) *toolShop 
 		return typedWithMandate{typedCheckout: open(id)}
 	})
 	addTypedTool(server, "buy_again", open)
-	if options.Stateless { // before 2026-07-28 a result has to be an object
-		addTypedTool(server, "list_open", func(id string) []typedCheckout { return []typedCheckout{open(id)} })
+	for _, name := range listTools {
+		addTypedTool(server, name, func(id string) []typedCheckout { return []typedCheckout{open(id)} })
 	}
 	// With "any" there is no output schema, so the envelope can be the structured result.
 	mcp.AddTool(server, &mcp.Tool{Name: "get_cart"},
@@ -101,7 +100,7 @@ func typedCall(agent doorAgent, tool, mandate string) *mcp.CallToolParams {
 	in := toolArguments{Checkout: &toolCheckout{}}
 	in.ID = "c1"
 	in.Meta.Agent.Profile = agent.url
-	in.Meta.Key = rand.Text()
+	in.Meta.Key = new(rand.Text())
 	in.Checkout.AP2.Mandate = mandate
 	return &mcp.CallToolParams{Name: tool, Arguments: in}
 }
@@ -140,18 +139,16 @@ func typeScriptClient(mode, version string) typedClient {
 
 func TestTypedToolsUnderAP2(t *testing.T) {
 	eachMCPServer(t, func(t *testing.T, options *mcp.StreamableHTTPOptions) {
-		typeScript := typeScriptClient("legacy", "2025-11-25")
-		if options.Stateless {
-			typeScript = typeScriptClient("auto", "2026-07-28")
-		}
-		t.Run("Go", func(t *testing.T) { buyFromTypedTools(t, options, goClient) })
-		t.Run("TypeScript", func(t *testing.T) { buyFromTypedTools(t, options, typeScript) })
+		t.Run("Go", func(t *testing.T) { buyFromTypedTools(t, options, goClient, "list_open") })
+		t.Run("TypeScript", func(t *testing.T) { buyFromTypedTools(t, options, typeScriptClient("auto", "2026-07-28"), "list_open") })
+		// Before 2026-07-28 a result has to be an object.
+		t.Run("TypeScript, legacy", func(t *testing.T) { buyFromTypedTools(t, options, typeScriptClient("legacy", "2025-11-25")) })
 	})
 }
 
-func buyFromTypedTools(t *testing.T, options *mcp.StreamableHTTPOptions, client typedClient) {
-	shop := serveTypedShop(t, options)
-	agent := newDoorAgent(t, thisRelease, signature.RetryConfig{}, Checkout, Mandates)
+func buyFromTypedTools(t *testing.T, options *mcp.StreamableHTTPOptions, client typedClient, listTools ...string) {
+	shop := serveTypedShop(t, options, listTools)
+	agent := newDoorAgent(t, thisRelease, ucpsig.RetryConfig{}, Checkout, Mandates)
 	business := Must(agent.Discover(t.Context(), shop.origin))
 	structured := func(result *mcp.CallToolResult) []byte { return Must(json.Marshal(result.StructuredContent)) }
 	text := func(result *mcp.CallToolResult) string { return result.Content[0].(*mcp.TextContent).Text }
@@ -168,21 +165,19 @@ func buyFromTypedTools(t *testing.T, options *mcp.StreamableHTTPOptions, client 
 	Equal(t, "charges before the mandate", shop.count("c1"), 0)
 
 	mandate := Must(agent.IssueMandate(t.Context(), business, structured(first[0])))
-	calls := []*mcp.CallToolParams{typedCall(agent, "complete_checkout", mandate)}
-	for _, tool := range []string{"create_checkout", "update_checkout", "buy_again"} {
+	var calls []*mcp.CallToolParams
+	for _, tool := range append(listTools, "create_checkout", "update_checkout", "buy_again") {
 		calls = append(calls, typedCall(agent, tool, ""))
 	}
-	if options.Stateless {
-		calls = append(calls, typedCall(agent, "list_open", ""))
-	}
+	calls = append(calls, typedCall(agent, "complete_checkout", mandate))
 	second := client(t, shop, agent, calls...)
 	for _, result := range second {
 		Contains(t, text(result), `"merchant_authorization"`)
 	}
-	NoError(t, ap2.VerifyCheckout(structured(second[0]), business.Document))
+	NoError(t, ap2.VerifyCheckout(structured(second[len(second)-1]), business.Document))
 	Equal(t, "charges", shop.count("c1"), 1)
 
-	stranger := newDoorAgent(t, thisRelease, signature.RetryConfig{}, Order)
+	stranger := newDoorAgent(t, thisRelease, ucpsig.RetryConfig{}, Order)
 	incompatible := client(t, shop, stranger, typedCall(stranger, "get_checkout", ""))[0]
 	Equal(t, "a typed tool's incompatibility is an error", incompatible.IsError, true)
 	Contains(t, text(incompatible), `"code":"capabilities_incompatible"`)

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/ucpsig/ucpsig"
 	"github.com/ucpsig/ucpsig/idempotency"
@@ -17,6 +19,7 @@ import (
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
+	"github.com/ucpsig/ucpsig/signature/signaturetest"
 )
 
 const thisRelease, lastRelease = "2026-08-25", "2026-04-08"
@@ -24,6 +27,29 @@ const thisRelease, lastRelease = "2026-08-25", "2026-04-08"
 var onLoopback = profile.Network{AllowLoopback: true}
 
 func doorKeys() []*jwk.PrivateKey { return []*jwk.PrivateKey{Must(jwk.Generate(jwk.ES256))} }
+
+func ownedByAnyone(context.Context, ucpsig.Resource) (string, error) { return ucpsig.Anyone, nil }
+
+func memoryStore() idempotency.Store { return idempotency.NewMemoryStore(idempotency.MemoryConfig{}) }
+
+// newBuyer returns a platform that only signs, and so has no turns or retries of its own.
+func newBuyer(t testing.TB, url string, capabilities ...string) *signaturetest.Party {
+	buyer := signaturetest.NewParty(t, url)
+	buyer.SetDocument(string(AgentProfile(thisRelease, strings.TrimSuffix(url, profile.WellKnownPath), capabilities...)))
+	return buyer
+}
+
+// shopConfig is for a shop at shopOrigin that is called without a network.
+func shopConfig(store idempotency.Store, buyers ...*signaturetest.Party) ucpsig.MerchantConfig {
+	return ucpsig.MerchantConfig{
+		Origin:   shopOrigin,
+		Profile:  ShopProfile(thisRelease, shopOrigin, Checkout),
+		Keys:     doorKeys(),
+		Store:    store,
+		Owner:    ownedByAnyone,
+		Profiles: signaturetest.Profiles(buyers...),
+	}
+}
 
 // serveMux starts a loopback server whose routes are added once its URL is known.
 func serveMux(t *testing.T) (*http.ServeMux, string) {
@@ -38,25 +64,38 @@ type doorAgent struct {
 	url string // of its profile
 }
 
-func newDoorAgent(t *testing.T, version string, retry signature.RetryConfig, capabilities ...string) doorAgent {
+func newAgent(t *testing.T, edit func(*ucpsig.PlatformConfig)) doorAgent {
 	mux, origin := serveMux(t)
-	a := doorAgent{url: origin + profile.WellKnownPath}
-	a.Platform = Must(ucpsig.NewPlatform(ucpsig.PlatformConfig{
-		ProfileURL: a.url, Profile: AgentProfile(version, origin, capabilities...), Keys: doorKeys(), Network: onLoopback, Retry: retry,
-	}))
+	cfg := ucpsig.PlatformConfig{
+		ProfileURL: origin + profile.WellKnownPath,
+		Profile:    AgentProfile(thisRelease, origin, Checkout),
+		Keys:       doorKeys(),
+		Store:      memoryStore(),
+		Network:    onLoopback,
+	}
+	edit(&cfg)
+	a := doorAgent{Platform: Must(ucpsig.NewPlatform(cfg)), url: cfg.ProfileURL}
 	mux.Handle("GET "+profile.WellKnownPath, a.ProfileHandler())
 	return a
 }
 
+func newDoorAgent(t *testing.T, version string, retry ucpsig.RetryConfig, capabilities ...string) doorAgent {
+	return newAgent(t, func(cfg *ucpsig.PlatformConfig) {
+		cfg.Profile = AgentProfile(version, strings.TrimSuffix(cfg.ProfileURL, profile.WellKnownPath), capabilities...)
+		cfg.Retry = retry
+	})
+}
+
+// newBuyingAgent resends at once, which is safe at a shop that keeps keys.
 func newBuyingAgent(t *testing.T) doorAgent {
-	return newDoorAgent(t, thisRelease, signature.RetryConfig{}, Checkout)
+	return newDoorAgent(t, thisRelease, ucpsig.RetryConfig{ResendAfter: time.Millisecond}, Checkout)
 }
 
 // newDoorShop serves the profile of a shop whose public address is origin.
 func newDoorShop(mux *http.ServeMux, origin string, edit func(*ucpsig.MerchantConfig)) *ucpsig.Merchant {
 	cfg := ucpsig.MerchantConfig{
 		Origin: origin, Profile: ShopProfile(thisRelease, origin, Checkout), Keys: doorKeys(),
-		Store: idempotency.NewMemoryStore(idempotency.MemoryConfig{}), Network: onLoopback,
+		Store: memoryStore(), Owner: ownedByAnyone, Network: onLoopback,
 	}
 	if edit != nil {
 		edit(&cfg)
@@ -97,13 +136,14 @@ type gluedShop struct {
 	key            *jwk.PrivateKey
 	store          idempotency.Store
 	tokens         map[string]ucpsig.Credentials
+	owner          func(context.Context, ucpsig.Resource) (string, error)
 	complete       func(id, buyer string) (receipt string)
 }
 
 func (s gluedShop) mount(mux *http.ServeMux) (setKeys func(...*jwk.PrivateKey) error, err error) {
 	shop, err := ucpsig.NewMerchant(ucpsig.MerchantConfig{
 		Origin: s.origin, Profile: s.profile, OlderProfiles: [][]byte{s.older}, Keys: []*jwk.PrivateKey{s.key}, Store: s.store,
-		Network: profile.Network{AllowLoopback: true}, AllowAnonymous: true,
+		Owner: s.owner, Network: profile.Network{AllowLoopback: true}, AllowAnonymous: true,
 		Authenticate: func(r *http.Request) (ucpsig.Credentials, error) {
 			token, sent := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
 			credentials, known := s.tokens[token]
@@ -141,7 +181,7 @@ func TestAWholeShopTakesUnder60LinesOfGlue(t *testing.T) {
 	mux, origin := serveMux(t)
 	agent, first, charges := newBuyingAgent(t), doorKeys()[0], new(chargeBook)
 	setKeys := Must(gluedShop{
-		origin: origin, key: first, store: idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
+		origin: origin, key: first, store: memoryStore(), owner: ownedByAnyone,
 		profile:  Supporting(ShopProfile(thisRelease, origin, Checkout), lastRelease, origin+"/.well-known/ucp/"+lastRelease),
 		older:    ShopProfile(lastRelease, origin, Checkout),
 		tokens:   map[string]ucpsig.Credentials{"ann": {Profile: agent.url, Subject: "ann"}, "bob": {Profile: agent.url, Subject: "bob"}},
@@ -175,11 +215,11 @@ func TestAWholeShopTakesUnder60LinesOfGlue(t *testing.T) {
 	Contains(t, pay(signing, agent, "b", "expired"), "401")
 	Contains(t, pay(signing, agent, "b", "ann"), `"b/1 for ann"`)
 
-	behind := newDoorAgent(t, lastRelease, signature.RetryConfig{}, Checkout)
+	behind := newDoorAgent(t, lastRelease, ucpsig.RetryConfig{}, Checkout)
 	Contains(t, pay(clientOf(behind), behind, "c", ""), `"version":"`+lastRelease+`"`)
 	Contains(t, pay(signing, agent, "c", ""), `"version":"`+thisRelease+`"`)
-	Equal(t, "an unknown release", pay(plain, newDoorAgent(t, "2026-01-23", signature.RetryConfig{}, Checkout), "d", ""), "422 version_unsupported")
-	Contains(t, pay(plain, newDoorAgent(t, thisRelease, signature.RetryConfig{}), "d", ""), "capabilities_incompatible")
+	Equal(t, "an unknown release", pay(plain, newDoorAgent(t, "2026-01-23", ucpsig.RetryConfig{}, Checkout), "d", ""), "422 version_unsupported")
+	Contains(t, pay(plain, newDoorAgent(t, thisRelease, ucpsig.RetryConfig{}), "d", ""), "capabilities_incompatible")
 	Equal(t, "charges without an agreement", charges.count("d"), 0)
 
 	next := doorKeys()[0]

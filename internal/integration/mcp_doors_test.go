@@ -17,12 +17,13 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/ucpsig/ucpsig"
+	"github.com/ucpsig/ucpsig/idempotency"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 )
 
-// toolArguments has no omitempty, so what a caller leaves unset is sent as "".
+// toolArguments sends what a caller leaves unset as "".
 type toolArguments struct {
 	checkoutArguments
 	Checkout *toolCheckout `json:"checkout,omitempty"`
@@ -41,6 +42,7 @@ type toolResult struct {
 	Totals    []map[string]int `json:"totals"`
 	Receipt   string           `json:"receipt,omitempty"`
 	Caller    string           `json:"caller,omitempty"`
+	Keyed     bool             `json:"keyed,omitempty"`
 }
 
 func checkoutOf(id string) toolResult {
@@ -68,11 +70,12 @@ func newToolShop(mux *http.ServeMux, origin string, options *mcp.StreamableHTTPO
 			}
 			caller, _ := ucpsig.CallerFrom(ctx)
 			out := checkoutOf(in.ID)
+			_, out.Keyed = idempotency.KeyFrom(ctx)
 			out.Receipt, out.Caller = s.charge(in.ID), caller.Identity.Profile+" "+caller.Subject+" "+caller.Capabilities[Checkout]
 			return nil, &out, nil
 		})
 	}
-	mux.Handle("/mcp", newDoorShop(mux, origin, edit).MCP(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, options)))
+	mux.Handle("/mcp", newDoorShop(mux, origin, edit).MCP(streamable(server, options)))
 	return s
 }
 
@@ -96,7 +99,7 @@ func (s *toolShop) connectWith(t *testing.T, client *http.Client, version string
 
 func toolCall(name, id, key string) *mcp.CallToolParams {
 	in := &toolArguments{}
-	in.ID, in.Meta.Key = id, key
+	in.ID, in.Meta.Key = id, &key
 	return &mcp.CallToolParams{Name: name, Arguments: in}
 }
 
@@ -111,8 +114,7 @@ func callTool(ctx context.Context, session *mcp.ClientSession, params *mcp.CallT
 
 func eachMCPServer(t *testing.T, test func(*testing.T, *mcp.StreamableHTTPOptions)) {
 	for name, options := range map[string]*mcp.StreamableHTTPOptions{
-		"JSON": {JSONResponse: true}, "event stream": {},
-		"JSON, stateless": {JSONResponse: true, Stateless: true}, "event stream, stateless": {Stateless: true},
+		"JSON": {JSONResponse: true, Stateless: true}, "event stream": {Stateless: true},
 	} {
 		t.Run(name, func(t *testing.T) { test(t, options) })
 	}
@@ -122,11 +124,8 @@ func TestTheSDKThroughBothDoors(t *testing.T) {
 	eachMCPServer(t, func(t *testing.T, options *mcp.StreamableHTTPOptions) {
 		shop, agent := serveToolShop(t, options, nil), newBuyingAgent(t)
 		for _, version := range []string{"2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"} {
-			session, want := shop.connect(t, agent, version), version
-			if !options.Stateless {
-				want = min(version, "2025-11-25") // later versions have no sessions
-			}
-			Equal(t, "version", session.InitializeResult().ProtocolVersion, want)
+			session := shop.connect(t, agent, version)
+			Equal(t, "version", session.InitializeResult().ProtocolVersion, version)
 			Equal(t, "tools", len(Must(session.ListTools(t.Context(), nil)).Tools), 2)
 			for _, tool := range []string{"create_checkout", "complete_checkout"} {
 				id := tool + version
@@ -182,26 +181,12 @@ func rawCall(client *http.Client, origin, rpcMeta string, header ...string) (*ht
 }
 
 func TestAnUnsupportedMCPVersionLeavesTheKeyFree(t *testing.T) {
-	shop, agent := serveToolShop(t, &mcp.StreamableHTTPOptions{}, nil), newBuyingAgent(t)
+	shop, agent := serveToolShop(t, &mcp.StreamableHTTPOptions{Stateless: true}, nil), newBuyingAgent(t)
 	resp, body := rawCall(Must(agent.Discover(t.Context(), shop.origin)).Client(), shop.origin,
-		`"io.modelcontextprotocol/protocolVersion":"2026-07-28"`, "Mcp-Protocol-Version", "2026-07-28", "Mcp-Method", "tools/call", "Mcp-Name", "complete_checkout")
+		`"io.modelcontextprotocol/protocolVersion":"2099-01-01","io.modelcontextprotocol/clientCapabilities":{}`, "Mcp-Protocol-Version", "2099-01-01", "Mcp-Method", "tools/call", "Mcp-Name", "complete_checkout")
 	Equal(t, "status", resp.StatusCode, http.StatusBadRequest)
 	Contains(t, body, "-32022")
 	Contains(t, callTool(t.Context(), shop.connect(t, agent, ""), toolCall("complete_checkout", "c", "k")), "c/1")
-}
-
-func TestAStreamThatTheToolClosesKeepsItsResult(t *testing.T) {
-	shop, agent := serveToolShop(t, &mcp.StreamableHTTPOptions{EventStore: mcp.NewMemoryEventStore(nil)}, nil), newBuyingAgent(t)
-	shop.first = func(r *mcp.CallToolRequest) *mcp.CallToolResult {
-		r.Extra.CloseSSEStream(mcp.CloseSSEStreamArgs{RetryAfter: 10 * time.Millisecond})
-		time.Sleep(50 * time.Millisecond)
-		return nil
-	}
-	session := shop.connect(t, agent, "2025-11-25")
-	for _, session := range []*mcp.ClientSession{session, session, shop.connect(t, agent, "2025-11-25")} {
-		Contains(t, callTool(t.Context(), session, toolCall("complete_checkout", "c", "k")), "c/1")
-	}
-	Equal(t, "charges", shop.count("c"), 1)
 }
 
 func TestABoundReplyVerifiesWithTheKeyOnlyInMeta(t *testing.T) {
@@ -220,26 +205,10 @@ func TestABoundReplyVerifiesWithTheKeyOnlyInMeta(t *testing.T) {
 		Contains(t, callTool(t.Context(), session, params), "c/1")
 	}
 
-	shop = serveToolShop(t, &mcp.StreamableHTTPOptions{JSONResponse: true}, func(cfg *ucpsig.MerchantConfig) { cfg.BindResponses = true })
+	shop = serveToolShop(t, &mcp.StreamableHTTPOptions{Stateless: true, JSONResponse: true}, func(cfg *ucpsig.MerchantConfig) { cfg.BindResponses = true })
 	session = shop.connect(t, newBuyingAgent(t), "")
 	for range 2 {
 		Contains(t, callTool(signature.WithSignatureRequired(t.Context()), session, toolCall("complete_checkout", "c", "k")), "c/1")
-	}
-}
-
-func TestAnSDKSessionServesOnlyItsOpener(t *testing.T) {
-	for _, reportOnly := range []bool{false, true} {
-		shop := serveToolShop(t, &mcp.StreamableHTTPOptions{}, func(cfg *ucpsig.MerchantConfig) {
-			cfg.AllowAnonymous, cfg.InsecureReportOnly = true, reportOnly
-		})
-		opener := newBuyingAgent(t)
-		session := shop.connect(t, opener, "")
-		for _, other := range []*http.Client{Must(newBuyingAgent(t).Discover(t.Context(), shop.origin)).Client(), http.DefaultClient} {
-			resp, body := rawCall(other, shop.origin, "", "Mcp-Session-Id", session.ID())
-			Equal(t, "another caller", Answer(resp.StatusCode, body), "404 session_not_found")
-		}
-		_, body := rawCall(Must(opener.Discover(t.Context(), shop.origin)).Client(), shop.origin, "", "Mcp-Session-Id", session.ID())
-		Contains(t, body, "c/1")
 	}
 }
 
@@ -264,7 +233,7 @@ func TestAnUnknownOutcomeComesThroughTheSDK(t *testing.T) {
 			panic(http.ErrAbortHandler)
 		})
 		shop := newToolShop(behind, origin, options, nil)
-		session := shop.connect(t, newDoorAgent(t, thisRelease, signature.RetryConfig{For: 2 * time.Second}, Checkout), "")
+		session := shop.connect(t, newDoorAgent(t, thisRelease, ucpsig.RetryConfig{For: 2 * time.Second, ResendAfter: time.Millisecond}, Checkout), "")
 
 		cutAt.Store(new("receipt"))
 		_, err := session.CallTool(t.Context(), toolCall("complete_checkout", "c", ""))
@@ -283,7 +252,7 @@ func TestAnUnknownOutcomeComesThroughTheSDK(t *testing.T) {
 
 func TestAPurchaseUnderAP2WithTypedTools(t *testing.T) {
 	eachMCPServer(t, func(t *testing.T, options *mcp.StreamableHTTPOptions) {
-		agent := newDoorAgent(t, thisRelease, signature.RetryConfig{}, Checkout, Mandates)
+		agent := newDoorAgent(t, thisRelease, ucpsig.RetryConfig{}, Checkout, Mandates)
 		shop := serveToolShop(t, options, func(cfg *ucpsig.MerchantConfig) {
 			cfg.Profile = ShopProfile(thisRelease, cfg.Origin, Checkout, Mandates)
 			cfg.AP2.Checkout = func(_ context.Context, id string) ([]byte, error) { return json.Marshal(checkoutOf(id)) }
