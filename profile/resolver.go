@@ -7,8 +7,10 @@ package profile
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -43,12 +45,15 @@ const (
 // answer to a lookup.
 type Resolver struct {
 	cfg            ResolverConfig
-	transport      http.RoundTripper
-	approvedStarts chan struct{} // holds one element for each approved fetch that has just begun
+	newTransport   func(context.Context, dialGate) http.RoundTripper // one for each fetch, since they are far apart
+	approvedStarts chan struct{}                                     // holds one element for each approved fetch that has just begun
 
-	mu         sync.Mutex // guards what follows and every entry; never held over I/O
-	cache      *cache
-	keyFetches *cooldown
+	mu    sync.Mutex // guards what follows and every entry; never held over I/O
+	cache *cache
+
+	// keyFetches has the origins that were lately asked for a missing key, and when. Each has
+	// cost a fetch, so the limits on fetches also limit its size.
+	keyFetches map[string]time.Time
 }
 
 // NewResolver returns a Resolver with an empty cache.
@@ -57,17 +62,16 @@ func NewResolver(cfg ResolverConfig) (*Resolver, error) {
 		return nil, err
 	}
 	cfg.Network.AllowPrefixes = slices.Clone(cfg.Network.AllowPrefixes)
-	// Fetches of one profile are far apart, so idle connections would be dead weight.
-	transport, err := netguard.Guard(cfg.Network).Transport(false)
-	if err != nil {
+	guard := netguard.Guard(cfg.Network)
+	if err := guard.Validate(); err != nil {
 		return nil, err
 	}
 	return &Resolver{
 		cfg:            cfg,
-		transport:      transport,
+		newTransport:   guard.ForRequest,
 		approvedStarts: make(chan struct{}, maxApprovedStarts),
 		cache:          newCache(cfg),
-		keyFetches:     newCooldown(unknownKeyPause),
+		keyFetches:     map[string]time.Time{},
 	}, nil
 }
 
@@ -204,7 +208,7 @@ func (r *Resolver) planLookup(url, keyID string, approved bool) plan {
 // so each origin gets only one such fetch in unknownKeyPause.
 func (r *Resolver) planKeyFetch(e *entry, now time.Time) plan {
 	origin := httpx.OriginOf(e.url)
-	if r.keyFetches.active(origin, now) {
+	if now.Sub(r.keyFetches[origin]) < unknownKeyPause {
 		if e.err != nil {
 			return plan{answer: result{err: e.err}}
 		}
@@ -212,7 +216,8 @@ func (r *Resolver) planKeyFetch(e *entry, now time.Time) plan {
 	}
 	p := r.planFetch(e)
 	if p.flight != nil {
-		r.keyFetches.begin(origin, now)
+		maps.DeleteFunc(r.keyFetches, func(_ string, at time.Time) bool { return now.Sub(at) >= unknownKeyPause })
+		r.keyFetches[strings.Clone(origin)] = now // a copy, so that the rest of the URL is not kept
 	}
 	return p
 }
