@@ -265,7 +265,7 @@ func TestWhatTheNextCompletionOfACheckoutDoes(t *testing.T) {
 		"no longer being completed":        {posts: "200 complete_in_progress, " + paid, gets: open, key: "new", want: paid, sent: 2},
 		"completed, but not shown":         {posts: paid, gets: "404", key: "new", want: "unknown outcome", sent: 1},
 		"completed, but shown open":        {posts: paid, gets: open, key: "first", want: "unknown outcome", sent: 1},
-		"completed, and only replayed":     {posts: paid, gets: "404", key: "first", want: paid, sent: 2},
+		"completed, and only replayed":     {posts: paid + ", 429, " + paid, gets: "404", key: "first", want: paid, sent: 3},
 		"in doubt under another key":       {posts: "drop, 401", gets: open, key: "new", want: "unknown outcome", sent: 2},
 		"refused, and open a minute later": {posts: "drop, 422", gets: open, key: "first", want: "422", sent: 3},
 	} {

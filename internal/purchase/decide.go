@@ -161,8 +161,8 @@ func decideByStanding(k known) decision {
 		if k.reading != cannotAsk { // the read is out of date
 			return wait
 		}
-		if k.resumed && k.last == unsent { // only a replay can show the answer again
-			return send
+		if k.resumed && k.last != lost { // only a replay can show the answer again
+			return sendIfAllowed(k)
 		}
 		return unknown
 	}

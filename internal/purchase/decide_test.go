@@ -127,7 +127,7 @@ func TestEveryDecisionKeepsTheRules(t *testing.T) {
 		isMine := k.standing == once.Mine
 		isInDoubt := k.resumed || k.completes && !isMine
 		pays := d == send && k.completes
-		asksForReplay := k.standing == once.Finished && k.resumed && k.last == unsent && k.reading == cannotAsk
+		asksForReplay := k.standing == once.Finished && k.resumed && k.last != lost && k.reading == cannotAsk
 		isOpen := k.reading == ready || k.reading == incomplete || k.reading == needsBuyer
 		isPaid := k.reading == completed || k.reading == inProgress
 
