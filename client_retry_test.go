@@ -259,6 +259,7 @@ func TestWhatTheNextCompletionOfACheckoutDoes(t *testing.T) {
 		"after a decline":                  {posts: "402, " + paid, gets: open, key: "new", want: paid, sent: 2},
 		"after 3-D Secure":                 {posts: challenge + ", " + paid, gets: challenge, key: "new", want: paid, sent: 2},
 		"whose answer is lost":             {posts: challenge + ", 504", gets: strings.Repeat(challenge+", ", 5) + paid, key: "new", want: paid, sent: 2},
+		"whose answer is a redirect":       {posts: challenge + ", 303 Location=/c1", gets: strings.Repeat(challenge+", ", 5) + paid, key: "new", want: paid, sent: 2},
 		"being completed":                  {posts: "200 complete_in_progress", gets: paid, key: "new", want: paid, sent: 1},
 		"which cannot be read":             {posts: "200 complete_in_progress", gets: "500", key: "new", want: "unknown outcome", sent: 1},
 		"being completed, and not found":   {posts: "200 complete_in_progress", gets: "404", key: "new", want: "unknown outcome", sent: 1},

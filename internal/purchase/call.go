@@ -144,7 +144,9 @@ func (c *call) renewStanding(ctx context.Context) {
 	c.known.standing = c.turn.Standing
 	c.known.visited = c.turn.Visited
 	c.known.resumed = c.known.resumed || c.turn.Resumed
-	c.known.neededBuyer = c.known.neededBuyer || c.turn.Status != "" // one that was in progress may have come to that too
+
+	// A checkout that was in progress may have come to need the buyer too.
+	c.known.neededBuyer = c.known.neededBuyer || c.turn.Status != ""
 	c.canBeAsked = c.canBeAsked || c.turn.Status == wire.InProgress // that answer tells a platform to ask
 }
 

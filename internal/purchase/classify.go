@@ -160,7 +160,11 @@ func (a *attempt) saysCannotAsk(end ending) bool {
 	return end == unusable && lacksSignature && (hasNoRoute || status/100 == 2)
 }
 
-func (a *attempt) showsSettled() bool { return !a.strayed && readingOf(a.answer.Status).isSettled() }
+// showsSettled leaves out a checkout that needs the buyer, since it may have done so before.
+func (a *attempt) showsSettled() bool {
+	shown := readingOf(a.answer.Status)
+	return !a.strayed && shown.isSettled() && shown != needsBuyer
+}
 
 func readingOf(status string) reading {
 	switch status {
