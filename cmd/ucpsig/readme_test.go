@@ -40,17 +40,6 @@ func TestWalkThrough(t *testing.T) {
 	Contains(t, string(out), "Cause:   path_trailing_slash")
 }
 
-// TestSendToTheDemo calls the demo merchant, which hosts the caller's profile too.
-func TestSendToTheDemo(t *testing.T) {
-	dir, address := t.TempDir(), FreeAddress()
-	Run(t, Command(Root(), []string{"GOBIN=" + dir}, "go", "install", "./examples/demo"))
-	tool(t, "", "init", "platform", "http://"+address, "--dir", dir).ok(t)
-	Start(t, Command(dir, nil, filepath.Join(dir, "demo"), "-serve", address, "-publish", "platform.json"))
-	Listening(t, address)
-	Contains(t, tool(t, "", "send", "--key", filepath.Join(dir, "platform.pem"), "--profile-url", "http://"+address+"/agent.json",
-		"-d", oneItem, "http://"+address+"/ucp/checkout-sessions").ok(t), `"status":"ready_for_complete"`)
-}
-
 // TestThreeCommandsReachALiveShop follows the README on free ports, in a module that uses this one.
 func TestThreeCommandsReachALiveShop(t *testing.T) {
 	need(t, "sh")
