@@ -306,20 +306,12 @@ func TestAShopsOwnCompletionNeedsAMandateForACheckout(t *testing.T) {
 	})
 }
 
-func TestOnlyReadOnlyLetsAnOwnCompletionPastRequireMandate(t *testing.T) {
+func TestRequireMandateCoversAnOwnCompletion(t *testing.T) {
 	ap2EachForm(t, func(t *testing.T, f ap2Form) {
-		s := ap2NewShop(t, func(cfg *ucpsig.MerchantConfig) {
-			cfg.AP2.RequireMandate = true
-			cfg.Policies = map[string]ucpsig.Policy{"tool:complete_address": {ReadOnly: true}}
-		})
-		readOnly := Must(s.WithPolicy(ucpsig.Policy{ReadOnly: true})).REST(s.api())
-		s.Handle("/ucp/address-sessions/", readOnly)
-		s.Handle("/ucp/checkout-sessions/", readOnly)
+		s := ap2NewShop(t, mandateRequired)
 		Equal(t, "a completion", s.complete(f, ap2Call{resource: "express", id: "x"}), "mandate_required")
 		Equal(t, "UCP's own", s.complete(f, ap2Call{}), "mandate_required")
 		Equal(t, "runs", s.runs.Load(), 0)
-		s.handle = nil
-		Equal(t, "read-only", Must(s.through(f.write(ap2Call{resource: "address", id: "x"}))), "run 1")
 	})
 }
 

@@ -318,7 +318,6 @@ func TestRoutesDifferInPolicy(t *testing.T) {
 		"/known":   with(open, ucpsig.Policy{RequireIdentity: true}),
 		"/signed":  with(with(open, ucpsig.Policy{RequireSignature: true}), ucpsig.Policy{SignAllResponses: true}),
 		"/covered": with(with(s.Merchant, ucpsig.Policy{RequireHeaders: []string{"Authorization"}}), ucpsig.Policy{}),
-		"/reads":   with(with(s.Merchant, ucpsig.Policy{ReadOnly: true}), ucpsig.Policy{}),
 	} {
 		s.Handle(path, m.REST(s.api()))
 	}
@@ -332,8 +331,6 @@ func TestRoutesDifferInPolicy(t *testing.T) {
 		Equal(t, path, fmt.Sprint(status(call{unsigned: true}), status(call{unsigned: true, header: token("ann " + a.profileURL())}), status(call{})), want)
 	}
 	Equal(t, "signed by policy", a.send(s, call{method: "GET", path: "/signed"}).Header.Get("Signature") != "", true)
-	first := a.ask(s, call{path: "/reads"})
-	Equal(t, "a read was replayed", a.ask(s, call{path: "/reads"}) == first, false)
 	_, err := s.WithPolicy(ucpsig.Policy{RequireIdentity: true, AllowAnonymous: true})
 	ErrorContains(t, err, "cannot also")
 }

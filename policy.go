@@ -32,11 +32,6 @@ type Policy struct {
 
 	// RequireHeaders must be present in a signed request and covered by its signature.
 	RequireHeaders []string
-
-	// ReadOnly says that a tool of your own, or these REST routes, change nothing. They
-	// then need no key, and their responses are not stored. It never applies to
-	// completing a checkout or a booking.
-	ReadOnly bool
 }
 
 func (p Policy) isStrict() bool { return p.RequireIdentity || p.RequireSignature }
@@ -63,8 +58,6 @@ func validatePolicies(policies map[string]Policy) error {
 		op := wire.Find(name)
 		tool, isOwn := strings.CutPrefix(name, wire.OwnTool)
 		switch {
-		case op != nil && op.Effect != wire.Reads && p.ReadOnly:
-			return fmt.Errorf("%q changes something, so it cannot be ReadOnly", name)
 		case isOwn && wire.Find(tool) != nil:
 			return fmt.Errorf("%q is one of UCP's operations; name it %q", name, tool)
 		case op == nil && (!isOwn || tool == ""):
@@ -83,7 +76,6 @@ func (p Policy) plus(q Policy) Policy {
 		RequireIdentity:  p.RequireIdentity || q.RequireIdentity,
 		RequireSignature: p.RequireSignature || q.RequireSignature,
 		RequireHeaders:   slices.Concat(p.RequireHeaders, q.RequireHeaders),
-		ReadOnly:         p.ReadOnly || q.ReadOnly,
 	}
 	if !sum.isStrict() {
 		sum.AllowAnonymous = p.AllowAnonymous || q.AllowAnonymous
@@ -114,9 +106,6 @@ func (m *Merchant) openings() Policy {
 // policyFor returns the rules for one call.
 func (m *Merchant) policyFor(call *wire.Call) Policy {
 	policy := m.policy
-	if call.Binding == wire.MCP {
-		policy.ReadOnly = false // that of WithPolicy is for REST routes
-	}
 	if call.Connects() {
 		return policy.plus(m.openings())
 	}

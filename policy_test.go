@@ -132,10 +132,9 @@ func TestTheOtherRulesOfAPolicy(t *testing.T) {
 	s := newShop(t, func(cfg *ucpsig.MerchantConfig) {
 		cfg.Limits.MaxBodyBytes = 300
 		cfg.Policies = map[string]ucpsig.Policy{
-			"get_cart":             {SignAllResponses: true, AllowAnonymous: true},
-			"get_order":            {RequireHeaders: []string{"Authorization"}},
-			"get_product":          {InsecureReportOnly: true},
-			"tool:complete_phrase": {ReadOnly: true},
+			"get_cart":    {SignAllResponses: true, AllowAnonymous: true},
+			"get_order":   {RequireHeaders: []string{"Authorization"}},
+			"get_product": {InsecureReportOnly: true},
 		}
 	})
 	Equal(t, "signed", a.send(s, onMCP(tool("get_cart", ""))).Header.Get("Signature") != "", true)
@@ -143,13 +142,6 @@ func TestTheOtherRulesOfAPolicy(t *testing.T) {
 	Equal(t, "uncovered", a.ask(s, call{method: "GET", path: "/ucp/orders/1", header: token("ann")}), "401 signature_invalid")
 	large := call{unsigned: true, method: "GET", path: "/ucp/carts/1", body: strings.Repeat("x", 301)}
 	Equal(t, "the limit holds beside a report-only operation", a.ask(s, large), "413 body_too_large")
-	phrase := onMCP(tool("complete_phrase", ""))
-	first := a.ask(s, phrase)
-	Equal(t, "a read was replayed", a.ask(s, phrase) == first, false)
-
-	s.Handle("/ucp/checkout-sessions/", Must(s.WithPolicy(ucpsig.Policy{ReadOnly: true})).REST(s.api()))
-	first = a.ask(s, call{key: "pay"})
-	Equal(t, "the retry of a completion on a read-only route", a.ask(s, call{key: "pay"}), first)
 }
 
 func TestBadPoliciesSayHowToMendThem(t *testing.T) {
@@ -158,7 +150,6 @@ func TestBadPoliciesSayHowToMendThem(t *testing.T) {
 		`"search" is not a UCP operation; use one of ask_business,`: {"search": {}},
 		`"tool:" is not a UCP operation`:                            {"tool:": {}},
 		`name it "get_order"`:                                       {"tool:get_order": {}},
-		"cannot be ReadOnly":                                        {"create_cart": {ReadOnly: true}},
 		"cannot also have":                                          {"get_order": {RequireSignature: true, AllowAnonymous: true}},
 		"not a header name":                                         {"get_order": {RequireHeaders: []string{"a b"}}},
 	} {

@@ -172,9 +172,6 @@ func (m *Merchant) readCall(x *request) *signature.Error {
 	x.out.Call = x.call
 	x.policy = m.policyFor(x.call)
 	x.outcome.Operation = m.nameOf(x.call)
-	if x.policy.ReadOnly {
-		x.call.MarkReadOnly()
-	}
 	return nil
 }
 

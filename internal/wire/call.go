@@ -116,15 +116,6 @@ func (c *Call) LacksCapability(capabilities map[string]string) bool {
 	return len(c.mayBe) > 0 && !slices.ContainsFunc(c.mayBe, agreed)
 }
 
-// MarkReadOnly takes the shop's word that the call changes nothing, unless it may be
-// one of UCP's completions.
-func (c *Call) MarkReadOnly() {
-	if !c.MayBeUCPCompletion() {
-		c.Effect = Reads
-		c.KeyUse = KeyIgnored
-	}
-}
-
 // RunsOnce reports whether the call has to run under an idempotency key, because it
 // needs one or has one that counts.
 func (c *Call) RunsOnce(h http.Header) bool {
