@@ -23,8 +23,7 @@ type Caller struct {
 	Identity signature.Identity
 
 	// Operation is what the request asks for, by its MCP name such as "complete_checkout",
-	// on REST too. A tool of your own that is in MerchantConfig.Policies has its key there.
-	// For anything else it is empty, also if the request is only spelt like an operation.
+	// on REST too. For anything else it is empty, also if the request is only spelt like an operation.
 	Operation string
 
 	// Owner is what to store with each checkout, cart, booking, order or task that this caller
@@ -69,7 +68,7 @@ func (m *Merchant) negotiate(x *request) *signature.Error {
 	ours := m.party.document()
 	c := &Caller{
 		Identity:    id,
-		Operation:   x.outcome.Operation,
+		Operation:   x.call.Operation,
 		Owner:       ownerOf(x.checked),
 		Subject:     id.Subject,
 		Version:     ours.Version(),

@@ -68,9 +68,8 @@ type MerchantConfig struct {
 	Admit func(r *http.Request, caller Caller) error
 
 	// Policies adds rules for single operations, on REST and MCP alike. A key is an
-	// operation's MCP name, such as "search_catalog", or "tool:" and the name of an MCP tool
-	// of your own. If any operation is open to anonymous callers, so are the MCP messages
-	// that a client needs to connect, such as initialize and tools/list.
+	// operation's MCP name, such as "search_catalog". If any operation is open to anonymous
+	// callers, so are the MCP messages that a client needs to connect, such as initialize.
 	Policies map[string]Policy
 
 	// AllowAnonymous serves callers who neither sign nor have credentials for their

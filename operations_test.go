@@ -164,7 +164,7 @@ func TestASmallLimitOnRequestsDoesNotCapReplies(t *testing.T) {
 
 func TestTheOperationIsNamedOnlyWhenItIsKnown(t *testing.T) {
 	a := newAgent(t, nil)
-	s := newShop(t, func(cfg *ucpsig.MerchantConfig) { cfg.Policies = map[string]ucpsig.Policy{"tool:refund": {}} })
+	s := newShop(t, nil)
 	s.handle = func(w http.ResponseWriter, r *http.Request) {
 		c, _ := ucpsig.CallerFrom(r.Context())
 		_, _ = io.WriteString(w, c.Operation)
@@ -177,7 +177,6 @@ func TestTheOperationIsNamedOnlyWhenItIsKnown(t *testing.T) {
 		{call{method: "GET", path: "/ucp/orders/1"}, "get_order"},
 		{call{path: pay + ".json"}, ""},
 		{call{path: "/mcp", body: tool("get_order", "")}, "get_order"},
-		{call{path: "/mcp", body: tool("refund", "")}, "tool:refund"},
 		{call{path: "/mcp", body: tool("whatever", "")}, ""},
 	} {
 		test.call.key = fmt.Sprint(i)

@@ -55,13 +55,8 @@ func validatePolicies(policies map[string]Policy) error {
 		if err := p.validate(); err != nil {
 			return fmt.Errorf("%q: %w", name, err)
 		}
-		op := wire.Find(name)
-		tool, isOwn := strings.CutPrefix(name, wire.OwnTool)
-		switch {
-		case isOwn && wire.Find(tool) != nil:
-			return fmt.Errorf("%q is one of UCP's operations; name it %q", name, tool)
-		case op == nil && (!isOwn || tool == ""):
-			return fmt.Errorf(`%q is not a UCP operation; use one of %s, or "tool:" and the name of your own MCP tool`,
+		if wire.Find(name) == nil {
+			return fmt.Errorf("%q is not a UCP operation; use one of %s, or WithPolicy for a route of your own",
 				name, strings.Join(wire.Names(), ", "))
 		}
 	}
@@ -110,25 +105,13 @@ func (m *Merchant) policyFor(call *wire.Call) Policy {
 		return policy.plus(m.openings())
 	}
 	for name, own := range m.cfg.Policies {
-		if call.Is(name) {
+		if call.Operation == name {
 			policy = policy.plus(own)
 		} else if call.MayBe(name) {
 			policy = policy.plus(own.protections())
 		}
 	}
 	return policy
-}
-
-// nameOf returns a call's operation. It is one of a fixed set, whatever the caller sent.
-func (m *Merchant) nameOf(call *wire.Call) string {
-	if call.Operation != "" || call.Tool == "" {
-		return call.Operation
-	}
-	name := wire.OwnTool + call.Tool
-	if _, hasPolicy := m.cfg.Policies[name]; hasPolicy && call.Is(name) {
-		return name
-	}
-	return ""
 }
 
 // checkSender returns why p refuses the sender that the verifier found, or nil.

@@ -46,7 +46,7 @@ func TestAPolicyOpensOnlyItsOwnOperation(t *testing.T) {
 	for _, opening := range []ucpsig.Policy{{AllowAnonymous: true}, {InsecureReportOnly: true}} {
 		s := newShop(t, func(cfg *ucpsig.MerchantConfig) {
 			cfg.Authenticate = tokens
-			cfg.Policies = map[string]ucpsig.Policy{"search_catalog": opening, "tool:hours": opening}
+			cfg.Policies = map[string]ucpsig.Policy{"search_catalog": opening}
 		})
 		for _, test := range []struct {
 			call call
@@ -54,7 +54,7 @@ func TestAPolicyOpensOnlyItsOwnOperation(t *testing.T) {
 		}{
 			{call{path: "/ucp/catalog/search"}, anyone},
 			{onMCP(tool("search_catalog", "")), anyone},
-			{onMCP(tool("hours", "")), anyone},
+			{onMCP(tool("hours", "")), identified},
 			{method("initialize"), anyone},
 			{method("tools/list"), anyone},
 			{method("notifications/initialized"), anyone},
@@ -65,7 +65,6 @@ func TestAPolicyOpensOnlyItsOwnOperation(t *testing.T) {
 			{call{path: "/ucp/carts/1/catalog/search"}, identified},
 			{onMCP(tool("complete_checkout", "")), identified},
 			{onMCP(tool("Search_Catalog", "")), identified},
-			{onMCP(tool("Hours", "")), identified},
 			{method("resources/read"), identified},
 			{method("tasks/result"), identified},
 			{onMCP("[" + tool("search_catalog", "") + "]"), "401 400 400"},
@@ -82,10 +81,7 @@ func TestAStrictPolicyCoversEverySpelling(t *testing.T) {
 			cfg.Authenticate = tokens
 			cfg.AllowAnonymous = true
 			cfg.InsecureReportOnly = reportOnly
-			cfg.Policies = map[string]ucpsig.Policy{
-				"get_order":   {RequireSignature: true},
-				"tool:refund": {RequireIdentity: true},
-			}
+			cfg.Policies = map[string]ucpsig.Policy{"get_order": {RequireSignature: true}}
 		})
 		for _, test := range []struct {
 			call call
@@ -100,7 +96,6 @@ func TestAStrictPolicyCoversEverySpelling(t *testing.T) {
 			{onMCP(tool("getOrder", "")), signers},
 			{method("get_order"), signers},
 			{onMCP("[" + tool("get_order", "") + "]"), "401 401 400"},
-			{onMCP(tool("Refund", "")), identified},
 			{call{method: "GET", path: "/ucp/carts/1"}, anyone},
 			{method("initialize"), anyone},
 		} {
@@ -148,10 +143,8 @@ func TestBadPoliciesSayHowToMendThem(t *testing.T) {
 	cfg := newShop(t, nil).cfg
 	for want, policies := range map[string]map[string]ucpsig.Policy{
 		`"search" is not a UCP operation; use one of ask_business,`: {"search": {}},
-		`"tool:" is not a UCP operation`:                            {"tool:": {}},
-		`name it "get_order"`:                                       {"tool:get_order": {}},
-		"cannot also have":                                          {"get_order": {RequireSignature: true, AllowAnonymous: true}},
-		"not a header name":                                         {"get_order": {RequireHeaders: []string{"a b"}}},
+		"cannot also have":  {"get_order": {RequireSignature: true, AllowAnonymous: true}},
+		"not a header name": {"get_order": {RequireHeaders: []string{"a b"}}},
 	} {
 		cfg.Policies = policies
 		_, err := ucpsig.NewMerchant(cfg)

@@ -171,7 +171,7 @@ func (m *Merchant) readCall(x *request) *signature.Error {
 	x.call = x.binding.Read(x.r, x.body, m.site)
 	x.out.Call = x.call
 	x.policy = m.policyFor(x.call)
-	x.outcome.Operation = m.nameOf(x.call)
+	x.outcome.Operation = x.call.Operation
 	return nil
 }
 

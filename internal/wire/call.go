@@ -78,26 +78,9 @@ func (b Binding) Skim(r *http.Request, site Site) *Call {
 	return &Call{Binding: MCP, id: findID(body)}
 }
 
-// OwnTool starts the name by which a shop refers to an MCP tool that is not in the table.
-const OwnTool = "tool:"
-
-// Is reports whether the call is exactly the named operation or tool.
-func (c *Call) Is(name string) bool {
-	if tool, own := strings.CutPrefix(name, OwnTool); own {
-		return c.Err == nil && c.Tool == tool && !c.isMisspelt()
-	}
-	return c.Operation == name
-}
-
-// MayBe reports whether some router might take the call for the named operation or tool.
+// MayBe reports whether some router might take the call for the named operation.
 func (c *Call) MayBe(name string) bool {
-	if c.Err != nil {
-		return true
-	}
-	if tool, own := strings.CutPrefix(name, OwnTool); own {
-		return c.Tool != "" && looseName(c.Tool) == looseName(tool)
-	}
-	return slices.ContainsFunc(c.mayBe, func(op *Operation) bool { return op.Name == name })
+	return c.Err != nil || slices.ContainsFunc(c.mayBe, func(op *Operation) bool { return op.Name == name })
 }
 
 // MayBeUCPCompletion reports whether the call may be one of the table's completions,
