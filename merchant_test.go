@@ -315,14 +315,13 @@ func TestRoutesDifferInPolicy(t *testing.T) {
 	open := with(s.Merchant, ucpsig.Policy{AllowAnonymous: true, InsecureReportOnly: true})
 	for path, m := range map[string]*ucpsig.Merchant{
 		"/open": with(s.Merchant, ucpsig.Policy{AllowAnonymous: true}), "/trial": with(s.Merchant, ucpsig.Policy{InsecureReportOnly: true}),
-		"/known":   with(open, ucpsig.Policy{RequireIdentity: true}),
 		"/signed":  with(with(open, ucpsig.Policy{RequireSignature: true}), ucpsig.Policy{SignAllResponses: true}),
 		"/covered": with(with(s.Merchant, ucpsig.Policy{RequireHeaders: []string{"Authorization"}}), ucpsig.Policy{}),
 	} {
 		s.Handle(path, m.REST(s.api()))
 	}
 	for path, want := range map[string]string{
-		"/ucp/": "401 200 200", "/open": "200 200 200", "/trial": "200 200 200", "/known": "401 200 200", "/signed": "401 401 200", "/covered": "401 200 401",
+		"/ucp/": "401 200 200", "/open": "200 200 200", "/trial": "200 200 200", "/signed": "401 401 200", "/covered": "401 200 401",
 	} {
 		status := func(c call) int {
 			c.method, c.path = "GET", path
@@ -331,7 +330,7 @@ func TestRoutesDifferInPolicy(t *testing.T) {
 		Equal(t, path, fmt.Sprint(status(call{unsigned: true}), status(call{unsigned: true, header: token("ann " + a.profileURL())}), status(call{})), want)
 	}
 	Equal(t, "signed by policy", a.send(s, call{method: "GET", path: "/signed"}).Header.Get("Signature") != "", true)
-	_, err := s.WithPolicy(ucpsig.Policy{RequireIdentity: true, AllowAnonymous: true})
+	_, err := s.WithPolicy(ucpsig.Policy{RequireSignature: true, AllowAnonymous: true})
 	ErrorContains(t, err, "cannot also")
 }
 

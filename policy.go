@@ -23,23 +23,16 @@ type Policy struct {
 	SignAllResponses   bool
 	InsecureReportOnly bool
 
-	// RequireIdentity refuses anonymous callers, even in report-only mode. An order is
-	// never served to them.
-	RequireIdentity bool
-
-	// RequireSignature also refuses callers who only have a token.
+	// RequireSignature refuses anonymous callers and those who only have a token, even in report-only mode.
 	RequireSignature bool
 
 	// RequireHeaders must be present in a signed request and covered by its signature.
 	RequireHeaders []string
 }
 
-func (p Policy) isStrict() bool { return p.RequireIdentity || p.RequireSignature }
-
 func (p Policy) validate() error {
-	if p.isStrict() && (p.AllowAnonymous || p.InsecureReportOnly) {
-		return errors.New("a Policy that requires an identity or a signature " +
-			"cannot also have AllowAnonymous or InsecureReportOnly")
+	if p.RequireSignature && (p.AllowAnonymous || p.InsecureReportOnly) {
+		return errors.New("a Policy with RequireSignature cannot also have AllowAnonymous or InsecureReportOnly")
 	}
 	for _, name := range p.RequireHeaders {
 		if !httpguts.ValidHeaderFieldName(name) {
@@ -68,11 +61,10 @@ func (p Policy) plus(q Policy) Policy {
 	sum := Policy{
 		AllowSecondRun:   p.AllowSecondRun || q.AllowSecondRun,
 		SignAllResponses: p.SignAllResponses || q.SignAllResponses,
-		RequireIdentity:  p.RequireIdentity || q.RequireIdentity,
 		RequireSignature: p.RequireSignature || q.RequireSignature,
 		RequireHeaders:   slices.Concat(p.RequireHeaders, q.RequireHeaders),
 	}
-	if !sum.isStrict() {
+	if !sum.RequireSignature {
 		sum.AllowAnonymous = p.AllowAnonymous || q.AllowAnonymous
 		sum.InsecureReportOnly = p.InsecureReportOnly || q.InsecureReportOnly
 	}
@@ -83,7 +75,6 @@ func (p Policy) plus(q Policy) Policy {
 func (p Policy) protections() Policy {
 	return Policy{
 		SignAllResponses: p.SignAllResponses,
-		RequireIdentity:  p.RequireIdentity,
 		RequireSignature: p.RequireSignature,
 		RequireHeaders:   p.RequireHeaders,
 	}

@@ -112,14 +112,14 @@ func TestWhatOnePolicyRequiresNoOtherWaives(t *testing.T) {
 		cfg.Authenticate = tokens
 		cfg.Policies = map[string]ucpsig.Policy{"search_catalog": {AllowAnonymous: true}}
 	})
-	strict := Must(s.WithPolicy(ucpsig.Policy{RequireIdentity: true}))
+	strict := Must(s.WithPolicy(ucpsig.Policy{RequireSignature: true}))
 	for i, later := range []ucpsig.Policy{{InsecureReportOnly: true}, {AllowAnonymous: true}} {
 		path := fmt.Sprint("/own/", i)
 		s.Handle(path, Must(strict.WithPolicy(later)).REST(s.api()))
-		Equal(t, path, callers(a, s, call{path: path}), identified)
+		Equal(t, path, callers(a, s, call{path: path}), signers)
 	}
 	s.Handle("/ucp/catalog/", strict.REST(s.api()))
-	Equal(t, "an open operation on a strict route", callers(a, s, call{path: "/ucp/catalog/search"}), identified)
+	Equal(t, "an open operation on a strict route", callers(a, s, call{path: "/ucp/catalog/search"}), signers)
 }
 
 func TestTheOtherRulesOfAPolicy(t *testing.T) {
