@@ -183,7 +183,7 @@ func (o *Outlet) Refuse(err *signature.Error, envelope []byte) {
 	o.ended = true
 	if o.Passed {
 		if httpx.IsEventStream(o.Sent) {
-			_, _ = o.Recorder.Write(Event{Data: o.Call.rpcRefusal(err).Body}.Bytes()) // as in relayOne
+			_, _ = o.Recorder.Write(Event{Data: o.Call.rpcRefusal(o.dst, err).Body}.Bytes()) // as in relayOne
 			o.Recorder.Flush()
 		}
 		return

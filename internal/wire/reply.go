@@ -2,10 +2,10 @@ package wire
 
 import (
 	"encoding/json"
-	"maps"
 	"net/http"
 	"strconv"
 
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/jsonobj"
 	"github.com/ucpsig/ucpsig/internal/refusal"
 	"github.com/ucpsig/ucpsig/signature"
@@ -77,34 +77,19 @@ func (c *Call) Refuse(w http.ResponseWriter, err *signature.Error) {
 		err.ServeHTTP(w, nil)
 		return
 	}
-	reply := c.rpcRefusal(err)
-	w.Header().Del("Content-Length")
-	maps.Copy(w.Header(), reply.Header)
-	w.WriteHeader(reply.Status)
-	// This fails only if the client has gone.
-	_, _ = w.Write(append(reply.Body, '\n')) //nolint:gosec // JSON, and sent as such
+	c.rpcRefusal(w, err).Send()
 }
 
-func (c *Call) rpcRefusal(err *signature.Error) *Reply {
-	reply := &Reply{Header: http.Header{}}
-	err.ServeHTTP(replyWriter{reply}, nil)
-	data, _ := jsonobj.Parse(reply.Body)
-	if seconds := reply.Header.Get("Retry-After"); seconds != "" {
-		data = data.With("retry_after", []byte(seconds))
+// rpcRefusal returns the refusal, held back on its way to w.
+func (c *Call) rpcRefusal(w http.ResponseWriter, err *signature.Error) *httpx.Recorder {
+	held := httpx.NewRecorder(w, httpx.Unlimited, httpx.Hold, nil)
+	err.ServeHTTP(held, nil)
+	data, _ := jsonobj.Parse(held.Body)
+	if err.RetryAfter > 0 {
+		data = data.With("retry_after", []byte(held.Sent.Get("Retry-After")))
 	}
-	reply.Body = rpcError(c.idForRefusal(), rpcCodeOf(err.Code), err.Message, data.Bytes())
-	return reply
-}
-
-// A replyWriter keeps what is written to it.
-type replyWriter struct{ reply *Reply }
-
-func (w replyWriter) Header() http.Header    { return w.reply.Header }
-func (w replyWriter) WriteHeader(status int) { w.reply.Status = status }
-
-func (w replyWriter) Write(p []byte) (int, error) {
-	w.reply.Body = append(w.reply.Body, p...)
-	return len(p), nil
+	held.Body = append(rpcError(c.idForRefusal(), rpcCodeOf(err.Code), err.Message, data.Bytes()), '\n')
+	return held
 }
 
 func rpcError(id json.RawMessage, code int, message string, data []byte) []byte {
