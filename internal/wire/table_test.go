@@ -86,7 +86,7 @@ func TestEverySpellingOfARouteIsRecognised(t *testing.T) {
 			rt.Fatalf("%s %s lost the protection of %s", op.Method, spelt, op.Name)
 		}
 		isPlain := spelt == plain || spelt == plain+".json" && path.Base(plain) == "c1"
-		if call.Is(op.Name) != isPlain {
+		if (call.Operation == op.Name) != isPlain {
 			rt.Fatalf("%s %s is %q", op.Method, spelt, call.Operation)
 		}
 	})
