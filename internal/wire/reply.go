@@ -52,13 +52,11 @@ func MarkErrorResult(message []byte) []byte {
 	if !(output{fields: fields, at: inStructured}).isErrorEnvelope() {
 		return nil
 	}
-	top, _ := jsonobj.Split(message)
-	result, _ := jsonobj.Split(top.At("result"))
-	result = result.With("isError", []byte("true"))
-	if result.At("resultType") == nil {
-		result = result.With("resultType", jsonobj.Quote("complete"))
+	message = setMember(message, "result.isError", []byte("true"))
+	if fields.Get("result.resultType") == nil {
+		message = setMember(message, "result.resultType", jsonobj.Quote("complete"))
 	}
-	return top.With("result", result.Bytes()).Bytes()
+	return message
 }
 
 func rpcResponse(id json.RawMessage, member string, value []byte) []byte {
