@@ -86,7 +86,7 @@ func stock(t *testing.T, store idempotency.Store, owner string, size int) (kept 
 	}
 }
 
-// MemoryStore's comment and docs/replay.md give these numbers.
+// MemoryStore's comment and docs/running.md give these numbers.
 func TestMemoryStoreCapacity(t *testing.T) {
 	const headers = 100
 	for body, want := range map[int]int{1 << 10: 38_000, 8 << 10: 5_900} {

@@ -18,7 +18,7 @@ import (
 	"github.com/ucpsig/ucpsig/internal/replay"
 )
 
-// An Execer is a transaction, such as a *sql.Tx. The merchant guide has an adapter for pgx.Tx.
+// An Execer is a transaction, such as a *sql.Tx. docs/running.md has an adapter for pgx.Tx.
 type Execer interface {
 	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 }

@@ -149,7 +149,7 @@ func TestACommitThatLandsAfterItsKeyWasFreedStillCounts(t *testing.T) {
 	Equal(t, "retry", l.pay(l.store, "k", refuseToRun), "200 "+savedAnswer)
 }
 
-// pgxTx is the adapter in the merchant guide.
+// pgxTx is the adapter in docs/running.md.
 type pgxTx struct{ pgx.Tx }
 
 func (tx pgxTx) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
