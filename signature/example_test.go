@@ -68,24 +68,19 @@ func ExampleVerifier_VerifyRequest() {
 	// Output: 401 signature_invalid [@query]
 }
 
-// A host of many shops signs as the one that was called, and a platform checks that.
+// A shop signs its responses, and a platform checks that.
 func ExampleResponseVerifier_Transport() {
 	const business = "https://shop.example/.well-known/ucp"
 	signer, profiles := newParty(business)
-	signers := map[string]*signature.Signer{"shop.example": signer}
 
-	responses := must(signature.NewResponseSigner(signature.ResponseSignerConfig{
-		SignerFor: func(r *http.Request) (*signature.Signer, error) { return signers[r.Host], nil },
-	}))
+	responses := must(signature.NewResponseSigner(signature.ResponseSignerConfig{Signer: signer}))
 	server := httptest.NewServer(responses.Middleware(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = io.WriteString(w, `{"status":"completed"}`)
 	})))
 	defer server.Close()
 
 	verifier := must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: business, Profiles: profiles}))
-	r := must(http.NewRequest(http.MethodGet, server.URL, nil))
-	r.Host = "shop.example"
-	resp := must((&http.Client{Transport: verifier.Transport(nil)}).Do(r))
+	resp := must((&http.Client{Transport: verifier.Transport(nil)}).Get(server.URL))
 	defer func() { _ = resp.Body.Close() }()
 	id, _ := signature.IdentityFrom(resp.Request.Context())
 	fmt.Println(id.Profile)

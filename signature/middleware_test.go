@@ -127,19 +127,16 @@ func TestHooksLeaveTheBodyWhole(t *testing.T) {
 			},
 			Observe: func(r *http.Request, _ signature.Outcome) { peek(r) },
 		})
-		signer := Must(signature.NewResponseSigner(signature.ResponseSignerConfig{
-			SignerFor: func(r *http.Request) (*signature.Signer, error) { peek(r); return nil, nil },
-		}))
 		once := Must(idempotency.New(idempotency.Config{
 			Store: idempotency.NewMemoryStore(idempotency.MemoryConfig{}), Exempt: func(r *http.Request) bool { peek(r); return false },
 		}))
-		echo := v.Middleware(signer.Middleware(once.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { Must(io.Copy(w, r.Body)) }))))
+		echo := v.Middleware(once.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { Must(io.Copy(w, r.Body)) })))
 		for _, r := range []*http.Request{agent.NewRequest("POST", shop+"/", "{}"), unsign(agent.NewRequest("POST", shop+"/", "{}"))} {
 			w := httptest.NewRecorder()
 			echo.ServeHTTP(w, r)
 			Equal(t, "the handler read", w.Body.String(), "{}")
 		}
-		Equal(t, "the hooks read", read, strings.Repeat("{}"[:min(n, 2)], 8))
+		Equal(t, "the hooks read", read, strings.Repeat("{}"[:min(n, 2)], 6))
 	}
 }
 

@@ -14,15 +14,10 @@ import (
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
 
-// ResponseSignerConfig configures a [ResponseSigner]. One of Signer and SignerFor is required.
+// ResponseSignerConfig configures a [ResponseSigner]. Signer is required.
 type ResponseSignerConfig struct {
 	// Signer signs every response.
 	Signer *Signer
-
-	// SignerFor picks the Signer for a request, such as by shop or by route, before the
-	// handler runs. If it returns nil the response is not signed. If it returns an error the
-	// answer is 503, and the handler does not run.
-	SignerFor func(r *http.Request) (*Signer, error)
 
 	// BindRequest makes the signature also cover the request's method, host, path, query and
 	// Idempotency-Key. Without it, a signed response can be presented as the answer to any
@@ -52,22 +47,20 @@ type ResponseSignerConfig struct {
 	Logger *slog.Logger
 }
 
-// A ResponseSigner signs a business's responses. It is safe for concurrent use.
+// A ResponseSigner signs a business's responses. It is cheap to make, so a host of many shops
+// has one for each, on one Budget. It is safe for concurrent use.
 type ResponseSigner struct{ cfg ResponseSignerConfig }
 
 // NewResponseSigner returns a ResponseSigner, or an error that says what to mend in cfg.
 func NewResponseSigner(cfg ResponseSignerConfig) (*ResponseSigner, error) {
-	if (cfg.Signer == nil) == (cfg.SignerFor == nil) {
-		return nil, errors.New("set either ResponseSignerConfig.Signer or SignerFor")
+	if cfg.Signer == nil {
+		return nil, errors.New("ResponseSignerConfig.Signer is required")
 	}
 	if cfg.BindRequest && cfg.Verifier == nil {
 		return nil, errors.New("ResponseSignerConfig.BindRequest needs Verifier, which knows your public origin")
 	}
 	if err := config.Default("ResponseSignerConfig.MaxBodyBytes", &cfg.MaxBodyBytes, httpx.BodyLimit); err != nil {
 		return nil, err
-	}
-	if cfg.SignerFor == nil {
-		cfg.SignerFor = func(*http.Request) (*Signer, error) { return cfg.Signer, nil }
 	}
 	cfg.Budget = httpx.BudgetOrDefault(cfg.Budget)
 	return &ResponseSigner{cfg: cfg}, nil
@@ -77,17 +70,6 @@ func NewResponseSigner(cfg ResponseSignerConfig) (*ResponseSigner, error) {
 // be sent with exactly this status and body. The body is as it goes on the wire,
 // after any compression. On an error header is unchanged.
 func (rs *ResponseSigner) SignResponse(r *http.Request, status int, header http.Header, body []byte) error {
-	signer, err := rs.cfg.SignerFor(r)
-	if err != nil {
-		return err
-	}
-	if signer == nil {
-		return nil
-	}
-	return rs.sign(signer, r, status, header, body)
-}
-
-func (rs *ResponseSigner) sign(signer *Signer, r *http.Request, status int, header http.Header, data []byte) error {
 	isValidStatus := 100 <= status && status <= 999
 	if !isValidStatus || header == nil {
 		return errors.New("signing the response: it needs a valid status and a header")
@@ -106,14 +88,15 @@ func (rs *ResponseSigner) sign(signer *Signer, r *http.Request, status int, head
 		message.Request = &request
 	}
 	components := responseComponents(message.Request)
-	sendsBody := len(data) > 0 && r.Method != http.MethodHead && httpx.BodyAllowed(status)
+	sendsBody := len(body) > 0 && r.Method != http.MethodHead && httpx.BodyAllowed(status)
 	if sendsBody {
 		components = append(components, bodyComponents...)
-		h[headerDigest] = []string{digest.Make(data)}
+		h[headerDigest] = []string{digest.Make(body)}
 		if h.Get(headerType) == "" { // net/http would guess it only after we had signed
-			h.Set(headerType, guessType(h, data))
+			h.Set(headerType, guessType(h, body))
 		}
 	}
+	signer := rs.cfg.Signer
 	if err := signer.sign(r.Context(), &message, components, rfc9421.Params{Created: signer.cfg.Now()}); err != nil {
 		return fmt.Errorf("signing the response: %w", err)
 	}
@@ -150,18 +133,6 @@ func guessType(h http.Header, data []byte) string {
 // text/event-stream, or if it is flushed, is not JSON and has no Content-Length.
 func (rs *ResponseSigner) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		restoreBody := httpx.Preserve(r)
-		signer, err := rs.cfg.SignerFor(r)
-		restoreBody()
-		if err != nil {
-			const message = "the response could not be signed, so the request was not run"
-			rs.fail(w, r, NewError(CodeUnavailable, message, err))
-			return
-		}
-		if signer == nil {
-			next.ServeHTTP(w, r)
-			return
-		}
 		id, _ := IdentityFrom(r.Context())
 		account := httpx.OpenAccount(rs.cfg.Budget, id.Profile)
 		defer account.Close()
@@ -171,7 +142,7 @@ func (rs *ResponseSigner) Middleware(next http.Handler) http.Handler {
 		}
 		held := httpx.NewRecorder(w, rs.cfg.MaxBodyBytes, httpx.Hold, account)
 		next.ServeHTTP(held, r)
-		failure := rs.signHeld(signer, r, held)
+		failure := rs.signHeld(r, held)
 		if failure != nil {
 			w.Header().Set(httpx.HeaderRan, "true")
 			rs.fail(w, r, failure)
@@ -182,7 +153,7 @@ func (rs *ResponseSigner) Middleware(next http.Handler) http.Handler {
 }
 
 // signHeld signs the response of a handler that has returned, unless it was a stream.
-func (rs *ResponseSigner) signHeld(signer *Signer, r *http.Request, held *httpx.Recorder) *Error {
+func (rs *ResponseSigner) signHeld(r *http.Request, held *httpx.Recorder) *Error {
 	const readResource = "read the resource to learn the result"
 	if err := held.Stopped(r.Context()); err != nil {
 		const message = "this request was stopped midway, and may have had its effect; " + readResource
@@ -197,7 +168,7 @@ func (rs *ResponseSigner) signHeld(signer *Signer, r *http.Request, held *httpx.
 		detail := fmt.Errorf("it is larger than MaxBodyBytes (%d)", rs.cfg.MaxBodyBytes)
 		return NewError(codeResponseNotKept, message, detail)
 	}
-	if err := rs.sign(signer, r, held.Status, held.Sent, held.Body); err != nil {
+	if err := rs.SignResponse(r, held.Status, held.Sent, held.Body); err != nil {
 		const message = "the request ran, but its response could not be signed; retry with the same Idempotency-Key, " +
 			"and if the response was not kept, " + readResource
 		return &Error{Code: CodeUnavailable, Status: http.StatusServiceUnavailable, Message: message, Err: err}

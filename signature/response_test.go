@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"compress/gzip"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -31,12 +30,7 @@ type exchange struct {
 func newExchange(t *testing.T, http2 bool, cfg signature.ResponseSignerConfig, handler http.Handler) *exchange {
 	x := &exchange{signaturetest.NewParty(t, agentURL), signaturetest.NewParty(t, shopURL), httptest.NewUnstartedServer(nil)}
 	cfg.Verifier = x.agent.Verifier("https://" + x.server.Listener.Addr().String())
-	cfg.SignerFor = func(r *http.Request) (*signature.Signer, error) {
-		if r.URL.Path == "/unsigned" {
-			return nil, nil
-		}
-		return x.business.Signer, nil
-	}
+	cfg.Signer = x.business.Signer
 	x.server.Config.Handler = cfg.Verifier.Middleware(Must(signature.NewResponseSigner(cfg)).Middleware(handler))
 	x.server.EnableHTTP2 = http2
 	x.server.StartTLS()
@@ -187,7 +181,7 @@ func TestStreamsPassUnsignedAndUnbuffered(t *testing.T) {
 		_ = http.NewResponseController(w).Flush()
 		<-r.Context().Done()
 	}))
-	for _, target := range []string{"/?text/event-stream", "/?application/x-ndjson", "/unsigned?application/json"} {
+	for _, target := range []string{"/?text/event-stream", "/?application/x-ndjson"} {
 		resp := Must(x.client(signature.ResponseVerifierConfig{AllowUnsigned: true}).Get(x.server.URL + target))
 		Equal(t, "first line", Must(bufio.NewReader(resp.Body).ReadString('\n')), "first\n")
 		_, identified := signature.IdentityFrom(resp.Request.Context())
@@ -309,7 +303,7 @@ func TestAHandlerThatGaveUpIsNoSignedSuccess(t *testing.T) {
 func TestResponseSignerMisuse(t *testing.T) {
 	business, r := signaturetest.NewParty(t, shopURL), httptest.NewRequest("GET", "/", nil)
 	for want, cfg := range map[string]signature.ResponseSignerConfig{
-		"set either": {}, "needs Verifier": {Signer: business.Signer, BindRequest: true}, "negative": {Signer: business.Signer, MaxBodyBytes: -1},
+		"Signer is required": {}, "needs Verifier": {Signer: business.Signer, BindRequest: true}, "negative": {Signer: business.Signer, MaxBodyBytes: -1},
 	} {
 		_, err := signature.NewResponseSigner(cfg)
 		ErrorContains(t, err, want)
@@ -318,12 +312,6 @@ func TestResponseSignerMisuse(t *testing.T) {
 	for status, header := range map[int]http.Header{0: {}, 1000: {}, 200: nil} {
 		ErrorContains(t, signer.SignResponse(r, status, header, nil), "a valid status and a header")
 	}
-	var failure error
-	cfg, header := signature.ResponseSignerConfig{SignerFor: func(*http.Request) (*signature.Signer, error) { return nil, failure }}, http.Header{}
-	NoError(t, Must(signature.NewResponseSigner(cfg)).SignResponse(r, 200, header, nil))
-	Equal(t, "headers without a Signer", len(header), 0)
-	failure = errors.New("no such shop")
-	Equal(t, "status, with no handler to run", signedReply(cfg, r, nil).StatusCode, 503)
 }
 
 func TestResponseVerifierMisuse(t *testing.T) {
