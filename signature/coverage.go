@@ -118,13 +118,8 @@ func appendRequired(list []rfc9421.Component, m *rfc9421.Message) []rfc9421.Comp
 	return list
 }
 
-// responseComponents lists what a response must cover, apart from its body.
-// request is nil unless the response is to be bound to it.
-func responseComponents(request *rfc9421.Message) []rfc9421.Component {
-	list := []rfc9421.Component{componentStatus}
-	if request == nil {
-		return list
-	}
+// appendBinding appends what binds a response to the request that it answers.
+func appendBinding(list []rfc9421.Component, request *rfc9421.Message) []rfc9421.Component {
 	list = append(list, requestTargetComponents...)
 	if hasQuery(request) {
 		list = append(list, componentRequestQuery)
@@ -138,9 +133,9 @@ func responseComponents(request *rfc9421.Message) []rfc9421.Component {
 // covers reports whether s covers the whole of the named component. Covering one member of a
 // dictionary leaves the others open to change, so that counts only for the signature's own
 // member of Signature-Agent.
-func covers(s *rfc9421.Signature, name string, fromRequest bool) bool {
+func covers(s *rfc9421.Signature, name string) bool {
 	for c := range s.Input.Components() {
-		if !isComponent(c, name, fromRequest) {
+		if !isComponent(c, name) {
 			continue
 		}
 		member, isPartial := c.Key()
@@ -155,7 +150,7 @@ func covers(s *rfc9421.Signature, name string, fromRequest bool) bool {
 // coversAnyDigest reports whether s covers the message's Content-Digest, or a member of it.
 func coversAnyDigest(s *rfc9421.Signature) bool {
 	for c := range s.Input.Components() {
-		if isComponent(c, "content-digest", false) {
+		if isComponent(c, "content-digest") {
 			return true
 		}
 	}
@@ -171,23 +166,18 @@ func coversTrailer(s *rfc9421.Signature) bool {
 	return false
 }
 
-// isComponent reports whether c is the named header or derived component, and not a trailer.
-func isComponent(c rfc9421.Component, name string, fromRequest bool) bool {
-	return c.Name() == name && c.FromRequest() == fromRequest && !c.FromTrailer()
+// isComponent reports whether c is the named header or derived component of the message itself.
+func isComponent(c rfc9421.Component, name string) bool {
+	return c.Name() == name && !c.FromRequest() && !c.FromTrailer()
 }
 
 // uncovered returns the names of the required components that s leaves out.
 func uncovered(s *rfc9421.Signature, required []rfc9421.Component) []string {
 	var missing []string
 	for _, c := range required {
-		if covers(s, c.Name(), c.FromRequest()) {
-			continue
+		if !covers(s, c.Name()) {
+			missing = append(missing, c.Name())
 		}
-		name := c.Name()
-		if c.FromRequest() {
-			name += ";req"
-		}
-		missing = append(missing, name)
 	}
 	return missing
 }

@@ -28,7 +28,7 @@ type Identity struct {
 // of the request line such as "@query". Do not trust a header unless Covers reports true
 // for it, because anyone on the path could have changed it.
 func (id Identity) Covers(name string) bool {
-	return id.signature != nil && covers(id.signature, strings.ToLower(name), false)
+	return id.signature != nil && covers(id.signature, strings.ToLower(name))
 }
 
 // IdentityFrom returns the identity that the middleware established. It reports

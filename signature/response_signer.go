@@ -80,14 +80,15 @@ func (rs *ResponseSigner) SignResponse(r *http.Request, status int, header http.
 		addNoTransform(h)
 	}
 	message := rfc9421.Message{Status: status, Header: h}
+	components := []rfc9421.Component{componentStatus}
 	if rs.cfg.BindRequest {
 		request := rfc9421.FromRequest(r)
 		if _, err := rs.cfg.Verifier.locator.locate(r, &request); err != nil {
 			return fmt.Errorf("signing the response: %w", err)
 		}
 		message.Request = &request
+		components = appendBinding(components, &request)
 	}
-	components := responseComponents(message.Request)
 	sendsBody := len(body) > 0 && r.Method != http.MethodHead && httpx.BodyAllowed(status)
 	if sendsBody {
 		components = append(components, bodyComponents...)

@@ -78,7 +78,7 @@ func TestResponsesOfEveryShapeVerify(t *testing.T) {
 	})
 	for _, http2 := range []bool{false, true} {
 		x := newExchange(t, http2, signature.ResponseSignerConfig{BindRequest: true}, handler)
-		strict := signature.ResponseVerifierConfig{RequireBinding: true}
+		strict := signature.ResponseVerifierConfig{}
 		verifierBelow := &http.Client{Transport: x.agent.Signer.Transport(x.verifier(strict).Transport(x.server.Client().Transport))}
 		for request, want := range map[string]string{
 			"POST /?q=1": "200 text/html <p>hi", "HEAD /": "200 text/html ", "GET /empty": "200  ", "PUT /204": "204  ", "GET /304": "304 ",
@@ -103,14 +103,10 @@ func TestBindingStopsASwappedResponse(t *testing.T) {
 	for _, bind := range []bool{false, true} {
 		x := newExchange(t, false, signature.ResponseSignerConfig{BindRequest: bind}, http.NotFoundHandler())
 		resp := Must(x.client(signature.ResponseVerifierConfig{}).Post(x.server.URL+"/a?q", "", nil))
-		_, err := x.verifier(signature.ResponseVerifierConfig{RequireBinding: true}).VerifyResponse(t.Context(), resp, shopURL)
-		if bind {
-			NoError(t, err)
-		} else {
-			ErrorContains(t, err, "cover @method;req, @authority;req, @path;req, @query;req, idempotency-key;req")
-		}
+		const binding = `"@method";req "@authority";req "@path";req "@query";req "idempotency-key";req`
+		Equal(t, "is bound", strings.Contains(resp.Header.Get("Signature-Input"), binding), bind)
 		resp.Request.Header.Set("Idempotency-Key", "another")
-		_, err = x.verifier(signature.ResponseVerifierConfig{}).VerifyResponse(t.Context(), resp, shopURL)
+		_, err := x.verifier(signature.ResponseVerifierConfig{}).VerifyResponse(t.Context(), resp, shopURL)
 		Equal(t, "fits another request", err == nil, !bind)
 	}
 }
@@ -323,7 +319,6 @@ func TestResponseVerifierMisuse(t *testing.T) {
 		_, err := Must(signature.NewResponseVerifier(cfg)).VerifyResponse(t.Context(), resp, shopURL)
 		return err
 	}
-	ErrorContains(t, verify(signature.ResponseVerifierConfig{Profiles: signaturetest.Profiles(business), RequireBinding: true}), "no Request")
 	resp.ContentLength = 1 << 30
 	ErrorContains(t, verify(signature.ResponseVerifierConfig{Profiles: signaturetest.Profiles(business)}), "body_too_large")
 }

@@ -24,22 +24,18 @@ type ResponseVerifierConfig struct {
 	// can still refuse them.
 	Profiles profile.Source
 
-	// RequireBinding refuses a response whose signature does not also cover the request that
-	// it answers. See ResponseSignerConfig.BindRequest.
-	RequireBinding bool
-
 	// AllowUnsigned lets the transport return unsigned responses, such as streams, with no
 	// identity. A signature that fails is still refused.
 	AllowUnsigned bool
 
 	Network profile.Network  // as in VerifierConfig
-	MaxAge  time.Duration    // as in VerifierConfig
 	Limits  Limits           // as in VerifierConfig
 	Now     func() time.Time // the default is time.Now
 }
 
 // A ResponseVerifier checks that responses come from the business that was
-// called. It is safe for concurrent use.
+// called. One that is bound to a request must fit the request that was sent.
+// It is safe for concurrent use.
 type ResponseVerifier struct {
 	cfg     ResponseVerifierConfig
 	checker checker
@@ -54,7 +50,7 @@ func NewResponseVerifier(cfg ResponseVerifierConfig) (*ResponseVerifier, error) 
 		}
 		cfg.Business = business
 	}
-	checker := checker{profiles: cfg.Profiles, now: cfg.Now, maxAge: cfg.MaxAge, limits: cfg.Limits}
+	checker := checker{profiles: cfg.Profiles, now: cfg.Now, limits: cfg.Limits}
 	if err := checker.setDefaults(profile.ResolverConfig{Network: cfg.Network}); err != nil {
 		return nil, err
 	}
@@ -112,12 +108,5 @@ func (rv *ResponseVerifier) identify(
 		return Identity{}, refuse(CodeSignatureInvalid,
 			"the response is an event stream, which cannot be verified before it is used")
 	}
-	var boundTo *rfc9421.Message
-	if rv.cfg.RequireBinding {
-		if resp.Request == nil {
-			return Identity{}, refuse(CodeSignatureInvalid, "the response has no Request to check its binding against")
-		}
-		boundTo = x.Message.Request
-	}
-	return rv.checker.verify(ctx, x, signatures, responseComponents(boundTo))
+	return rv.checker.verify(ctx, x, signatures, []rfc9421.Component{componentStatus})
 }

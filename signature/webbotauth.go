@@ -176,7 +176,7 @@ func (b *webBotAuth) sign(ctx context.Context, m *rfc9421.Message, created time.
 
 // isForCDN reports whether s is a Web Bot Auth signature that says nothing of the UCP profile.
 func isForCDN(s rfc9421.Signature) bool {
-	return s.Input.Params().Tag == webBotAuthTag && !covers(&s, componentAgent.Name(), false)
+	return s.Input.Params().Tag == webBotAuthTag && !covers(&s, componentAgent.Name())
 }
 
 // skippedForCDN is the error of a request whose only signatures are for a CDN. Such a request

@@ -57,7 +57,7 @@ func newPlatform(t *testing.T, shop string, profiles profile.Source, network htt
 		Document: AgentProfile(thisRelease, server.URL, Checkout, Order),
 		Keys:     []jwk.PublicKey{self.Key.Public()},
 	})))
-	responses := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: shop, Profiles: profiles, RequireBinding: true, AllowUnsigned: true}))
+	responses := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: shop, Profiles: profiles, AllowUnsigned: true}))
 	p := &platform{
 		hooks:  server.URL + "/orders",
 		dice:   rand.New(rand.NewPCG(9421, 9530)),

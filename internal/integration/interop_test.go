@@ -40,7 +40,7 @@ func impostor(key *jwk.PrivateKey) *jwk.PrivateKey {
 
 func ourCall(cfg signature.SignerConfig, shop *jwk.PrivateKey, origin string) string {
 	cfg.Profile = agentURL
-	responses := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: shopURL, Profiles: publishing(shopURL, shop), RequireBinding: true}))
+	responses := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: shopURL, Profiles: publishing(shopURL, shop)}))
 	client := &http.Client{Transport: responses.Transport(Must(signature.NewSigner(cfg)).Transport(nil))}
 	return answerOf(client.Post(origin+interopTarget, "application/json", strings.NewReader(interopBody)))
 }

@@ -196,7 +196,7 @@ func TestABoundReplyVerifiesWithTheKeyOnlyInMeta(t *testing.T) {
 		cfg.Profiles = profile.Static(map[string][]byte{agentURL: AgentProfile(thisRelease, "https://agent.example", Checkout)})
 	})
 	strict := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{
-		Business: origin + profile.WellKnownPath, Profiles: Must(profile.NewResolver(profile.ResolverConfig{Network: onLoopback})), RequireBinding: true,
+		Business: origin + profile.WellKnownPath, Profiles: Must(profile.NewResolver(profile.ResolverConfig{Network: onLoopback})),
 	}))
 	session := shop.connectWith(t, &http.Client{Transport: strict.Transport(nil)}, "", nil) // it sends no Idempotency-Key header
 	params := toolCall("complete_checkout", "c", "k")

@@ -65,7 +65,7 @@ func (s *storefront) receipt(r *http.Request, checkout string) string {
 
 func (s *storefront) check(t *testing.T, network http.RoundTripper, url, checkout string) {
 	t.Helper()
-	responses := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: shopURL, Profiles: signaturetest.Profiles(s.shop), RequireBinding: true}))
+	responses := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: shopURL, Profiles: signaturetest.Profiles(s.shop)}))
 	signed := responses.Transport(s.agent.Signer.Transport(network))
 	post := func(transport http.RoundTripper) string {
 		return answerOf(transport.RoundTrip(Must(http.NewRequestWithContext(signature.WithIdempotencyKey(t.Context(), url), "POST", url, strings.NewReader("{}")))))
