@@ -213,9 +213,9 @@ func TestABoundReplyVerifiesWhenTheKeyWasOnlyInMeta(t *testing.T) {
 	}
 	resp := a.send(s, call{unsigned: true, path: "/mcp", body: tool("complete_checkout", `"idempotency-key":"m"`), header: noKey})
 	profiles := Must(profile.NewResolver(profile.ResolverConfig{Network: loopback}))
-	verifier := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Profiles: profiles}))
+	verifier := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: s.profileURL(), Profiles: profiles}))
 	Contains(t, resp.Header.Get("Signature-Input"), `"@path";req`)
-	Must(verifier.VerifyResponse(t.Context(), resp, s.profileURL()))
+	Equal(t, "refusal", verifier.Trace(t.Context(), resp).Err, nil)
 	Equal(t, "the handler's key", Text(resp.Body), "m")
 }
 

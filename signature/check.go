@@ -156,12 +156,12 @@ func whyUnsigned(h http.Header) string {
 	return "the message is not signed: it has no Signature-Input and Signature headers"
 }
 
-// verify returns the identity behind the first signature that passes every step.
+// verify sets x.Identity by the first signature that passes every step.
 func (c *checker) verify(
 	ctx context.Context, x *verification, signatures []rfc9421.Signature, required []rfc9421.Component,
-) (Identity, *Error) {
+) *Error {
 	if x.declaredLength > c.limits.MaxBodyBytes {
-		return Identity{}, bodyError(httpx.ErrTooLarge, c.limits.MaxBodyBytes)
+		return bodyError(httpx.ErrTooLarge, c.limits.MaxBodyBytes)
 	}
 	start := c.now()
 	var failure *Error
@@ -172,7 +172,8 @@ func (c *checker) verify(
 		x.Key = jwk.PublicKey{}
 		err := c.runSteps(ctx, x, required, start)
 		if err == nil {
-			return c.identityOf(x), nil
+			x.Identity = c.identityOf(x)
+			return nil
 		}
 		if failure == nil || x.Step > furthest.Step {
 			failure = err
@@ -180,7 +181,7 @@ func (c *checker) verify(
 		}
 	}
 	x.Trace = furthest
-	return Identity{}, failure
+	return failure
 }
 
 func (c *checker) identityOf(x *verification) Identity {

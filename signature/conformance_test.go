@@ -62,9 +62,12 @@ func TestRequestConformance(t *testing.T) {
 func TestResponseConformance(t *testing.T) {
 	for _, c := range Cases(t, "response") {
 		t.Run(c.Name, func(t *testing.T) {
-			v := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Profiles: profile.Static(c.Documents()), Now: c.Clock}))
-			id, err := v.VerifyResponse(t.Context(), Response(c.Message), c.ProfileURL)
-			checkCase(t, c, id, err)
+			v := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: c.ProfileURL, Profiles: profile.Static(c.Documents()), Now: c.Clock}))
+			if trace := v.Trace(t.Context(), Response(c.Message)); trace.Err != nil {
+				checkCase(t, c, trace.Identity, trace.Err)
+			} else {
+				checkCase(t, c, trace.Identity, nil)
+			}
 		})
 	}
 }

@@ -72,11 +72,11 @@ func (v *Verifier) Check(r *http.Request) Outcome {
 
 // check returns the account that holds the request's body, which the caller must close.
 func (v *Verifier) check(r *http.Request) (Outcome, *httpx.Account) {
-	id, x := v.verify(r)
+	x := v.verify(r)
 	if x.account == nil {
 		x.account = httpx.OpenAccount(v.checker.budget, "") // for what a hook reads of an unsigned body
 	}
-	outcome := v.admit(r, id, x)
+	outcome := v.admit(r, x)
 	// A body that did not fit the budget is lost, so its request cannot be let through.
 	isBodyLost := outcome.Err != nil && errors.Is(outcome.Err, httpx.ErrOverBudget)
 	if v.cfg.InsecureReportOnly && !isBodyLost {
@@ -88,7 +88,8 @@ func (v *Verifier) check(r *http.Request) (Outcome, *httpx.Account) {
 
 // admit decides on a request whose signature has been checked, by its other credentials and
 // by AllowAnonymous. Nothing makes up for a signature that failed.
-func (v *Verifier) admit(r *http.Request, id Identity, x *verification) Outcome {
+func (v *Verifier) admit(r *http.Request, x *verification) Outcome {
+	id := x.Identity
 	isSigned := x.Err == nil
 	if !isSigned && !errors.Is(x.Err, httpx.ErrUnsigned) {
 		return Outcome{Err: x.Err}

@@ -94,7 +94,7 @@ func TestResponsesOfEveryShapeVerify(t *testing.T) {
 				Equal(t, request+" signer", id.Profile, shopURL)
 			}
 		}
-		_, err := x.verifier(strict).VerifyResponse(t.Context(), Must((&http.Client{Transport: x.agent.Signer.Transport(x.server.Client().Transport)}).Get(x.server.URL+"/gzip")), shopURL)
+		err := x.verifier(strict).Trace(t.Context(), Must((&http.Client{Transport: x.agent.Signer.Transport(x.server.Client().Transport)}).Get(x.server.URL+"/gzip"))).Err
 		ErrorContains(t, err, "Accept-Encoding")
 	}
 }
@@ -106,7 +106,7 @@ func TestBindingStopsASwappedResponse(t *testing.T) {
 		const binding = `"@method";req "@authority";req "@path";req "@query";req "idempotency-key";req`
 		Equal(t, "is bound", strings.Contains(resp.Header.Get("Signature-Input"), binding), bind)
 		resp.Request.Header.Set("Idempotency-Key", "another")
-		_, err := x.verifier(signature.ResponseVerifierConfig{}).VerifyResponse(t.Context(), resp, shopURL)
+		err := x.verifier(signature.ResponseVerifierConfig{}).Trace(t.Context(), resp).Err
 		Equal(t, "fits another request", err == nil, !bind)
 	}
 }
@@ -127,7 +127,7 @@ func TestTheCallerNamesTheBusiness(t *testing.T) {
 	ErrorContains(t, err, "may have run")
 	late := ErrorAs[*signature.ResponseError](t, err)
 	Equal(t, "error", fmt.Sprint(late.Status, " ", late.Err.Code, " ", ran), "200 key_not_found 1")
-	_, err = (&http.Client{Transport: Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{})).Transport(RoundTripFunc(noContent))}).Get(shop)
+	_, err = signature.NewResponseVerifier(signature.ResponseVerifierConfig{})
 	ErrorContains(t, err, "ResponseVerifierConfig.Business")
 }
 
@@ -315,12 +315,9 @@ func TestResponseVerifierMisuse(t *testing.T) {
 	ErrorContains(t, err, "Business")
 	business := signaturetest.NewParty(t, shopURL)
 	resp := signedReply(signature.ResponseSignerConfig{Signer: business.Signer}, httptest.NewRequest("GET", "/", nil), http.NotFound)
-	verify := func(cfg signature.ResponseVerifierConfig) error {
-		_, err := Must(signature.NewResponseVerifier(cfg)).VerifyResponse(t.Context(), resp, shopURL)
-		return err
-	}
 	resp.ContentLength = 1 << 30
-	ErrorContains(t, verify(signature.ResponseVerifierConfig{Profiles: signaturetest.Profiles(business)}), "body_too_large")
+	v := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: shopURL, Profiles: signaturetest.Profiles(business)}))
+	ErrorContains(t, v.Trace(t.Context(), resp).Err, "body_too_large")
 }
 
 func TestAStreamIsNotSignedWhenItEnds(t *testing.T) {

@@ -53,7 +53,7 @@ func (rv *ResponseVerifier) Transport(base http.RoundTripper) http.RoundTripper 
 }
 
 func (rv *ResponseVerifier) roundTrip(base http.RoundTripper, r *http.Request) (*http.Response, error) {
-	if err := rv.findBusiness(r.Context()); err != nil {
+	if _, err := rv.checker.resolve(r.Context(), rv.cfg.Business, ""); err != nil {
 		httpx.Close(r.Body)
 		return nil, httpx.NotSent{Err: fmt.Errorf("the request was not sent: %w", err)}
 	}
@@ -83,17 +83,6 @@ func (rv *ResponseVerifier) roundTrip(base http.RoundTripper, r *http.Request) (
 	return resp, nil
 }
 
-// findBusiness fails unless the profile that must sign the response is at hand.
-func (rv *ResponseVerifier) findBusiness(ctx context.Context) error {
-	if rv.cfg.Business == "" {
-		return errors.New("set ResponseVerifierConfig.Business to the business that must sign the response")
-	}
-	if _, err := rv.checker.resolve(ctx, rv.cfg.Business, ""); err != nil {
-		return err
-	}
-	return nil
-}
-
 func (rv *ResponseVerifier) allowsUnsigned(ctx context.Context) bool {
 	return rv.cfg.AllowUnsigned && ctx.Value(ctxkey.SignatureRequired) == nil
 }
@@ -109,9 +98,9 @@ func wantsPlainBody(r *http.Request) bool {
 // verifyAndUnpack verifies resp. It unpacks a gzip body if wantsPlain is set, or if the digest
 // does not fit the packed bytes.
 func (rv *ResponseVerifier) verifyAndUnpack(ctx context.Context, resp *http.Response, wantsPlain bool) (Identity, *Error) {
-	id, trace := rv.verify(ctx, resp, rv.cfg.Business)
+	trace := rv.Trace(ctx, resp)
 	if !strings.EqualFold(resp.Header.Get("Content-Encoding"), "gzip") {
-		return id, trace.Err
+		return trace.Identity, trace.Err
 	}
 	onlyDigestFailed := trace.Step == StepDigest && trace.Err.Code == CodeDigestMismatch
 	if !onlyDigestFailed {
@@ -119,17 +108,17 @@ func (rv *ResponseVerifier) verifyAndUnpack(ctx context.Context, resp *http.Resp
 			rv.unpack(resp)
 			resp.Uncompressed = true
 		}
-		return id, trace.Err
+		return trace.Identity, trace.Err
 	}
 
 	// A proxy may have compressed the body after it was signed.
 	rv.unpack(resp)
-	id, unpacked := rv.verify(ctx, resp, rv.cfg.Business)
-	resp.Uncompressed = true // only now, because verify refuses such a response
+	unpacked := rv.Trace(ctx, resp)
+	resp.Uncompressed = true // only now, because Trace refuses such a response
 	if unpacked.Err != nil {
 		return Identity{}, trace.Err
 	}
-	return id, nil
+	return unpacked.Identity, nil
 }
 
 func (rv *ResponseVerifier) unpack(resp *http.Response) {

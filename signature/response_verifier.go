@@ -11,11 +11,10 @@ import (
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
 
-// ResponseVerifierConfig configures a [ResponseVerifier]. Only its Transport needs any field.
+// ResponseVerifierConfig configures a [ResponseVerifier]. Business is required.
 type ResponseVerifierConfig struct {
-	// Business is the profile URL of the business that must have signed each response
-	// that comes through Transport. It is never taken from a response, because then anyone
-	// with a profile could answer.
+	// Business is the profile URL of the business that must have signed each response. It is
+	// never taken from a response, because then anyone with a profile could answer.
 	Business string
 
 	// Profiles finds businesses' profiles, and so their keys. The default is a
@@ -43,13 +42,11 @@ type ResponseVerifier struct {
 
 // NewResponseVerifier returns a ResponseVerifier.
 func NewResponseVerifier(cfg ResponseVerifierConfig) (*ResponseVerifier, error) {
-	if cfg.Business != "" {
-		business, err := profile.NormalizeURL(cfg.Business)
-		if err != nil {
-			return nil, fmt.Errorf("ResponseVerifierConfig.Business: %w", err)
-		}
-		cfg.Business = business
+	business, err := profile.NormalizeURL(cfg.Business)
+	if err != nil {
+		return nil, fmt.Errorf("ResponseVerifierConfig.Business: %w", err)
 	}
+	cfg.Business = business
 	checker := checker{profiles: cfg.Profiles, now: cfg.Now, limits: cfg.Limits}
 	if err := checker.setDefaults(profile.ResolverConfig{Network: cfg.Network}); err != nil {
 		return nil, err
@@ -60,52 +57,34 @@ func NewResponseVerifier(cfg ResponseVerifierConfig) (*ResponseVerifier, error) 
 	return &ResponseVerifier{cfg: cfg, checker: checker}, nil
 }
 
-// VerifyResponse checks that resp was signed by the business whose profile URL is given,
-// and returns an [*Error] if not. It refuses an unsigned response even with
-// AllowUnsigned. The body can still be read afterwards.
+// Trace checks resp as the transport does, and returns how far it got. It refuses an unsigned
+// response even with AllowUnsigned. The body can still be read afterwards.
 //
 // The body must be as it came over the wire, so set Accept-Encoding on the request
 // yourself. Otherwise net/http decompresses gzip before it can be checked.
-func (rv *ResponseVerifier) VerifyResponse(
-	ctx context.Context, resp *http.Response, business string,
-) (Identity, error) {
-	id, t := rv.verify(ctx, resp, business)
-	if t.Err != nil {
-		return Identity{}, t.Err
-	}
-	return id, nil
-}
-
-func (rv *ResponseVerifier) verify(ctx context.Context, resp *http.Response, business string) (Identity, Trace) {
+func (rv *ResponseVerifier) Trace(ctx context.Context, resp *http.Response) Trace {
 	x := &verification{body: &resp.Body}
 	x.Message = rfc9421.FromResponse(resp)
 	answersHead := resp.Request != nil && resp.Request.Method == http.MethodHead
 	if httpx.BodyAllowed(resp.StatusCode) && !answersHead {
 		x.declaredLength = resp.ContentLength
 	}
-	id, err := rv.identify(ctx, resp, business, x)
-	x.Err = err
-	return id, x.Trace
+	x.Err = rv.identify(ctx, resp, x)
+	return x.Trace
 }
 
-func (rv *ResponseVerifier) identify(
-	ctx context.Context, resp *http.Response, business string, x *verification,
-) (Identity, *Error) {
-	signatures, failure := rv.checker.findSignatures(x)
-	if failure != nil {
-		return Identity{}, failure
-	}
-	profileURL, err := profile.NormalizeURL(business)
+func (rv *ResponseVerifier) identify(ctx context.Context, resp *http.Response, x *verification) *Error {
+	signatures, err := rv.checker.findSignatures(x)
 	if err != nil {
-		return Identity{}, ProfileError(err)
+		return err
 	}
-	x.Profile = profileURL
+	x.Profile = rv.cfg.Business
 	if resp.Uncompressed {
-		return Identity{}, refuse(CodeDigestMismatch,
+		return refuse(CodeDigestMismatch,
 			"net/http unpacked the response before its digest was checked; set Accept-Encoding on the request")
 	}
 	if httpx.IsEventStream(resp.Header) {
-		return Identity{}, refuse(CodeSignatureInvalid,
+		return refuse(CodeSignatureInvalid,
 			"the response is an event stream, which cannot be verified before it is used")
 	}
 	return rv.checker.verify(ctx, x, signatures, []rfc9421.Component{componentStatus})

@@ -1,7 +1,6 @@
 package signature
 
 import (
-	"context"
 	"net/http"
 
 	"github.com/ucpsig/ucpsig/jwk"
@@ -36,6 +35,7 @@ const (
 type Trace struct {
 	Step      Step               // the one that failed, or StepDone
 	Err       *Error             // nil if the message passed
+	Identity  Identity           // the sender, if the message passed
 	Message   rfc9421.Message    // the message as its sender is taken to have seen it
 	Profile   string             // the profile URL of the supposed signer
 	Signature *rfc9421.Signature // nil if the message has none that could be used
@@ -48,13 +48,7 @@ type Trace struct {
 // Trace checks r as [Verifier.VerifyRequest] does, and returns how far it got.
 // It does not call the Observe hook.
 func (v *Verifier) Trace(r *http.Request) Trace {
-	_, x := v.verify(r)
+	x := v.verify(r)
 	x.account.Close()
 	return x.Trace
-}
-
-// Trace checks resp as [ResponseVerifier.VerifyResponse] does, and returns how far it got.
-func (rv *ResponseVerifier) Trace(ctx context.Context, resp *http.Response, business string) Trace {
-	_, t := rv.verify(ctx, resp, business)
-	return t
 }

@@ -168,48 +168,46 @@ func (v *Verifier) WithPolicy(p Policy) (*Verifier, error) {
 // Whatever the result, r.Body can still be read from its start, unless the [Budget] had
 // no room for it. The body counts against the Budget only until VerifyRequest returns.
 func (v *Verifier) VerifyRequest(r *http.Request) (Identity, error) {
-	id, x := v.verify(r)
+	x := v.verify(r)
 	x.account.Close()
-	v.report(r, &Outcome{Identity: id, Err: x.Err, Allowed: x.Err == nil}, x)
+	v.report(r, &Outcome{Identity: x.Identity, Err: x.Err, Allowed: x.Err == nil}, x)
 	if x.Err != nil {
 		return Identity{}, x.Err
 	}
-	return id, nil
+	return x.Identity, nil
 }
 
 // verify checks r's signature. The caller must close the verification's account.
-func (v *Verifier) verify(r *http.Request) (Identity, *verification) {
+func (v *Verifier) verify(r *http.Request) *verification {
 	x := &verification{body: &r.Body, declaredLength: r.ContentLength}
 	x.Message = rfc9421.FromRequest(r)
-	id, err := v.identify(r, x)
-	x.Err = v.withContinueURL(err)
-	return id, x
+	x.Err = v.withContinueURL(v.identify(r, x))
+	return x
 }
 
-func (v *Verifier) identify(r *http.Request, x *verification) (Identity, *Error) {
+func (v *Verifier) identify(r *http.Request, x *verification) *Error {
 	signatures, err := v.checker.findSignatures(x)
 	if err != nil {
-		return Identity{}, err
+		return err
 	}
 	origin, err := v.locator.locate(r, &x.Message)
 	if err != nil {
-		return Identity{}, err
+		return err
 	}
 	x.Profile, err = v.claimedProfile(r)
 	if err != nil {
-		return Identity{}, err
+		return err
 	}
 	required := appendRequired(make([]rfc9421.Component, 0, usualComponents), &x.Message)
 	required = append(required, v.extra...)
 	if v.policy.AllowUncoveredAgent {
 		required = slices.DeleteFunc(required, func(c rfc9421.Component) bool { return c == componentAgent })
 	}
-	id, err := v.checker.verify(r.Context(), x, signatures, required)
-	if err != nil {
-		return Identity{}, err
+	if err := v.checker.verify(r.Context(), x, signatures, required); err != nil {
+		return err
 	}
-	id.Origin = origin
-	return id, nil
+	x.Identity.Origin = origin
+	return nil
 }
 
 // claimedProfile returns the normalized profile URL in UCP-Agent, which anyone may have sent.

@@ -116,7 +116,7 @@ func (s *sender) sendAs(ctx context.Context, signer *signature.Signer, url strin
 	defer func() { _ = resp.Body.Close() }()
 	report := diagnose.Report{Verified: true}
 	if verifier != nil {
-		report = diagnose.Response(ctx, verifier, resp, s.business)
+		report = diagnose.Response(ctx, verifier, resp)
 	}
 	if err := s.print(resp); err != nil {
 		return err
@@ -155,7 +155,7 @@ func (s *sender) responseVerifier(ctx context.Context) (*signature.ResponseVerif
 	if _, err := s.profiles.Profile(ctx, s.business, ""); err != nil {
 		return nil, failure{fmt.Errorf("nothing was sent: --verify-response: %w%s", err, networkHint(err))}
 	}
-	return signature.NewResponseVerifier(signature.ResponseVerifierConfig{Profiles: s.profiles})
+	return signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: s.business, Profiles: s.profiles})
 }
 
 func (s *sender) signedRequest(ctx context.Context, signer *signature.Signer, url string) (*http.Request, error) {

@@ -284,11 +284,15 @@ func (v *verifier) verifyResponse(m *capture.Message) (diagnose.Report, error) {
 	if resp.Request != nil {
 		resp.Request.URL.Scheme = "https"
 	}
-	verifier, err := signature.NewResponseVerifier(signature.ResponseVerifierConfig{Profiles: v.profiles, Now: v.now})
+	verifier, err := signature.NewResponseVerifier(signature.ResponseVerifierConfig{
+		Business: business,
+		Profiles: v.profiles,
+		Now:      v.now,
+	})
 	if err != nil {
 		return diagnose.Report{}, err
 	}
-	report := diagnose.Response(v.ctx, verifier, resp, business)
+	report := diagnose.Response(v.ctx, verifier, resp)
 	if v.profileURL == "" {
 		report.Profile = ""
 	}

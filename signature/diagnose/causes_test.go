@@ -82,8 +82,8 @@ func TestCharsetDroppedFromAResponse(t *testing.T) {
 	h := http.Header{"Content-Type": {"application/json; charset=utf-8"}}
 	NoError(t, Must(signature.NewResponseSigner(signature.ResponseSignerConfig{Signer: shop.Signer})).SignResponse(new(http.Request), 200, h, []byte("{}")))
 	h.Set("Content-Type", "application/json")
-	v := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Profiles: signaturetest.Profiles(shop)}))
-	report := diagnose.Response(t.Context(), v, &http.Response{StatusCode: 200, Header: h, Body: io.NopCloser(strings.NewReader("{}"))}, shop.Profile)
+	v := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: shop.Profile, Profiles: signaturetest.Profiles(shop)}))
+	report := diagnose.Response(t.Context(), v, &http.Response{StatusCode: 200, Header: h, Body: io.NopCloser(strings.NewReader("{}"))})
 	Equal(t, "cause", report.Cause, diagnose.ContentTypeCharset)
 	Equal(t, "the response's header afterwards", h.Get("Content-Type"), "application/json")
 }

@@ -70,10 +70,9 @@ func Request(v *signature.Verifier, r *http.Request) Report {
 	return report(new(v.Trace(r)), r.Host)
 }
 
-// Response does for a response what [Request] does for a request. business is the
-// URL of the profile whose key should have signed it.
-func Response(ctx context.Context, v *signature.ResponseVerifier, resp *http.Response, business string) Report {
-	return report(new(v.Trace(ctx, resp, business)), "")
+// Response does for a response what [Request] does for a request.
+func Response(ctx context.Context, v *signature.ResponseVerifier, resp *http.Response) Report {
+	return report(new(v.Trace(ctx, resp)), "")
 }
 
 func report(t *signature.Trace, host string) Report {
