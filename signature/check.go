@@ -22,7 +22,6 @@ import (
 	"time"
 
 	"github.com/ucpsig/ucpsig/digest"
-	"github.com/ucpsig/ucpsig/internal/config"
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/sfv"
 	"github.com/ucpsig/ucpsig/jwk"
@@ -42,37 +41,6 @@ type Limits struct {
 	MaxBodyBytes   int64 // the size of a body, which is held in memory to be checked; the default is 4 MiB
 }
 
-// A checker holds the rules that requests and responses share.
-type checker struct {
-	profiles profile.Source
-	now      func() time.Time
-	maxAge   time.Duration
-	limits   Limits
-	budget   *Budget // nil for responses
-}
-
-// setDefaults fills in the settings that were left zero, and refuses negative ones.
-// resolver configures the default source of profiles.
-func (c *checker) setDefaults(resolver profile.ResolverConfig) error {
-	err := errors.Join(
-		config.Default("MaxAge", &c.maxAge, 0),
-		config.Default("Limits.MaxHeaderBytes", &c.limits.MaxHeaderBytes, 8<<10),
-		config.Default("Limits.MaxSignatures", &c.limits.MaxSignatures, 8),
-		config.Default("Limits.MaxComponents", &c.limits.MaxComponents, 64),
-		config.Default("Limits.MaxBodyBytes", &c.limits.MaxBodyBytes, httpx.BodyLimit),
-	)
-	if err != nil {
-		return err
-	}
-	if c.now == nil {
-		c.now = time.Now
-	}
-	if c.profiles == nil {
-		c.profiles, err = profile.NewResolver(resolver)
-	}
-	return err
-}
-
 // A verification is the state of one message while it is being checked.
 type verification struct {
 	Trace
@@ -85,9 +53,9 @@ type verification struct {
 }
 
 // findSignatures returns the message's signatures that are meant for UCP.
-func (c *checker) findSignatures(x *verification) ([]rfc9421.Signature, *Error) {
+func (v *Verifier) findSignatures(x *verification) ([]rfc9421.Signature, *Error) {
 	x.Message.FieldTypes = fieldTypes
-	signatures, err := c.parseSignatures(x.Message.Header)
+	signatures, err := v.parseSignatures(x.Message.Header)
 	if err != nil {
 		return nil, err
 	}
@@ -112,7 +80,7 @@ func (c *checker) findSignatures(x *verification) ([]rfc9421.Signature, *Error) 
 }
 
 // parseSignatures returns all the signatures in h, of which there is at least one.
-func (c *checker) parseSignatures(h http.Header) ([]rfc9421.Signature, *Error) {
+func (v *Verifier) parseSignatures(h http.Header) ([]rfc9421.Signature, *Error) {
 	hasInput := len(h[headerInput]) > 0
 	hasSignature := len(h[headerSignature]) > 0
 	switch {
@@ -123,15 +91,15 @@ func (c *checker) parseSignatures(h http.Header) ([]rfc9421.Signature, *Error) {
 	case !hasSignature:
 		return nil, refuse(CodeSignatureMissing, "the message has a Signature-Input header but no Signature")
 	}
-	for _, name := range []string{headerInput, headerSignature, headerDigest, headerSignatureAgent} {
-		if sfv.Size(h[name]) > c.limits.MaxHeaderBytes {
-			return nil, refuse(CodeSignatureInvalid, "%s is longer than %d bytes", name, c.limits.MaxHeaderBytes)
+	for _, name := range []string{headerDigest, headerSignatureAgent} { // Parse limits the other two
+		if sfv.Size(h[name]) > v.cfg.Limits.MaxHeaderBytes {
+			return nil, refuse(CodeSignatureInvalid, "%s is longer than %d bytes", name, v.cfg.Limits.MaxHeaderBytes)
 		}
 	}
 	signatures, err := rfc9421.Parse(h, rfc9421.Limits{
-		MaxHeaderBytes: c.limits.MaxHeaderBytes,
-		MaxSignatures:  c.limits.MaxSignatures,
-		MaxComponents:  c.limits.MaxComponents,
+		MaxHeaderBytes: v.cfg.Limits.MaxHeaderBytes,
+		MaxSignatures:  v.cfg.Limits.MaxSignatures,
+		MaxComponents:  v.cfg.Limits.MaxComponents,
 	})
 	if err != nil {
 		return nil, NewError(CodeSignatureInvalid, err.Error(), nil)
@@ -156,23 +124,23 @@ func whyUnsigned(h http.Header) string {
 	return "the message is not signed: it has no Signature-Input and Signature headers"
 }
 
-// verify sets x.Identity by the first signature that passes every step.
-func (c *checker) verify(
+// tryEach sets x.Identity by the first signature that passes every step.
+func (v *Verifier) tryEach(
 	ctx context.Context, x *verification, signatures []rfc9421.Signature, required []rfc9421.Component,
 ) *Error {
-	if x.declaredLength > c.limits.MaxBodyBytes {
-		return bodyError(httpx.ErrTooLarge, c.limits.MaxBodyBytes)
+	if x.declaredLength > v.cfg.Limits.MaxBodyBytes {
+		return bodyError(httpx.ErrTooLarge, v.cfg.Limits.MaxBodyBytes)
 	}
-	start := c.now()
+	start := v.cfg.Now()
 	var failure *Error
 	var furthest Trace
 	for i := range signatures {
 		x.Signature = &signatures[i]
 		x.Document = nil
 		x.Key = jwk.PublicKey{}
-		err := c.runSteps(ctx, x, required, start)
+		err := v.runSteps(ctx, x, required, start)
 		if err == nil {
-			x.Identity = c.identityOf(x)
+			x.Identity = v.identityOf(x)
 			return nil
 		}
 		if failure == nil || x.Step > furthest.Step {
@@ -184,21 +152,21 @@ func (c *checker) verify(
 	return failure
 }
 
-func (c *checker) identityOf(x *verification) Identity {
+func (v *Verifier) identityOf(x *verification) Identity {
 	return Identity{
 		Profile: x.Profile,
 		KeyID:   x.Key.ID(),
 		Created: x.Signature.Input.Params().Created,
 		// The clock is read again. Otherwise a body that is sent slowly could keep a
 		// replayed request young until its idempotency key is forgotten.
-		Verified:  c.now(),
+		Verified:  v.cfg.Now(),
 		Document:  x.Document,
 		signature: x.Signature,
 	}
 }
 
 // runSteps checks x.Signature, and leaves x.Step at the step that failed or at StepDone.
-func (c *checker) runSteps(ctx context.Context, x *verification, required []rfc9421.Component, now time.Time) *Error {
+func (v *Verifier) runSteps(ctx context.Context, x *verification, required []rfc9421.Component, now time.Time) *Error {
 	s := x.Signature
 	params := s.Input.Params()
 
@@ -217,13 +185,13 @@ func (c *checker) runSteps(ctx context.Context, x *verification, required []rfc9
 	if x.Expired {
 		return invalid(s, "it expired at %d, and the time is %d", params.Expires.Unix(), now.Unix())
 	}
-	if err := c.checkAge(params.Created, now); err != nil {
+	if err := v.checkAge(params.Created, now); err != nil {
 		return invalid(s, "%v", err)
 	}
 
 	x.Step = StepBase
 	if coversTrailer(s) { // trailers follow the body
-		if err := c.readBody(x); err != nil {
+		if err := v.readBody(x); err != nil {
 			return err
 		}
 	}
@@ -237,7 +205,7 @@ func (c *checker) runSteps(ctx context.Context, x *verification, required []rfc9
 		return invalid(s, "it is ASN.1 DER; RFC 9421 needs raw r||s, each left-padded to the curve's size")
 	}
 
-	if err := c.findKey(ctx, x); err != nil {
+	if err := v.findKey(ctx, x); err != nil {
 		return err
 	}
 
@@ -250,7 +218,7 @@ func (c *checker) runSteps(ctx context.Context, x *verification, required []rfc9
 	}
 
 	x.Step = StepDigest
-	if err := c.checkBody(x); err != nil {
+	if err := v.checkBody(x); err != nil {
 		return err
 	}
 
@@ -272,14 +240,14 @@ func checkParams(s *rfc9421.Signature) error {
 	return nil
 }
 
-func (c *checker) checkAge(created, now time.Time) error {
+func (v *Verifier) checkAge(created, now time.Time) error {
 	switch {
-	case c.maxAge == 0:
+	case v.cfg.MaxAge == 0:
 		return nil
 	case created.IsZero():
 		return errors.New("it has no created time, which this verifier requires")
-	case now.Sub(created) > c.maxAge:
-		return fmt.Errorf("it was created at %d, more than %v before %d", created.Unix(), c.maxAge, now.Unix())
+	case now.Sub(created) > v.cfg.MaxAge:
+		return fmt.Errorf("it was created at %d, more than %v before %d", created.Unix(), v.cfg.MaxAge, now.Unix())
 	case created.Sub(now) > clockSkew:
 		return fmt.Errorf("it was created at %d, but the time is only %d", created.Unix(), now.Unix())
 	}
@@ -297,11 +265,11 @@ func isDER(sig []byte) bool {
 }
 
 // findKey sets x.Document and x.Key to the profile and the key that the signature names.
-func (c *checker) findKey(ctx context.Context, x *verification) *Error {
+func (v *Verifier) findKey(ctx context.Context, x *verification) *Error {
 	p := x.Signature.Input.Params()
 
 	x.Step = StepProfile
-	document, failure := c.resolve(ctx, x.Profile, p.KeyID)
+	document, failure := v.resolve(ctx, x.Profile, p.KeyID)
 	if failure != nil {
 		return failure
 	}
@@ -326,8 +294,8 @@ func (c *checker) findKey(ctx context.Context, x *verification) *Error {
 	return nil
 }
 
-func (c *checker) resolve(ctx context.Context, url, keyID string) (*profile.Document, *Error) {
-	document, err := c.profiles.Profile(ctx, url, keyID)
+func (v *Verifier) resolve(ctx context.Context, url, keyID string) (*profile.Document, *Error) {
+	document, err := v.cfg.Profiles.Profile(ctx, url, keyID)
 	if err != nil {
 		return nil, ProfileError(err)
 	}
@@ -357,8 +325,8 @@ func checkAlgorithm(s *rfc9421.Signature, key jwk.PublicKey) *Error {
 }
 
 // checkBody reads the body and compares it with the digest that the signature covers.
-func (c *checker) checkBody(x *verification) *Error {
-	if err := c.readBody(x); err != nil {
+func (v *Verifier) checkBody(x *verification) *Error {
+	if err := v.readBody(x); err != nil {
 		return err
 	}
 	// A body whose length was not declared comes to light only now.
@@ -376,7 +344,7 @@ func (c *checker) checkBody(x *verification) *Error {
 }
 
 // readBody reads the body into x.Body. Later calls return the result of the first.
-func (c *checker) readBody(x *verification) *Error {
+func (v *Verifier) readBody(x *verification) *Error {
 	if x.isBodyRead {
 		return x.bodyErr
 	}
@@ -385,11 +353,11 @@ func (c *checker) readBody(x *verification) *Error {
 	if x.Step == StepDigest {
 		sender = x.Profile
 	}
-	x.account = httpx.OpenAccount(c.budget, sender)
+	x.account = httpx.OpenAccount(v.cfg.Budget, sender)
 	var err error
-	x.Body, err = x.account.ReadBody(x.body, x.declaredLength, c.limits.MaxBodyBytes)
+	x.Body, err = x.account.ReadBody(x.body, x.declaredLength, v.cfg.Limits.MaxBodyBytes)
 	if err != nil {
-		x.bodyErr = bodyError(err, c.limits.MaxBodyBytes)
+		x.bodyErr = bodyError(err, v.cfg.Limits.MaxBodyBytes)
 	}
 	return x.bodyErr
 }

@@ -55,7 +55,7 @@ func (v *Verifier) Middleware(next http.Handler) http.Handler {
 		r = r.WithContext(WithIdentity(r.Context(), outcome.Identity))
 		isBodyUnread := outcome.Identity.KeyID == "" && r.Body != nil && r.Body != http.NoBody
 		if isBodyUnread && !v.cfg.InsecureReportOnly {
-			r.Body = http.MaxBytesReader(w, r.Body, v.checker.limits.MaxBodyBytes)
+			r.Body = http.MaxBytesReader(w, r.Body, v.cfg.Limits.MaxBodyBytes)
 		}
 		next.ServeHTTP(w, r)
 	})
@@ -74,7 +74,7 @@ func (v *Verifier) Check(r *http.Request) Outcome {
 func (v *Verifier) check(r *http.Request) (Outcome, *httpx.Account) {
 	x := v.verify(r)
 	if x.account == nil {
-		x.account = httpx.OpenAccount(v.checker.budget, "") // for what a hook reads of an unsigned body
+		x.account = httpx.OpenAccount(v.cfg.Budget, "") // for what a hook reads of an unsigned body
 	}
 	outcome := v.admit(r, x)
 	// A body that did not fit the budget is lost, so its request cannot be let through.
@@ -115,7 +115,7 @@ func (v *Verifier) admit(r *http.Request, x *verification) Outcome {
 		outcome.Err = x.Err
 		outcome.Allowed = v.cfg.AllowAnonymous
 	}
-	limit := v.checker.limits.MaxBodyBytes
+	limit := v.cfg.Limits.MaxBodyBytes
 	if outcome.Allowed && r.ContentLength > limit && !v.cfg.InsecureReportOnly {
 		return Outcome{Err: bodyError(httpx.ErrTooLarge, limit)}
 	}
@@ -127,7 +127,7 @@ func (v *Verifier) credentials(r *http.Request, account *httpx.Account) (Credent
 	if v.cfg.Credentials == nil {
 		return Credentials{}, nil
 	}
-	limit := v.checker.limits.MaxBodyBytes
+	limit := v.cfg.Limits.MaxBodyBytes
 	takeBack := account.Lend(r, limit)
 	credentials, err := v.cfg.Credentials(r)
 	if readErr := takeBack(); readErr != nil {
@@ -161,7 +161,7 @@ func (v *Verifier) checkEntitlement(r *http.Request, issuedTo string, key jwk.Pu
 	if refusal != nil {
 		return "", refusal
 	}
-	isEntitled, err := owner.Claimant{URL: claimed, Key: key}.Is(r.Context(), issuedTo, v.checker.profiles)
+	isEntitled, err := owner.Claimant{URL: claimed, Key: key}.Is(r.Context(), issuedTo, v.cfg.Profiles)
 	if err != nil {
 		return "", ProfileError(err)
 	}
@@ -175,15 +175,15 @@ func (v *Verifier) checkEntitlement(r *http.Request, issuedTo string, key jwk.Pu
 // That is the profile which they were issued to, since any profile can list another's URL.
 func (v *Verifier) unsignedIdentity(r *http.Request, issuedTo string) (Identity, *Error) {
 	message := rfc9421.FromRequest(r)
-	origin, err := v.locator.locate(r, &message)
+	origin, err := v.locate(r, &message)
 	if err != nil {
 		return Identity{}, err
 	}
-	document, err := v.checker.resolve(r.Context(), issuedTo, "")
+	document, err := v.resolve(r.Context(), issuedTo, "")
 	if err != nil {
 		return Identity{}, err
 	}
-	return Identity{Profile: issuedTo, Origin: origin, Verified: v.checker.now(), Document: document}, nil
+	return Identity{Profile: issuedTo, Origin: origin, Verified: v.cfg.Now(), Document: document}, nil
 }
 
 // report adds what the request claimed to an outcome, and tells the Observe hook and the Logger.

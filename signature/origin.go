@@ -31,49 +31,23 @@ func parseOrigin(raw string) (origin, error) {
 	return origin{scheme: u.Scheme, authority: u.Host, text: u.Scheme + "://" + u.Host}, nil
 }
 
-// A locator works out the origin and the path that a request was sent to. The sender chooses
-// Host, so trusting that header would accept a request that was relayed from another shop.
-// Host only ever selects among the origins that the user has named.
-type locator struct {
-	origins            map[string]origin // by authority
-	only               *origin           // set if there is exactly one
-	originFor          func(*http.Request) (string, error)
-	allowForwardedHost bool
-	strippedPrefix     string
-}
-
-func newLocator(cfg VerifierConfig) (locator, error) {
+// parseOrigins returns cfg.Origins by their authority.
+func parseOrigins(cfg VerifierConfig) (map[string]origin, error) {
 	if (len(cfg.Origins) == 0) == (cfg.OriginFor == nil) {
-		return locator{}, errors.New(
-			`set either VerifierConfig.Origins, such as []string{"https://shop.example"}, or OriginFor`)
+		return nil, errors.New(`set either VerifierConfig.Origins, such as []string{"https://shop.example"}, or OriginFor`)
 	}
-	l := locator{
-		origins:            map[string]origin{},
-		originFor:          cfg.OriginFor,
-		allowForwardedHost: cfg.AllowForwardedHost,
-		strippedPrefix:     strings.TrimSuffix(cfg.StrippedPrefix, "/"),
-	}
-	if l.strippedPrefix != "" && !isWirePath(l.strippedPrefix) {
-		return locator{}, errors.New(
-			`VerifierConfig.StrippedPrefix must be a path as it is on the wire, such as "/ucp/v1"`)
-	}
+	origins := map[string]origin{}
 	for i, raw := range cfg.Origins {
 		o, err := parseOrigin(raw)
 		if err != nil {
-			return locator{}, fmt.Errorf("VerifierConfig.Origins[%d] %w", i, err)
+			return nil, fmt.Errorf("VerifierConfig.Origins[%d] %w", i, err)
 		}
-		if other, taken := l.origins[o.authority]; taken && other != o {
-			return locator{}, fmt.Errorf(
-				"VerifierConfig.Origins has %s with two schemes, which Host cannot tell apart", o.authority)
+		if other, taken := origins[o.authority]; taken && other != o {
+			return nil, fmt.Errorf("VerifierConfig.Origins has %s with two schemes, which Host cannot tell apart", o.authority)
 		}
-		l.origins[o.authority] = o
+		origins[o.authority] = o
 	}
-	if len(l.origins) == 1 {
-		for _, o := range l.origins {
-			l.only = &o
-		}
-	}
-	return l, nil
+	return origins, nil
 }
 
 // isWirePath reports whether s is an absolute path that needs no more percent-encoding.
@@ -82,9 +56,11 @@ func isWirePath(s string) bool {
 	return strings.HasPrefix(s, "/") && !strings.ContainsFunc(s, needsEncoding)
 }
 
-// locate changes m into the request as its sender saw it, and returns our origin.
-func (l *locator) locate(r *http.Request, m *rfc9421.Message) (string, *Error) {
-	o, err := l.selectOrigin(r, m.Authority)
+// locate changes m into the request as its sender saw it, and returns our origin. The sender
+// chooses Host, so trusting that header would accept a request that was relayed from another shop.
+// Host only ever selects among the origins that the user has named.
+func (v *Verifier) locate(r *http.Request, m *rfc9421.Message) (string, *Error) {
+	o, err := v.selectOrigin(r, m.Authority)
 	if err != nil {
 		return "", err
 	}
@@ -93,21 +69,23 @@ func (l *locator) locate(r *http.Request, m *rfc9421.Message) (string, *Error) {
 	if httpx.Authority(o.scheme, m.Authority) != o.authority {
 		m.Authority = o.authority
 	}
-	if l.strippedPrefix != "" {
+	if v.cfg.StrippedPrefix != "" {
 		path, query := m.PathAndQuery()
-		m.Target = l.strippedPrefix + path + query
+		m.Target = v.cfg.StrippedPrefix + path + query
 	}
 	return o.text, nil
 }
 
-func (l *locator) selectOrigin(r *http.Request, host string) (origin, *Error) {
-	if l.only != nil {
-		return *l.only, nil
+func (v *Verifier) selectOrigin(r *http.Request, host string) (origin, *Error) {
+	if len(v.origins) == 1 {
+		for _, only := range v.origins {
+			return only, nil
+		}
 	}
-	if l.originFor != nil {
-		return l.askOriginFor(r, host)
+	if v.cfg.OriginFor != nil {
+		return v.askOriginFor(r, host)
 	}
-	if l.allowForwardedHost {
+	if v.cfg.AllowForwardedHost {
 		first, _, _ := strings.Cut(r.Header.Get("X-Forwarded-Host"), ",")
 		if first != "" {
 			host = strings.TrimSpace(first)
@@ -115,15 +93,15 @@ func (l *locator) selectOrigin(r *http.Request, host string) (origin, *Error) {
 	}
 	// Which port is the default depends on the scheme, which a proxy may have hidden.
 	for _, scheme := range []string{"https", "http"} {
-		if o := l.origins[httpx.Authority(scheme, host)]; o.scheme == scheme {
+		if o := v.origins[httpx.Authority(scheme, host)]; o.scheme == scheme {
 			return o, nil
 		}
 	}
 	return origin{}, notOurs(host)
 }
 
-func (l *locator) askOriginFor(r *http.Request, host string) (origin, *Error) {
-	raw, err := l.originFor(r)
+func (v *Verifier) askOriginFor(r *http.Request, host string) (origin, *Error) {
+	raw, err := v.cfg.OriginFor(r)
 	if err != nil {
 		return origin{}, originForFailed(err)
 	}

@@ -83,7 +83,7 @@ func (rs *ResponseSigner) SignResponse(r *http.Request, status int, header http.
 	components := []rfc9421.Component{componentStatus}
 	if rs.cfg.BindRequest {
 		request := rfc9421.FromRequest(r)
-		if _, err := rs.cfg.Verifier.locator.locate(r, &request); err != nil {
+		if _, err := rs.cfg.Verifier.locate(r, &request); err != nil {
 			return fmt.Errorf("signing the response: %w", err)
 		}
 		message.Request = &request

@@ -53,7 +53,7 @@ func (rv *ResponseVerifier) Transport(base http.RoundTripper) http.RoundTripper 
 }
 
 func (rv *ResponseVerifier) roundTrip(base http.RoundTripper, r *http.Request) (*http.Response, error) {
-	if _, err := rv.checker.resolve(r.Context(), rv.cfg.Business, ""); err != nil {
+	if _, err := rv.checks.resolve(r.Context(), rv.cfg.Business, ""); err != nil {
 		httpx.Close(r.Body)
 		return nil, httpx.NotSent{Err: fmt.Errorf("the request was not sent: %w", err)}
 	}
@@ -124,7 +124,7 @@ func (rv *ResponseVerifier) verifyAndUnpack(ctx context.Context, resp *http.Resp
 func (rv *ResponseVerifier) unpack(resp *http.Response) {
 	resp.Body = &gunzip{ReadCloser: resp.Body}
 	if !httpx.IsEventStream(resp.Header) {
-		resp.Body = http.MaxBytesReader(nil, resp.Body, rv.checker.limits.MaxBodyBytes)
+		resp.Body = http.MaxBytesReader(nil, resp.Body, rv.checks.cfg.Limits.MaxBodyBytes)
 	}
 	resp.Header.Del("Content-Encoding")
 	resp.Header.Del("Content-Length")

@@ -36,8 +36,8 @@ type ResponseVerifierConfig struct {
 // called. One that is bound to a request must fit the request that was sent.
 // It is safe for concurrent use.
 type ResponseVerifier struct {
-	cfg     ResponseVerifierConfig
-	checker checker
+	cfg    ResponseVerifierConfig
+	checks Verifier // for the steps that responses share with requests; it has no origin or budget
 }
 
 // NewResponseVerifier returns a ResponseVerifier.
@@ -47,14 +47,14 @@ func NewResponseVerifier(cfg ResponseVerifierConfig) (*ResponseVerifier, error) 
 		return nil, fmt.Errorf("ResponseVerifierConfig.Business: %w", err)
 	}
 	cfg.Business = business
-	checker := checker{profiles: cfg.Profiles, now: cfg.Now, limits: cfg.Limits}
-	if err := checker.setDefaults(profile.ResolverConfig{Network: cfg.Network}); err != nil {
+	shared := VerifierConfig{Profiles: cfg.Profiles, Network: cfg.Network, Limits: cfg.Limits, Now: cfg.Now}
+	if err := shared.setDefaults(); err != nil {
 		return nil, err
 	}
-	if resolver, ok := checker.profiles.(*profile.Resolver); ok {
-		checker.profiles = resolver.Approved() // no stranger chose these URLs
+	if resolver, ok := shared.Profiles.(*profile.Resolver); ok {
+		shared.Profiles = resolver.Approved() // no stranger chose these URLs
 	}
-	return &ResponseVerifier{cfg: cfg, checker: checker}, nil
+	return &ResponseVerifier{cfg: cfg, checks: Verifier{cfg: shared}}, nil
 }
 
 // Trace checks resp as the transport does, and returns how far it got. It refuses an unsigned
@@ -74,7 +74,7 @@ func (rv *ResponseVerifier) Trace(ctx context.Context, resp *http.Response) Trac
 }
 
 func (rv *ResponseVerifier) identify(ctx context.Context, resp *http.Response, x *verification) *Error {
-	signatures, err := rv.checker.findSignatures(x)
+	signatures, err := rv.checks.findSignatures(x)
 	if err != nil {
 		return err
 	}
@@ -87,5 +87,5 @@ func (rv *ResponseVerifier) identify(ctx context.Context, resp *http.Response, x
 		return refuse(CodeSignatureInvalid,
 			"the response is an event stream, which cannot be verified before it is used")
 	}
-	return rv.checker.verify(ctx, x, signatures, []rfc9421.Component{componentStatus})
+	return rv.checks.tryEach(ctx, x, signatures, []rfc9421.Component{componentStatus})
 }

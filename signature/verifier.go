@@ -1,12 +1,14 @@
 package signature
 
 import (
+	"errors"
 	"log/slog"
 	"net/http"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/ucpsig/ucpsig/internal/config"
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/sfv"
 	"github.com/ucpsig/ucpsig/profile"
@@ -92,8 +94,7 @@ type VerifierConfig struct {
 // A Verifier authenticates requests. It is safe for concurrent use.
 type Verifier struct {
 	cfg     VerifierConfig
-	checker checker
-	locator locator
+	origins map[string]origin // by authority
 	policy  Policy
 	extra   []rfc9421.Component // what the policy requires to be covered
 }
@@ -101,21 +102,40 @@ type Verifier struct {
 // NewVerifier returns a Verifier, or an error that says what to mend in cfg. Make one
 // and share it, because it holds the cache of profiles.
 func NewVerifier(cfg VerifierConfig) (*Verifier, error) {
-	locator, err := newLocator(cfg)
+	origins, err := parseOrigins(cfg)
 	if err != nil {
 		return nil, err
 	}
-	checker := checker{
-		profiles: cfg.Profiles,
-		now:      cfg.Now,
-		maxAge:   cfg.MaxAge,
-		limits:   cfg.Limits,
-		budget:   httpx.BudgetOrDefault(cfg.Budget),
+	cfg.StrippedPrefix = strings.TrimSuffix(cfg.StrippedPrefix, "/")
+	if cfg.StrippedPrefix != "" && !isWirePath(cfg.StrippedPrefix) {
+		return nil, errors.New(`VerifierConfig.StrippedPrefix must be a path as it is on the wire, such as "/ucp/v1"`)
 	}
-	if err := checker.setDefaults(profile.ResolverConfig{Network: cfg.Network, Logger: cfg.Logger}); err != nil {
+	if err := cfg.setDefaults(); err != nil {
 		return nil, err
 	}
-	return &Verifier{cfg: cfg, checker: checker, locator: locator}, nil
+	cfg.Budget = httpx.BudgetOrDefault(cfg.Budget)
+	return &Verifier{cfg: cfg, origins: origins}, nil
+}
+
+// setDefaults fills in the settings that responses need too, and refuses negative ones.
+func (cfg *VerifierConfig) setDefaults() error {
+	err := errors.Join(
+		config.Default("MaxAge", &cfg.MaxAge, 0),
+		config.Default("Limits.MaxHeaderBytes", &cfg.Limits.MaxHeaderBytes, 8<<10),
+		config.Default("Limits.MaxSignatures", &cfg.Limits.MaxSignatures, 8),
+		config.Default("Limits.MaxComponents", &cfg.Limits.MaxComponents, 64),
+		config.Default("Limits.MaxBodyBytes", &cfg.Limits.MaxBodyBytes, httpx.BodyLimit),
+	)
+	if err != nil {
+		return err
+	}
+	if cfg.Now == nil {
+		cfg.Now = time.Now
+	}
+	if cfg.Profiles == nil {
+		cfg.Profiles, err = profile.NewResolver(profile.ResolverConfig{Network: cfg.Network, Logger: cfg.Logger})
+	}
+	return err
 }
 
 // A Policy adapts a [Verifier] to one kind of endpoint.
@@ -156,7 +176,7 @@ func (v *Verifier) WithPolicy(p Policy) (*Verifier, error) {
 	derived.policy.AllowUncoveredAgent = v.policy.AllowUncoveredAgent || p.AllowUncoveredAgent
 	derived.policy.AllowAbsentAgent = v.policy.AllowAbsentAgent || p.AllowAbsentAgent
 	if p.Profiles != nil {
-		derived.checker.profiles = p.Profiles
+		derived.cfg.Profiles = p.Profiles
 	}
 	return &derived, nil
 }
@@ -186,11 +206,11 @@ func (v *Verifier) verify(r *http.Request) *verification {
 }
 
 func (v *Verifier) identify(r *http.Request, x *verification) *Error {
-	signatures, err := v.checker.findSignatures(x)
+	signatures, err := v.findSignatures(x)
 	if err != nil {
 		return err
 	}
-	origin, err := v.locator.locate(r, &x.Message)
+	origin, err := v.locate(r, &x.Message)
 	if err != nil {
 		return err
 	}
@@ -203,7 +223,7 @@ func (v *Verifier) identify(r *http.Request, x *verification) *Error {
 	if v.policy.AllowUncoveredAgent {
 		required = slices.DeleteFunc(required, func(c rfc9421.Component) bool { return c == componentAgent })
 	}
-	if err := v.checker.verify(r.Context(), x, signatures, required); err != nil {
+	if err := v.tryEach(r.Context(), x, signatures, required); err != nil {
 		return err
 	}
 	x.Identity.Origin = origin
@@ -212,7 +232,7 @@ func (v *Verifier) identify(r *http.Request, x *verification) *Error {
 
 // claimedProfile returns the normalized profile URL in UCP-Agent, which anyone may have sent.
 func (v *Verifier) claimedProfile(r *http.Request) (string, *Error) {
-	if limit := v.checker.limits.MaxHeaderBytes; sfv.Size(r.Header[headerAgent]) > limit {
+	if limit := v.cfg.Limits.MaxHeaderBytes; sfv.Size(r.Header[headerAgent]) > limit {
 		return "", refuse(CodeInvalidProfileURL, "UCP-Agent is longer than %d bytes", limit)
 	}
 	url, err := parseAgent(strings.Join(r.Header[headerAgent], ", "))
