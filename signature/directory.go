@@ -43,8 +43,7 @@ type DirectoryConfig struct {
 	// proves that you hold it. Cloudflare uses only Ed25519 keys.
 	Keys []*jwk.PrivateKey
 
-	Logger *slog.Logger     // is told when the response could not be signed
-	Now    func() time.Time // the default is time.Now
+	Logger *slog.Logger // is told when the response could not be signed
 }
 
 // A Directory serves the keys that Web Bot Auth verifiers check requests with.
@@ -55,7 +54,6 @@ type DirectoryConfig struct {
 type Directory struct {
 	request rfc9421.Message // stands for every request, so that the signatures name our origin
 	logger  *slog.Logger
-	now     func() time.Time
 
 	mu      sync.Mutex
 	keys    []*jwk.PrivateKey
@@ -71,13 +69,9 @@ func NewDirectory(cfg DirectoryConfig) (*Directory, error) {
 	if err != nil {
 		return nil, fmt.Errorf("DirectoryConfig.Origin %w", err)
 	}
-	if cfg.Now == nil {
-		cfg.Now = time.Now
-	}
 	d := &Directory{
 		request: rfc9421.Message{Method: http.MethodGet, Scheme: u.Scheme, Authority: u.Host},
 		logger:  cfg.Logger,
-		now:     cfg.Now,
 	}
 	if err := d.SetKeys(cfg.Keys...); err != nil {
 		return nil, err
@@ -149,10 +143,10 @@ func (d *Directory) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (d *Directory) current(ctx context.Context) (http.Header, []byte) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	now := d.now()
+	now := time.Now()
 	if !now.Before(d.renewAt) {
 		if err := d.sign(ctx, now); err != nil {
-			d.renewAt = d.now().Add(directoryRetry)
+			d.renewAt = time.Now().Add(directoryRetry)
 			if d.logger != nil {
 				d.logger.ErrorContext(ctx, "ucpsig: key directory not signed", "error", err)
 			}

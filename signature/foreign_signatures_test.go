@@ -50,7 +50,7 @@ func TestSignaturesForOthersLeaveARequestUnsigned(t *testing.T) {
 
 func TestAWebBotAuthSignatureThatCoversTheAgentMustHold(t *testing.T) {
 	agent := signaturetest.NewParty(t, agentURL)
-	agent.Signer = Must(signature.NewSigner(signature.SignerConfig{Key: agent.Key, Profile: agentURL, WebBotAuth: true}))
+	agent.Signer = Must(signature.NewSigner(signature.SignerConfig{Key: agent.Key, Profile: agentURL, WebBotAuthForm: signature.FormUCP}))
 	r := agent.NewRequest("POST", shop+"/", "{}")
 	r.RequestURI = "/other"
 	Equal(t, "answer", answer(verifierFor(agent, signature.VerifierConfig{AllowAnonymous: true}), r), "401 signature_invalid")

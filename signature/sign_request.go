@@ -24,9 +24,8 @@ import (
 // Idempotency-Key. SignRequest prevents that unless the body is empty, so send such a
 // request through [Signer.Transport].
 //
-// Signing a request again replaces this Signer's signatures and keeps any others.
-// If two Signers sign one request, the one with Web Bot Auth must go first,
-// because the other has to cover the Signature-Agent header that it adds.
+// Signing a request again replaces our signatures, which have the labels "sig1" and
+// "sig1-bot", and keeps any others.
 func (s *Signer) SignRequest(r *http.Request) error {
 	if r.URL == nil {
 		return errors.New("signing the request: it has no URL")
@@ -70,9 +69,6 @@ func (s *Signer) addSignatures(r *http.Request, hasBody bool) error {
 	message := rfc9421.FromRequest(&outgoing)
 	components := s.appendComponents(make([]rfc9421.Component, 0, usualComponents), &message, hasBody)
 	params := rfc9421.Params{Created: s.cfg.Now()}
-	if s.cfg.Lifetime > 0 {
-		params.Expires = params.Created.Add(s.cfg.Lifetime)
-	}
 	if s.bot.sharesSignature() {
 		components[slices.Index(components, componentSignatureAgent)] = s.bot.covered
 		params = s.bot.params(params.Created)

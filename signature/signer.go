@@ -1,7 +1,6 @@
 package signature
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,11 +8,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ucpsig/ucpsig/internal/sfv"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
+
+// ucpLabel names our signature among others in a message.
+const ucpLabel = "sig1"
 
 // SignerConfig configures a [Signer]. Key and Profile are required.
 type SignerConfig struct {
@@ -24,33 +25,17 @@ type SignerConfig struct {
 	// have them. Webhook-Id and Webhook-Timestamp are always covered.
 	Headers []string
 
-	// Label names the signature among others in a message. The default is "sig1".
-	Label string
-
-	// WebBotAuth makes each request's one signature valid for Web Bot Auth too,
-	// which is how CDNs recognise an agent. The key's ID must be its thumbprint,
+	// WebBotAuthForm turns on Web Bot Auth, which is how CDNs recognise an agent, and chooses
+	// how Signature-Agent is written. Each request's one signature is then valid for both, and
+	// lasts 5 minutes, or 1 minute in [FormCloudflare]. The key's ID must be its thumbprint,
 	// as it is by default.
-	WebBotAuth bool
-
-	// WebBotAuthKey instead gives each request a second signature, for Web Bot
-	// Auth alone, so that Key can be ES256 while a CDN gets Ed25519. That signature
-	// has the label Label+"-bot", and covers the method, authority, path and
-	// Signature-Agent. Publish the key with a [Directory].
-	WebBotAuthKey *jwk.PrivateKey
-
-	// WebBotAuthForm chooses how Signature-Agent is written. The default is
-	// [FormUCP] with WebBotAuth, and [FormCloudflare] with WebBotAuthKey. Setting
-	// it without either of those turns WebBotAuth on.
 	WebBotAuthForm WebBotAuthForm
 
-	// WebBotAuthOrigin is the origin that serves your [Directory]. The default is
-	// the origin of Profile.
-	WebBotAuthOrigin string
-
-	// Lifetime is how long a request's signature is valid, 24 hours at most. By
-	// default a signature does not expire, except that one for Web Bot Auth lasts
-	// 5 minutes, or 1 minute in FormCloudflare.
-	Lifetime time.Duration
+	// WebBotAuthKey instead gives each request a second signature, for Web Bot Auth alone, so
+	// that Key can be ES256 while a CDN gets Ed25519. That signature covers the method,
+	// authority, path and Signature-Agent, by default in FormCloudflare. Publish the key with
+	// a [Directory], on the origin of Profile.
+	WebBotAuthKey *jwk.PrivateKey
 
 	Now func() time.Time // the default is time.Now
 }
@@ -76,14 +61,6 @@ func NewSigner(cfg SignerConfig) (*Signer, error) {
 	agent, err := profile.FormatAgent(profileURL)
 	if err != nil {
 		return nil, fmt.Errorf("SignerConfig.Profile: %w", err)
-	}
-	cfg.Label = cmp.Or(cfg.Label, "sig1")
-	if !sfv.IsKey(cfg.Label) {
-		return nil, errors.New("SignerConfig.Label must start with a lower-case letter, " +
-			"and go on with those, digits or _-.*")
-	}
-	if cfg.Lifetime < 0 || cfg.Lifetime > 24*time.Hour {
-		return nil, errors.New("SignerConfig.Lifetime must be between 0 and 24 hours")
 	}
 	bot, err := newWebBotAuth(cfg)
 	if err != nil {
@@ -139,7 +116,7 @@ func (s *Signer) sign(
 ) error {
 	key := s.key.Load() // once, so that keyid and signature agree during a rotation
 	params.KeyID = key.ID()
-	return attach(ctx, key, s.cfg.Label, m, components, params)
+	return attach(ctx, key, ucpLabel, m, components, params)
 }
 
 // attach signs m and adds the signature to its header.

@@ -47,7 +47,7 @@ func TestSignedShape(t *testing.T) {
 
 func TestWebBotAuthShape(t *testing.T) {
 	agent := signaturetest.NewParty(t, agentURL)
-	cfg := signature.SignerConfig{Key: agent.Key, Profile: agentURL, WebBotAuth: true, Now: func() time.Time { return time.Unix(4e9, 0) }}
+	cfg := signature.SignerConfig{Key: agent.Key, Profile: agentURL, WebBotAuthForm: signature.FormUCP, Now: func() time.Time { return time.Unix(4e9, 0) }}
 	agent.Signer = Must(signature.NewSigner(cfg))
 	r := agent.NewRequest("GET", shop+"/", "")
 	Equal(t, "Signature-Agent", r.Header.Get("Signature-Agent"), `sig1="`+agentURL+`";type=jwks_uri`)
@@ -62,9 +62,6 @@ func TestSignerConfigErrors(t *testing.T) {
 	for want, cfg := range map[string]signature.SignerConfig{
 		"needs a Key": {Profile: agentURL},
 		"https://":    {Key: key, Profile: "agent.example"},
-		"Label":       {Key: key, Profile: agentURL, Label: `a"`, WebBotAuth: true},
-		"24 hours":    {Key: key, Profile: agentURL, Lifetime: 25 * time.Hour},
-		"between 0":   {Key: key, Profile: agentURL, Lifetime: -time.Second},
 		"header name": {Key: key, Profile: agentURL, Headers: []string{""}},
 		"own headers": {Key: key, Profile: agentURL, Headers: []string{"signature"}},
 	} {

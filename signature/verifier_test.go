@@ -268,19 +268,20 @@ func TestTimes(t *testing.T) {
 	agent := signaturetest.NewParty(t, agentURL)
 	now := time.Unix(1798200000, 0)
 	for _, test := range []struct {
-		age, lifetime, maxAge time.Duration
-		want                  string
+		age, maxAge time.Duration
+		form        signature.WebBotAuthForm // FormUCP expires after 5 minutes
+		want        string
 	}{
-		{2 * time.Minute, time.Minute, 0, ""},
-		{2*time.Minute + time.Second, time.Minute, 0, "expired"},
-		{-time.Hour, 0, 0, ""},
-		{time.Hour, 0, time.Hour, ""},
-		{time.Hour + time.Second, 0, time.Hour, "more than 1h"},
-		{-time.Minute, 0, time.Hour, ""},
-		{-time.Minute - time.Second, 0, time.Hour, "the time is only"},
-		{-1, 0, time.Hour, "no created"},
+		{6 * time.Minute, 0, signature.FormUCP, ""},
+		{6*time.Minute + time.Second, 0, signature.FormUCP, "expired"},
+		{-time.Hour, 0, "", ""},
+		{time.Hour, time.Hour, "", ""},
+		{time.Hour + time.Second, time.Hour, "", "more than 1h"},
+		{-time.Minute, time.Hour, "", ""},
+		{-time.Minute - time.Second, time.Hour, "", "the time is only"},
+		{-1, time.Hour, "", "no created"},
 	} {
-		agent.Signer = Must(signature.NewSigner(signature.SignerConfig{Key: agent.Key, Profile: agentURL, Lifetime: test.lifetime, Now: func() time.Time {
+		agent.Signer = Must(signature.NewSigner(signature.SignerConfig{Key: agent.Key, Profile: agentURL, WebBotAuthForm: test.form, Now: func() time.Time {
 			if test.age == -1 {
 				return time.Time{}
 			}

@@ -50,45 +50,24 @@ type webBotAuth struct {
 
 // newWebBotAuth returns nil if cfg does not ask for Web Bot Auth. cfg.Profile is normalized.
 func newWebBotAuth(cfg SignerConfig) (*webBotAuth, error) {
-	b := &webBotAuth{form: cfg.WebBotAuthForm, label: cfg.Label, isSeparate: cfg.WebBotAuthKey != nil}
-	switch {
-	case cfg.WebBotAuth && b.isSeparate:
-		return nil, errors.New("set SignerConfig.WebBotAuth for one signature that serves both, " +
-			"or WebBotAuthKey for two, but not both fields")
-	case b.isSeparate:
-		b.form = cmp.Or(b.form, FormCloudflare)
-		b.label = cfg.Label + "-bot"
-	case cfg.WebBotAuth:
-		b.form = cmp.Or(b.form, FormUCP)
-	}
-	usesDirectory := b.form != "" && b.form != FormUCP
-	if cfg.WebBotAuthOrigin != "" && !usesDirectory {
-		return nil, errors.New("SignerConfig.WebBotAuthOrigin is used only with FormIETF and FormCloudflare")
-	}
-	if b.form == "" {
+	if cfg.WebBotAuthForm == "" && cfg.WebBotAuthKey == nil {
 		return nil, nil
 	}
-
-	u, err := httpx.ParseURL(cmp.Or(cfg.WebBotAuthOrigin, cfg.Profile))
-	if err != nil {
-		return nil, fmt.Errorf("SignerConfig.WebBotAuthOrigin %w", err)
+	b := &webBotAuth{form: cmp.Or(cfg.WebBotAuthForm, FormCloudflare), label: ucpLabel, lifetime: 5 * time.Minute}
+	if cfg.WebBotAuthKey != nil {
+		b.isSeparate = true
+		b.label = ucpLabel + "-bot"
 	}
-	quotedOrigin, _ := sfv.Quote(u.Scheme + "://" + u.Host) // a valid host is ASCII
-	quotedProfile, _ := sfv.Quote(cfg.Profile)              // and so is a normalized URL
-	ownMember := mustComponent(`signature-agent;key="` + b.label + `"`)
+	b.agent, _ = sfv.Quote(httpx.OriginOf(cfg.Profile)) // a normalized URL is ASCII
+	b.covered = mustComponent(`signature-agent;key="` + b.label + `"`)
 	switch b.form {
-	case FormUCP:
-		b.agent = quotedProfile + ";type=jwks_uri"
-		b.covered = ownMember
-		b.lifetime = cmp.Or(cfg.Lifetime, 5*time.Minute)
 	case FormIETF:
-		b.agent = quotedOrigin
-		b.covered = ownMember
-		b.lifetime = cmp.Or(cfg.Lifetime, 5*time.Minute)
+	case FormUCP:
+		b.agent, _ = sfv.Quote(cfg.Profile)
+		b.agent += ";type=jwks_uri"
 	case FormCloudflare:
-		b.agent = quotedOrigin
 		b.covered = componentSignatureAgent
-		b.lifetime = cmp.Or(cfg.Lifetime, time.Minute)
+		b.lifetime = time.Minute
 	default:
 		return nil, errors.New("SignerConfig.WebBotAuthForm must be FormUCP, FormIETF or FormCloudflare")
 	}
@@ -112,7 +91,7 @@ func (b *webBotAuth) checkKey(key *jwk.PrivateKey) error {
 		return errors.New("FormCloudflare needs an Ed25519 key; " +
 			"to sign for UCP with another, give the Ed25519 one as WebBotAuthKey")
 	case isInProfile && public.ID() != public.Thumbprint():
-		return errors.New("with WebBotAuth the key's ID must be its thumbprint; " +
+		return errors.New("with Web Bot Auth the key's ID must be its thumbprint; " +
 			"publish it under key.Public().Thumbprint()")
 	}
 	return nil

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -72,15 +71,16 @@ func TestTwoSignaturesInEachForm(t *testing.T) {
 }
 
 func TestSigningAgainKeepsAnotherSignersCoverOfSignatureAgent(t *testing.T) {
-	agent, cdn := signaturetest.NewParty(t, agentURL), Must(jwk.Generate(jwk.Ed25519))
-	bot := func(label string, form signature.WebBotAuthForm) *signature.Signer {
-		return Must(signature.NewSigner(signature.SignerConfig{Key: cdn, Profile: agentURL, Label: label, WebBotAuthForm: form}))
+	cdn := Must(jwk.Generate(jwk.Ed25519))
+	bot := func(form signature.WebBotAuthForm) *signature.Signer {
+		return Must(signature.NewSigner(signature.SignerConfig{Key: cdn, Profile: agentURL, WebBotAuthForm: form}))
 	}
-	a, b, bare := bot("a", signature.FormUCP), bot("b", signature.FormIETF), bot("c", signature.FormCloudflare)
+	a, bare := bot(signature.FormIETF), bot(signature.FormCloudflare)
 	r := Must(http.NewRequest("GET", shop, nil))
-	NoError(t, errors.Join(a.SignRequest(r), b.SignRequest(r), agent.Signer.SignRequest(r), a.SignRequest(r)))
-	Equal(t, "UCP's", signedBy(rfc9421.FromRequest(r), agent.Key), "sig1")
-	Equal(t, "the CDN's", signedBy(rfc9421.FromRequest(r), cdn), "b a")
+	const agents = `sig1="https://agent.example", b="https://other.example"`
+	r.Header.Set("Signature-Agent", agents)
+	NoError(t, a.SignRequest(r))
+	Equal(t, "Signature-Agent", r.Header.Get("Signature-Agent"), agents)
 	ErrorContains(t, bare.SignRequest(r), "another Signature-Agent")
 
 	r = Must(http.NewRequest("GET", shop, nil))
@@ -106,11 +106,8 @@ func TestIdentityComesFromACoveredUCPAgentAlone(t *testing.T) {
 		_, err = v.VerifyRequest(r)
 		ErrorContains(t, err, "skipped as made for a CDN")
 	}
-	agent.Signer = Must(signature.NewSigner(signature.SignerConfig{
-		Key: agent.Key, Profile: agentURL, WebBotAuthForm: signature.FormIETF, WebBotAuthOrigin: otherURL,
-	}))
-	r := agent.NewRequest("GET", shop, "")
-	Equal(t, "Signature-Agent", r.Header.Get("Signature-Agent"), `sig1="https://other.example"`)
+	agent.Signer = Must(signature.NewSigner(signature.SignerConfig{Key: agent.Key, Profile: agentURL}))
+	r := agent.NewRequest("GET", shop, "", "Signature-Agent", `sig1="https://other.example"`)
 	Equal(t, "identity", Must(v.VerifyRequest(r)).Profile, agentURL)
 }
 
@@ -137,13 +134,10 @@ func TestWebBotAuthKeyDefaultsAndRotation(t *testing.T) {
 func TestWebBotAuthConfigErrors(t *testing.T) {
 	ed, ec := Must(jwk.Generate(jwk.Ed25519)), Must(jwk.Generate(jwk.ES256))
 	for want, cfg := range map[string]signature.SignerConfig{
-		"not both":          {WebBotAuth: true, WebBotAuthKey: ed},
-		"must be FormUCP":   {WebBotAuthForm: "akamai"},
-		"needs an Ed25519":  {WebBotAuthForm: signature.FormCloudflare},
-		"as WebBotAuthKey":  {WebBotAuthKey: ec},
-		"thumbprint":        {WebBotAuthKey: Must(ed.WithID("named")), WebBotAuthForm: signature.FormUCP},
-		"used only with":    {WebBotAuth: true, WebBotAuthOrigin: "https://keys.example"},
-		"Origin must start": {WebBotAuthKey: ed, WebBotAuthOrigin: "keys.example"},
+		"must be FormUCP":  {WebBotAuthForm: "akamai"},
+		"needs an Ed25519": {WebBotAuthForm: signature.FormCloudflare},
+		"as WebBotAuthKey": {WebBotAuthKey: ec},
+		"thumbprint":       {WebBotAuthKey: Must(ed.WithID("named")), WebBotAuthForm: signature.FormUCP},
 	} {
 		cfg.Key, cfg.Profile = ec, agentURL
 		_, err := signature.NewSigner(cfg)
@@ -159,15 +153,17 @@ func fetchDirectory(ctx context.Context, d *signature.Directory, method, host st
 	return resp
 }
 
-func TestDirectory(t *testing.T) {
+func TestDirectory(t *testing.T) { synctest.Test(t, testDirectory) }
+
+func testDirectory(t *testing.T) {
 	a, b := Must(Must(jwk.Generate(jwk.Ed25519)).WithID("named")), Must(jwk.Generate(jwk.ES256))
 	d := Must(signature.NewDirectory(signature.DirectoryConfig{
-		Origin: "https://Agent.example:443/.well-known/ucp", Keys: []*jwk.PrivateKey{a}, Now: func() time.Time { return time.Unix(4e9, 0) },
+		Origin: "https://Agent.example:443/.well-known/ucp", Keys: []*jwk.PrivateKey{a},
 	}))
 	resp := fetchDirectory(t.Context(), d, "GET", "agent.example")
 	Equal(t, "type", resp.Header.Get("Content-Type"), "application/http-message-signatures-directory+json")
-	Equal(t, "input", resp.Header.Get("Signature-Input"), `key1=("@authority";req "content-digest");created=3999999940;keyid="`+
-		a.Public().Thumbprint()+`";expires=4000086340;tag="http-message-signatures-directory"`)
+	Equal(t, "input", resp.Header.Get("Signature-Input"), `key1=("@authority";req "content-digest");created=946684740;keyid="`+
+		a.Public().Thumbprint()+`";expires=946771140;tag="http-message-signatures-directory"`)
 	Equal(t, "on a mirror", signedBy(rfc9421.FromResponse(fetchDirectory(t.Context(), d, "GET", "mirror.example")), a), "")
 	Equal(t, "POST", fetchDirectory(t.Context(), d, "POST", "agent.example").StatusCode, 405)
 

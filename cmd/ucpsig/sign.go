@@ -111,12 +111,11 @@ func (s *signing) newSigner(key *jwk.PrivateKey, profileURL string) (*signature.
 		return nil, fmt.Errorf("with --web-bot-auth the key's ID must be its thumbprint; "+
 			"publish it under that, and give --kid=%s", thumbprint)
 	}
-	return signature.NewSigner(signature.SignerConfig{
-		Key:        key,
-		Profile:    profileURL,
-		WebBotAuth: s.webBotAuth,
-		Now:        s.clock,
-	})
+	cfg := signature.SignerConfig{Key: key, Profile: profileURL, Now: s.clock}
+	if s.webBotAuth {
+		cfg.WebBotAuthForm = signature.FormUCP
+	}
+	return signature.NewSigner(cfg)
 }
 
 func signRequest(signer *signature.Signer, m *capture.Message) error {

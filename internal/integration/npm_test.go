@@ -16,7 +16,7 @@ func TestAgainstNPM(t *testing.T) { interoperate(t, nodePeer{Required: requestFi
 func TestNPMVerifiesTheDualAudienceSignature(t *testing.T) {
 	eachAlgorithm(t, func(t *testing.T, agent, shop *jwk.PrivateKey) {
 		origin := nodePeer{Required: append([]string{"signature-agent"}, requestFields...)}.serve(t, shop, agent.Public())
-		Equal(t, "answer", ourCall(signature.SignerConfig{Key: agent, WebBotAuth: true}, shop, origin), "201 "+interopBody)
+		Equal(t, "answer", ourCall(signature.SignerConfig{Key: agent, WebBotAuthForm: signature.FormUCP}, shop, origin), "201 "+interopBody)
 		Contains(t, ourCall(signature.SignerConfig{Key: agent}, shop, origin), "status 401")
 	})
 }
