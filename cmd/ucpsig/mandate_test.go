@@ -13,6 +13,7 @@ import (
 	utf "golang.org/x/text/encoding/unicode"
 
 	. "github.com/ucpsig/ucpsig/internal/fixture"
+	"github.com/ucpsig/ucpsig/internal/jws"
 	"github.com/ucpsig/ucpsig/signature/ap2"
 )
 
@@ -95,9 +96,8 @@ func TestARefusedMandateShowsNoTerms(t *testing.T) {
 
 	cheaper := d.consent(t, teapot)
 	cheaper.Checkout = []byte(strings.Replace(string(cheaper.Checkout), "4200", "1", 1))
-	detached := d.consent(t, teapot)
-	detached.DetachCheckout = true
-	withheld := Must(ap2.Withhold(t.Context(), d.agent.privateKey(), d.issue(t, detached), "checkout_jwt"))
+	key := d.agent.privateKey()
+	withheld := Must(jws.Sign(t.Context(), key, jws.Header{KeyID: key.ID()}, []byte(`{"vct":"mandate.checkout.1","exp":4e9}`))) + "~"
 
 	for name, c := range map[string]struct {
 		token string

@@ -45,7 +45,7 @@ func TestAP2AgainstNPM(t *testing.T) {
 		signed := string(Must(ap2.SignCheckout(t.Context(), business, []byte(checkout))))
 		consent := ap2.Consent{Checkout: []byte(signed), BusinessURL: businessURL}
 		if alg == jwk.ES384 {
-			consent.Holder, consent.DetachCheckout = holder, true
+			consent.Holder = holder
 			consent.Claims = map[string]json.RawMessage{"channel": []byte(`"app"`), "email": []byte(`"a@example.com"`)}
 		}
 		mandate, want := Must(ap2.IssueMandate(t.Context(), platform, consent)), "checkout_hash checkout_jwt cnf exp iat vct"

@@ -34,16 +34,12 @@ type Consent struct {
 	// disclosure, which is a part of the mandate that [Withhold] can remove.
 	Claims map[string]json.RawMessage
 
-	// DetachCheckout makes the checkout a disclosure too, named "checkout_jwt".
-	// Without that disclosure the mandate shows only the checkout's hash.
-	DetachCheckout bool
-
-	// Lifetime is how long the mandate can be used. The default is 10 minutes.
-	Lifetime time.Duration
-
 	// Now is the time of issue. The zero value means time.Now.
 	Now time.Time
 }
+
+// lifetime is how long a mandate can be used.
+const lifetime = 10 * time.Minute
 
 var reservedClaims = []string{
 	"vct", "checkout_jwt", "checkout_hash", "iat", "exp", "nbf", "iss", "aud", "cnf",
@@ -52,7 +48,7 @@ var reservedClaims = []string{
 
 // IssueMandate returns the value for ap2.checkout_mandate, signed with a key
 // from the platform's profile. It is the platform's word that the buyer agreed
-// to this checkout, so call it only when the buyer has.
+// to this checkout, so call it only when the buyer has. It lasts 10 minutes.
 //
 // Each call gives different bytes. A retry of the completion must send the same
 // mandate again, or its idempotency key will conflict.
@@ -66,8 +62,6 @@ func IssueMandate(ctx context.Context, key *jwk.PrivateKey, c Consent) (string, 
 	switch {
 	case err != nil:
 		return "", cannotSign(CodeMandateInvalid, "Consent.BusinessURL must be the business's profile URL", err)
-	case c.Lifetime < 0:
-		return "", cannotSign(CodeMandateInvalid, "Consent.Lifetime is negative", nil)
 	case agreed.id() == "":
 		return "", cannotSign(CodeMandateInvalid, `the checkout has no "id"`, nil)
 	case !usable(holder.Public()):
@@ -76,10 +70,10 @@ func IssueMandate(ctx context.Context, key *jwk.PrivateKey, c Consent) (string, 
 	if c.Now.IsZero() {
 		c.Now = time.Now()
 	}
-	lifetime := cmp.Or(c.Lifetime, 10*time.Minute)
 	checkoutJWT := authorization.String()
 	payload := claims{
 		"vct":           mandateKind,
+		"checkout_jwt":  checkoutJWT,
 		"checkout_hash": hash(checkoutJWT),
 		"cnf":           claims{"jwk": holder.Public()},
 		"iat":           c.Now.Unix(),
@@ -94,11 +88,6 @@ func IssueMandate(ctx context.Context, key *jwk.PrivateKey, c Consent) (string, 
 			return "", cannotSign(CodeMandateInvalid, message, err)
 		}
 		t.disclose(payload, name, value.Bytes)
-	}
-	if c.DetachCheckout {
-		t.disclose(payload, "checkout_jwt", jsonobj.Quote(checkoutJWT))
-	} else {
-		payload["checkout_jwt"] = checkoutJWT
 	}
 	data, _ := json.Marshal(payload) // every value was checked above
 	t.issued, err = signJWS(ctx, key, jws.Header{KeyID: key.ID(), Type: "dc+sd-jwt"}, data)

@@ -104,7 +104,7 @@ func TestSelectiveDisclosureWithKeysInAKMS(t *testing.T) {
 	platform, key := newKMS()
 	wallet, holder := newKMS()
 	consent := ap2.Consent{
-		Checkout: []byte(sign(teapots)), BusinessURL: shopURL, Holder: holder, DetachCheckout: true,
+		Checkout: []byte(sign(teapots)), BusinessURL: shopURL, Holder: holder,
 		Claims: map[string]json.RawMessage{"email": []byte(`"a@example.com"`), "channel": []byte(`{"app": true}`)},
 	}
 	token, p := Must(ap2.IssueMandate(t.Context(), key, consent)), purchase()
@@ -116,7 +116,6 @@ func TestSelectiveDisclosureWithKeysInAKMS(t *testing.T) {
 
 	part := string(Must(ap2.VerifyMandate(Must(ap2.Withhold(t.Context(), holder, token, "email")), p)).Claims)
 	Equal(t, "what is left", fmt.Sprint(strings.Contains(part, "email"), strings.Contains(part, `"channel":{"app":true}`)), "false true")
-	Equal(t, "without the checkout", code(second(ap2.VerifyMandate(Must(ap2.Withhold(t.Context(), holder, token, "checkout_jwt")), p))), missing)
 	ErrorContains(t, second(ap2.Withhold(t.Context(), holder, token, "exp")), "no disclosure named")
 	ErrorContains(t, second(ap2.Withhold(t.Context(), key, token, "email")), "key binding fails")
 	ErrorContains(t, second(ap2.Withhold(t.Context(), holder, jwt(key, es256, "{}")+"~")), "with a key binding")
@@ -133,7 +132,6 @@ func TestIssuingRefuses(t *testing.T) {
 		missing:            func(c *ap2.Consent) { c.Checkout = []byte(teapots) },
 		`no "id"`:          func(c *ap2.Consent) { c.Checkout = []byte(sign(`{}`)) },
 		"BusinessURL":      func(c *ap2.Consent) { c.BusinessURL = "" },
-		"negative":         func(c *ap2.Consent) { c.Lifetime = -1 },
 		"ES256 or ES384":   func(c *ap2.Consent) { c.Holder = new(jwk.PrivateKey) },
 		"reserved":         func(c *ap2.Consent) { c.Claims["nbf"] = []byte("1") },
 		"cannot be signed": func(c *ap2.Consent) { c.Claims["n"] = []byte("{") },
