@@ -35,11 +35,11 @@ func SignCheckout(ctx context.Context, key *jwk.PrivateKey, checkoutJSON []byte)
 		return nil, cannotSign(CodeAuthorizationInvalid, `the checkout's "ap2" is not an object`, nil)
 	}
 	if !usable(key.Public()) {
-		return nil, signingFailed(CodeAuthorizationMissing, errKeyType)
+		return nil, cannotSign(CodeAuthorizationMissing, errKeyType.Error(), nil)
 	}
-	authorization, err := jws.SignDetached(ctx, key, c.payload())
+	authorization, err := jws.SignDetached(ctx, key, c.Without("ap2"))
 	if err != nil {
-		return nil, signingFailed(CodeAuthorizationMissing, err)
+		return nil, cannotSign(CodeAuthorizationMissing, keyFailed, err)
 	}
 	extension = extension.With("merchant_authorization", jsonobj.Quote(authorization))
 	signed := c.Written.BytesWith("ap2", extension)
@@ -70,19 +70,14 @@ func placeOf(err error) string {
 	return fmt.Sprintf(" (at %q)", loss.Pointer)
 }
 
+const keyFailed = "the key failed to sign"
+
 // cannotSign is a failure on the signer's own side. It has no Retry-After,
 // which would tell the idempotency guard that nothing was done.
 func cannotSign(code signature.Code, message string, detail error) *signature.Error {
 	err := signature.NewError(code, message, detail)
 	err.Status = http.StatusInternalServerError
 	return err
-}
-
-func signingFailed(code signature.Code, err error) *signature.Error {
-	if errors.Is(err, errKeyType) {
-		return cannotSign(code, err.Error(), nil)
-	}
-	return cannotSign(code, "the key failed to sign", err)
 }
 
 // VerifyCheckout returns nil if a key in the business's profile signed the
@@ -110,29 +105,19 @@ func checkAuthorization(j jws.JWS, business *profile.Document) *signature.Error 
 	return nil
 }
 
-// A checkout is a JSON object that has a canonical form.
-type checkout struct{ canonical.Text }
-
-// payload returns what the business signs.
-func (c checkout) payload() []byte { return c.Without("ap2") }
-
-func (c checkout) id() string { return c.Written.Text("id") }
-
-func trimBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }
-
-func readCheckout(data []byte) (checkout, error) {
-	text, err := canonical.Read(trimBOM(data))
+func readCheckout(data []byte) (canonical.Text, error) {
+	text, err := canonical.Read(bytes.TrimPrefix(data, []byte("\ufeff")))
 	if err != nil {
-		return checkout{}, err
+		return canonical.Text{}, err
 	}
 	if !text.IsObject() {
-		return checkout{}, errors.New("is not a JSON object")
+		return canonical.Text{}, errors.New("is not a JSON object")
 	}
-	return checkout{Text: text}, nil
+	return text, nil
 }
 
 // readSigned returns a checkout and its authorization, with the payload attached.
-func readSigned(data []byte) (checkout, jws.JWS, *signature.Error) {
+func readSigned(data []byte) (canonical.Text, jws.JWS, *signature.Error) {
 	c, err := readCheckout(data)
 	if err != nil {
 		return c, jws.JWS{}, refuse(CodeAuthorizationInvalid, "the checkout %v", err)
@@ -147,6 +132,6 @@ func readSigned(data []byte) (checkout, jws.JWS, *signature.Error) {
 		return c, j, refuse(CodeAuthorizationInvalid,
 			"ap2.merchant_authorization is not a detached JWS, of the form header..signature")
 	}
-	j.Payload = jws.Encode(c.payload())
+	j.Payload = jws.Encode(c.Without("ap2"))
 	return c, j, nil
 }

@@ -57,15 +57,16 @@ func IssueMandate(ctx context.Context, key *jwk.PrivateKey, c Consent) (string, 
 	if failure != nil {
 		return "", failure
 	}
+	id := agreed.Written.Text("id")
 	audience, err := profile.NormalizeURL(c.BusinessURL)
 	holder := cmp.Or(c.Holder, key)
 	switch {
 	case err != nil:
 		return "", cannotSign(CodeMandateInvalid, "Consent.BusinessURL must be the business's profile URL", err)
-	case agreed.id() == "":
+	case id == "":
 		return "", cannotSign(CodeMandateInvalid, `the checkout has no "id"`, nil)
-	case !usable(holder.Public()):
-		return "", signingFailed(CodeMandateInvalid, errKeyType)
+	case !usable(key.Public()) || !usable(holder.Public()):
+		return "", cannotSign(CodeMandateInvalid, errKeyType.Error(), nil)
 	}
 	if c.Now.IsZero() {
 		c.Now = time.Now()
@@ -90,11 +91,11 @@ func IssueMandate(ctx context.Context, key *jwk.PrivateKey, c Consent) (string, 
 		t.disclose(payload, name, value.Bytes)
 	}
 	data, _ := json.Marshal(payload) // every value was checked above
-	t.issued, err = signJWS(ctx, key, jws.Header{KeyID: key.ID(), Type: "dc+sd-jwt"}, data)
+	t.issued, err = jws.Sign(ctx, key, jws.Header{KeyID: key.ID(), Type: "dc+sd-jwt"}, data)
 	if err != nil {
-		return "", signingFailed(CodeMandateInvalid, err)
+		return "", cannotSign(CodeMandateInvalid, keyFailed, err)
 	}
-	return t.bind(ctx, holder, claims{"iat": c.Now.Unix(), "aud": audience, "nonce": agreed.id()})
+	return t.bind(ctx, holder, claims{"iat": c.Now.Unix(), "aud": audience, "nonce": id})
 }
 
 // disclose adds a disclosure to t, and its hash to payload.
@@ -117,9 +118,9 @@ func (t sdJWT) bind(ctx context.Context, holder *jwk.PrivateKey, binding claims)
 	presented := t.presented()
 	binding["sd_hash"] = hash(presented)
 	data, _ := json.Marshal(binding) // it holds only JSON's own types
-	signed, err := signJWS(ctx, holder, jws.Header{Type: bindingType}, data)
+	signed, err := jws.Sign(ctx, holder, jws.Header{Type: bindingType}, data)
 	if err != nil {
-		return "", signingFailed(CodeMandateInvalid, err)
+		return "", cannotSign(CodeMandateInvalid, keyFailed, err)
 	}
 	token := presented + signed
 	if _, _, err := readBound(token); err != nil {

@@ -1,7 +1,6 @@
 package ap2
 
 import (
-	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -20,13 +19,6 @@ func usable(key jwk.PublicKey) bool {
 func hash(text string) string {
 	sum := sha256.Sum256([]byte(text))
 	return jws.Encode(sum[:])
-}
-
-func signJWS(ctx context.Context, key *jwk.PrivateKey, header jws.Header, payload []byte) (string, error) {
-	if !usable(key.Public()) {
-		return "", errKeyType
-	}
-	return jws.Sign(ctx, key, header, payload)
 }
 
 // verifyBy checks that a key of signer made j, and returns that key's ID.

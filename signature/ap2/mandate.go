@@ -83,38 +83,14 @@ func VerifyMandate(token string, p Purchase) (Mandate, error) {
 // were then. It ignores p.Checkout, so alone it must never decide whether to charge. If
 // p.BusinessURL is empty, the mandate may be addressed to any URL.
 func VerifyEvidence(token string, p Purchase) (Mandate, error) {
-	m, failure := authenticate(token, p)
-	if failure != nil {
-		return Mandate{}, failure
-	}
-	if failure := m.checkNonce(m.agreed.id()); failure != nil {
-		return Mandate{}, failure
-	}
-	if p.BusinessURL != "" {
-		if failure := m.checkAudience(p.BusinessURL); failure != nil {
-			return Mandate{}, failure
-		}
-	}
-	return m.Mandate, nil
-}
-
-// A genuine mandate is one that the platform issued for a checkout that the business signed.
-type genuine struct {
-	Mandate
-	opened opened
-	agreed checkout
-}
-
-// authenticate does not look at p.Checkout.
-func authenticate(token string, p Purchase) (genuine, *signature.Error) {
 	switch {
 	case token == "":
-		return genuine{}, refuse(CodeMandateRequired, "this checkout needs ap2.checkout_mandate")
+		return Mandate{}, refuse(CodeMandateRequired, "this checkout needs ap2.checkout_mandate")
 	case !slices.ContainsFunc(p.Platform.Keys().Entries(), func(e jwk.Entry) bool { return usable(e.Key) }):
-		return genuine{}, refuse(CodeAgentMissingKey,
+		return Mandate{}, refuse(CodeAgentMissingKey,
 			"the platform's profile has no ES256 or ES384 key to check the mandate with")
 	case !p.PlatformTrusted:
-		return genuine{}, refuse(CodeMandateInvalid,
+		return Mandate{}, refuse(CodeMandateInvalid,
 			"this platform is not one that the business trusts to vouch for a buyer's consent")
 	}
 	if p.Now.IsZero() {
@@ -122,29 +98,36 @@ func authenticate(token string, p Purchase) (genuine, *signature.Error) {
 	}
 	o, err := open(token, p.Platform)
 	if err != nil {
-		return genuine{}, invalidMandate(err)
+		return Mandate{}, invalidMandate(err)
 	}
 	expired, err := o.checkTimes(p.Now)
 	switch {
 	case err != nil:
-		return genuine{}, invalidMandate(err)
+		return Mandate{}, invalidMandate(err)
 	case expired && !p.MayHaveRun:
-		return genuine{}, refuse(CodeMandateExpired, "the mandate has expired; the time here is %d", p.Now.Unix())
+		return Mandate{}, refuse(CodeMandateExpired, "the mandate has expired; the time here is %d", p.Now.Unix())
 	case o.checkoutJWT == "":
-		return genuine{}, refuse(CodeAuthorizationMissing, "the mandate does not disclose checkout_jwt")
+		return Mandate{}, refuse(CodeAuthorizationMissing, "the mandate does not disclose checkout_jwt")
 	}
 	j := jws.Split(o.checkoutJWT)
 	if failure := checkAuthorization(j, p.Business); failure != nil {
-		return genuine{}, failure
+		return Mandate{}, failure
 	}
 	data, _ := jws.Decode(j.Payload) // on an error it is empty, which readCheckout refuses
 	agreed, err := readCheckout(data)
 	if err != nil {
-		return genuine{}, refuse(CodeAuthorizationInvalid, "the checkout in the mandate %v", err)
+		return Mandate{}, refuse(CodeAuthorizationInvalid, "the checkout in the mandate %v", err)
+	}
+	if !o.allClaim("nonce", func(nonce string) bool { return nonce == agreed.Written.Text("id") }) {
+		return Mandate{}, refuse(CodeScopeMismatch, "the nonce of the mandate is not the checkout's id")
+	}
+	if p.BusinessURL != "" {
+		if failure := o.checkAudience(p.BusinessURL); failure != nil {
+			return Mandate{}, failure
+		}
 	}
 	disclosed, _ := json.Marshal(o.mandate) // it was decoded from JSON
-	mandate := Mandate{Token: token, KeyID: o.keyID, Checkout: agreed.payload(), Claims: disclosed}
-	return genuine{Mandate: mandate, opened: o, agreed: agreed}, nil
+	return Mandate{Token: token, KeyID: o.keyID, Checkout: agreed.Without("ap2"), Claims: disclosed}, nil
 }
 
 func invalidMandate(err error) *signature.Error {
@@ -176,14 +159,7 @@ func errOwnURL() *signature.Error {
 	return refuse(CodeScopeMismatch, "the business's own profile URL is not valid")
 }
 
-func (m genuine) checkNonce(id string) *signature.Error {
-	if !m.opened.allClaim("nonce", func(nonce string) bool { return nonce == id }) {
-		return refuse(CodeScopeMismatch, "the nonce of the mandate is not the checkout's id")
-	}
-	return nil
-}
-
-func (m genuine) checkAudience(businessURL string) *signature.Error {
+func (o opened) checkAudience(businessURL string) *signature.Error {
 	ours, err := profile.NormalizeURL(businessURL)
 	if err != nil {
 		return errOwnURL()
@@ -192,7 +168,7 @@ func (m genuine) checkAudience(businessURL string) *signature.Error {
 		theirs, _ := profile.NormalizeURL(audience)
 		return theirs == ours
 	}
-	if !m.opened.allClaim("aud", isOurs) {
+	if !o.allClaim("aud", isOurs) {
 		return refuse(CodeScopeMismatch, "the aud of the mandate is not this business's profile URL")
 	}
 	return nil
