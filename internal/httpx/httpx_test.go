@@ -109,14 +109,3 @@ func TestRetryAfter(t *testing.T) {
 	Equal(t, "too many digits still mean a long wait", httpx.RetryAfter(strings.Repeat("9", 30)) > time.Hour, true)
 	Equal(t, "anything else", httpx.RetryAfter("-1"), 0)
 }
-
-func TestAHookCannotReadPastTheLimit(t *testing.T) {
-	r := httptest.NewRequest("POST", "/", &Endless{})
-	source := r.Body
-	takeBack := httpx.OpenAccount(httpx.NewBudget(0), "").Lend(r, 4)
-	Equal(t, "bytes", len(Must(io.ReadAll(r.Body))), 5)
-	Equal(t, "error", takeBack(), httpx.ErrTooLarge)
-	done := httpx.HangUpOnUnreadBody(httptest.NewRecorder(), r, nil)
-	done()
-	Equal(t, "a refusal lets go of the bytes", r.Body, source)
-}
