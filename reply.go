@@ -56,7 +56,7 @@ func (m *Merchant) refuse(x *request, err *signature.Error) {
 		x.out.Call = x.call
 		x.outcome.Operation = x.call.Operation
 	}
-	refusal.Log(m.cfg.Logger, "ucpsig: request refused", x.r, x.sender(), err)
+	httpx.LogRefusal(m.cfg.Logger, "ucpsig: request refused", x.r, x.outcome.Profile, x.outcome.Verified, err)
 	x.outcome.noteRefusal(err)
 	x.outcome.Failed = x.outcome.Failed || err.Status >= http.StatusInternalServerError
 
@@ -67,10 +67,6 @@ func (m *Merchant) refuse(x *request, err *signature.Error) {
 		envelope = x.caller.envelope(err)
 	}
 	x.out.Refuse(err, envelope)
-}
-
-func (x *request) sender() refusal.Sender {
-	return refusal.Sender{Profile: x.outcome.Profile, Verified: x.outcome.Verified}
 }
 
 // asOutcome marks a refusal as the operation's own answer, which UCP sends with status 200.

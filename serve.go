@@ -249,7 +249,7 @@ func (m *Merchant) enforce(x *request, err *signature.Error) *signature.Error {
 	if err == nil || !x.policy.InsecureReportOnly {
 		return err
 	}
-	refusal.Log(m.cfg.Logger, "ucpsig: request would be refused", x.r, x.sender(), err)
+	httpx.LogRefusal(m.cfg.Logger, "ucpsig: request would be refused", x.r, x.outcome.Profile, x.outcome.Verified, err)
 	if x.outcome.Code == "" {
 		x.outcome.noteRefusal(err)
 	}

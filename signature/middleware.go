@@ -1,9 +1,7 @@
 package signature
 
 import (
-	"cmp"
 	"errors"
-	"log/slog"
 	"net/http"
 	"strings"
 
@@ -196,28 +194,10 @@ func (v *Verifier) report(r *http.Request, outcome *Outcome, x *verification) {
 		defer restoreBody()
 		v.cfg.Observe(r, *outcome)
 	}
-	if v.cfg.Logger != nil {
-		v.log(r, *outcome)
+	switch {
+	case !outcome.Allowed:
+		httpx.LogRefusal(v.cfg.Logger, "ucpsig: request refused", r, claimed, false, outcome.Err)
+	case outcome.Err != nil && v.cfg.InsecureReportOnly:
+		httpx.LogRefusal(v.cfg.Logger, "ucpsig: request would be refused", r, claimed, false, outcome.Err)
 	}
-}
-
-func (v *Verifier) log(r *http.Request, outcome Outcome) {
-	level := slog.LevelDebug
-	mayBeRefusal := !outcome.Allowed || v.cfg.InsecureReportOnly
-	if outcome.Err != nil && mayBeRefusal {
-		level = slog.LevelWarn
-	}
-	if !v.cfg.Logger.Enabled(r.Context(), level) {
-		return
-	}
-	message := rfc9421.FromRequest(r)
-	path, _ := message.PathAndQuery()
-	v.cfg.Logger.Log(r.Context(), level, "ucpsig: request checked",
-		"method", r.Method,
-		"path", path,
-		"allowed", outcome.Allowed,
-		"profile", cmp.Or(httpx.WithoutQuery(outcome.Identity.Profile), outcome.ClaimedProfile),
-		"verified", outcome.Identity.Profile != "",
-		"error", outcome.Err,
-	)
 }

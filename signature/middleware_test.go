@@ -98,10 +98,9 @@ func TestALoggedRefusalNamesTheCaller(t *testing.T) {
 	const claimed = agentURL + "?secret"
 	agent, forger := signaturetest.NewParty(t, claimed), signaturetest.NewParty(t, claimed)
 	for want, r := range map[string]*http.Request{
-		"DEBUG .* allowed=true profile=" + agentURL + " verified=true":                               agent.NewRequest("GET", shop+"/?secret", ""),
-		"WARN .* allowed=false profile=" + agentURL + " verified=false error.code=key_not_found":     forger.NewRequest("GET", shop+"/?secret", ""),
-		"WARN .* allowed=false profile=" + agentURL + " verified=false error.code=signature_missing": unsign(agent.NewRequest("GET", shop+"/", "")),
-		`WARN .* allowed=false profile="" verified=false error.code=invalid_profile_url`:             without(agent.NewRequest("GET", shop+"/", ""), "UCP-Agent"),
+		"WARN .* profile=" + agentURL + " verified=false error.code=key_not_found":     forger.NewRequest("GET", shop+"/?secret", ""),
+		"WARN .* profile=" + agentURL + " verified=false error.code=signature_missing": unsign(agent.NewRequest("GET", shop+"/", "")),
+		`WARN .* profile="" verified=false error.code=invalid_profile_url`:             without(agent.NewRequest("GET", shop+"/", ""), "UCP-Agent"),
 	} {
 		var log strings.Builder
 		logger := slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))

@@ -178,9 +178,7 @@ func (rs *ResponseSigner) signHeld(r *http.Request, held *httpx.Recorder) *Error
 }
 
 func (rs *ResponseSigner) fail(w http.ResponseWriter, r *http.Request, err *Error) {
-	if rs.cfg.Logger != nil {
-		rs.cfg.Logger.ErrorContext(r.Context(), "ucpsig: response not signed",
-			"method", r.Method, "path", r.URL.Path, "error", err)
-	}
+	id, isVerified := IdentityFrom(r.Context())
+	httpx.LogRefusal(rs.cfg.Logger, "ucpsig: response not signed", r, id.Profile, isVerified, err)
 	rs.cfg.Reject.send(w, r, err)
 }

@@ -84,8 +84,7 @@ type VerifierConfig struct {
 	// block.
 	Observe func(r *http.Request, outcome Outcome)
 
-	// Logger is told of refusals as warnings, and of other requests at debug level. By
-	// default nothing is logged.
+	// Logger is told of refusals as warnings. By default nothing is logged.
 	Logger *slog.Logger
 
 	Now func() time.Time // the default is time.Now

@@ -1,8 +1,11 @@
 package httpx
 
 import (
+	"cmp"
 	"errors"
+	"log/slog"
 	"net/http"
+	"net/url"
 	"regexp"
 	"slices"
 	"strconv"
@@ -68,6 +71,21 @@ func HangUpOnUnreadBody(w http.ResponseWriter, r *http.Request, err error) (done
 			r.Body = body.source
 		}
 	}
+}
+
+// LogRefusal writes one line about a refusal, if there is a logger. Unless isVerified is set,
+// the sender's profile URL is only a claim.
+func LogRefusal(logger *slog.Logger, message string, r *http.Request, sender string, isVerified bool, err error) {
+	if logger == nil {
+		return
+	}
+	logger.WarnContext(r.Context(), message,
+		"method", r.Method,
+		"path", cmp.Or(r.URL, new(url.URL)).Path,
+		"profile", WithoutQuery(sender),
+		"verified", isVerified,
+		"error", err,
+	)
 }
 
 // ContentEncoding returns a message's encodings in lower case, or "" if it is not compressed.

@@ -42,39 +42,14 @@ func NotKept(why string, detail error) *signature.Error {
 	return signature.NewError(ResponseNotKept, why+"; read the resource to learn the result", detail)
 }
 
-// A Sender is who made a request. Unless Verified is true, it is only a claim.
-type Sender struct {
-	Profile  string
-	Verified bool
-}
-
-// SenderOf returns the identity in r's context, or else the profile that r claims.
-func SenderOf(r *http.Request) Sender {
-	if id, ok := signature.IdentityFrom(r.Context()); ok {
-		return Sender{Profile: id.Profile, Verified: true}
-	}
-	claimed, _ := profile.ParseAgent(r.Header) // it stays empty if it cannot be read
-	return Sender{Profile: claimed}
-}
-
-// Log writes one line about a refusal, if there is a logger.
-func Log(logger *slog.Logger, message string, r *http.Request, from Sender, err *signature.Error) {
-	if logger == nil {
-		return
-	}
-	logger.WarnContext(r.Context(), message,
-		"method", r.Method,
-		"path", r.URL.Path,
-		"profile", httpx.WithoutQuery(from.Profile),
-		"verified", from.Verified,
-		"error", err,
-	)
-}
-
 // Rejecter returns reject, or the default if that is nil, with logging if there is a logger.
 func Rejecter(reject signature.RejectFunc, logger *slog.Logger) signature.RejectFunc {
 	return func(w http.ResponseWriter, r *http.Request, err *signature.Error) {
-		Log(logger, "ucpsig: request refused", r, SenderOf(r), err)
+		id, isVerified := signature.IdentityFrom(r.Context())
+		if !isVerified {
+			id.Profile, _ = profile.ParseAgent(r.Header) // it stays empty if it cannot be read
+		}
+		httpx.LogRefusal(logger, "ucpsig: request refused", r, id.Profile, isVerified, err)
 		done := httpx.HangUpOnUnreadBody(w, r, err)
 		defer done()
 		if reject == nil {
