@@ -120,10 +120,7 @@ func (m *Merchant) setUpSignatures() error {
 	if err != nil {
 		return err
 	}
-	onMCP, err := onREST.WithPolicy(signature.Policy{AllowAbsentAgent: true})
-	if err != nil {
-		return err
-	}
+	onMCP := onREST.WithPolicy(signature.Policy{AllowAbsentAgent: true})
 	m.verifiers = map[wire.Binding]*signature.Verifier{wire.REST: onREST, wire.MCP: onMCP}
 	m.responses, err = signature.NewResponseSigner(signature.ResponseSignerConfig{
 		Signer:      m.party.signer(),

@@ -77,14 +77,14 @@ var fieldTypes = map[string]rfc9421.FieldType{
 	"signature-agent": rfc9421.Dictionary,
 }
 
-// parseFields reads a list of header names from the config field that is called option.
-func parseFields(option string, names []string) ([]field, error) {
+// parseFields reads the header names of SignerConfig.Headers.
+func parseFields(names []string) ([]field, error) {
 	fields := make([]field, len(names))
 	for i, name := range names {
 		c, err := rfc9421.ParseComponent(strings.ToLower(name))
 		isBareName := err == nil && strings.EqualFold(c.Name(), name)
 		if !isBareName || strings.HasPrefix(name, "@") {
-			return nil, fmt.Errorf("%s: %q is not a header name", option, name)
+			return nil, fmt.Errorf("SignerConfig.Headers: %q is not a header name", name)
 		}
 		fields[i] = field{header: http.CanonicalHeaderKey(name), component: c}
 	}

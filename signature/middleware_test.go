@@ -171,7 +171,6 @@ func TestAPolicyKeepsItsParents(t *testing.T) {
 		request       func() *http.Request
 		before, after string
 	}{
-		{signature.Policy{RequireHeaders: []string{"Request-Id"}}, post, accepted, "401 signature_invalid"},
 		{signature.Policy{Profiles: signaturetest.Profiles()}, post, accepted, "403 profile_not_trusted"},
 		{
 			signature.Policy{RequireBusiness: true}, func() *http.Request { return elsewhere.NewRequest("POST", shop+"/", "{}") },
@@ -184,8 +183,8 @@ func TestAPolicyKeepsItsParents(t *testing.T) {
 			return without(unsign(agent.NewRequest("POST", shop+"/", "{}", "Authorization", agentURL)), "UCP-Agent")
 		}, "400 invalid_profile_url", accepted},
 	} {
-		child := Must(root.WithPolicy(test.policy))
-		grandchild := Must(child.WithPolicy(signature.Policy{RequireHeaders: []string{"Content-Type"}}))
+		child := root.WithPolicy(test.policy)
+		grandchild := child.WithPolicy(signature.Policy{})
 		Equal(t, fmt.Sprint("policy ", i), answer(child, test.request()), test.after)
 		Equal(t, fmt.Sprint("policy ", i, " under another"), answer(grandchild, test.request()), test.after)
 		Equal(t, fmt.Sprint("without policy ", i), answer(root, test.request()), test.before)

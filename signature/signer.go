@@ -66,7 +66,7 @@ func NewSigner(cfg SignerConfig) (*Signer, error) {
 	if err != nil {
 		return nil, err
 	}
-	extra, err := parseFields("SignerConfig.Headers", cfg.Headers)
+	extra, err := parseFields(cfg.Headers)
 	if err != nil {
 		return nil, err
 	}

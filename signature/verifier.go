@@ -95,7 +95,6 @@ type Verifier struct {
 	cfg     VerifierConfig
 	origins map[string]origin // by authority
 	policy  Policy
-	extra   []rfc9421.Component // what the policy requires to be covered
 }
 
 // NewVerifier returns a Verifier, or an error that says what to mend in cfg. Make one
@@ -139,10 +138,6 @@ func (cfg *VerifierConfig) setDefaults() error {
 
 // A Policy adapts a [Verifier] to one kind of endpoint.
 type Policy struct {
-	// RequireHeaders names headers that a signed request must have and its signature must
-	// cover, in addition to those that UCP requires.
-	RequireHeaders []string
-
 	// RequireBusiness accepts only senders whose profile URL has the path
 	// [profile.WellKnownPath], which is where a business publishes its profile.
 	RequireBusiness bool
@@ -161,23 +156,15 @@ type Policy struct {
 
 // WithPolicy returns a Verifier that shares v's settings, cache and budget, and follows
 // p in addition to any policy that v has. It does not change v.
-func (v *Verifier) WithPolicy(p Policy) (*Verifier, error) {
-	fields, err := parseFields("Policy.RequireHeaders", p.RequireHeaders)
-	if err != nil {
-		return nil, err
-	}
+func (v *Verifier) WithPolicy(p Policy) *Verifier {
 	derived := *v
-	derived.extra = slices.Clone(v.extra)
-	for _, f := range fields {
-		derived.extra = append(derived.extra, f.component)
-	}
 	derived.policy.RequireBusiness = v.policy.RequireBusiness || p.RequireBusiness
 	derived.policy.AllowUncoveredAgent = v.policy.AllowUncoveredAgent || p.AllowUncoveredAgent
 	derived.policy.AllowAbsentAgent = v.policy.AllowAbsentAgent || p.AllowAbsentAgent
 	if p.Profiles != nil {
 		derived.cfg.Profiles = p.Profiles
 	}
-	return &derived, nil
+	return &derived
 }
 
 // VerifyRequest returns who signed r, or an [*Error]. It always needs a valid signature,
@@ -218,7 +205,6 @@ func (v *Verifier) identify(r *http.Request, x *verification) *Error {
 		return err
 	}
 	required := appendRequired(make([]rfc9421.Component, 0, usualComponents), &x.Message)
-	required = append(required, v.extra...)
 	if v.policy.AllowUncoveredAgent {
 		required = slices.DeleteFunc(required, func(c rfc9421.Component) bool { return c == componentAgent })
 	}

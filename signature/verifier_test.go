@@ -323,16 +323,16 @@ func TestDiscoveryFailuresTellStrangersLittle(t *testing.T) {
 	}
 }
 
-func TestPolicyAndCovers(t *testing.T) {
+func TestRejectAndCovers(t *testing.T) {
 	agent := signaturetest.NewParty(t, agentURL)
 	teapot := func(w http.ResponseWriter, _ *http.Request, _ *signature.Error) { w.WriteHeader(http.StatusTeapot) }
-	v := Must(verifierFor(agent, signature.VerifierConfig{Reject: teapot}).WithPolicy(signature.Policy{RequireHeaders: []string{"Request-Id"}}))
-	Equal(t, "uncovered", answer(v, agent.NewRequest("GET", shop+"/", "", "Request-Id", "1")), "418 ")
+	v := verifierFor(agent, signature.VerifierConfig{Reject: teapot})
+	Equal(t, "unsigned", answer(v, unsign(agent.NewRequest("GET", shop+"/", ""))), "418 ")
 	agent.Signer = Must(signature.NewSigner(signature.SignerConfig{Key: agent.Key, Profile: agentURL, Headers: []string{"request-id", "UCP-Agent"}}))
 	id := Must(v.VerifyRequest(agent.NewRequest("GET", shop+"/", "", "Request-Id", "1", "Other", "2")))
 	Equal(t, "covers", fmt.Sprint(id.Covers("Request-ID"), id.Covers("@path"), id.Covers("Other")), "true true false")
 	for _, name := range []string{"a;bs", "@path", ""} {
-		_, err := v.WithPolicy(signature.Policy{RequireHeaders: []string{name}})
+		_, err := signature.NewSigner(signature.SignerConfig{Key: agent.Key, Profile: agentURL, Headers: []string{name}})
 		ErrorContains(t, err, "not a header name")
 	}
 }

@@ -36,7 +36,10 @@ func (rc *Receiver) checkEventHeaders(r *http.Request, id signature.Identity, e 
 		}
 	}
 	if uncovered != nil {
-		message := "in the signer's UCP release, the signature must also cover " + strings.Join(uncovered, ", ")
+		message := "the signature must also cover " + strings.Join(uncovered, ", ")
+		if !rc.cfg.RequireEventHeaders {
+			message = "in the signer's UCP release, " + message
+		}
 		refusal := signature.NewError(signature.CodeSignatureInvalid, message, nil)
 		refusal.Uncovered = uncovered
 		return refusal

@@ -103,13 +103,7 @@ func NewReceiver(cfg ReceiverConfig) (*Receiver, error) {
 		return nil, fmt.Errorf("ReceiverConfig.%w", err)
 	}
 	policy := signature.Policy{RequireBusiness: true, AllowUncoveredAgent: cfg.AllowUncoveredAgent}
-	if cfg.RequireEventHeaders {
-		policy.RequireHeaders = []string{headerID, headerTime}
-	}
-	cfg.Verifier, err = cfg.Verifier.WithPolicy(policy)
-	if err != nil {
-		return nil, err
-	}
+	cfg.Verifier = cfg.Verifier.WithPolicy(policy)
 	return &Receiver{
 		cfg:        cfg,
 		duplicates: duplicates,
@@ -196,8 +190,7 @@ func (rc *Receiver) verifyAsOwner(r *http.Request) (signature.Identity, bool) {
 	if err := rc.checkOwner(r.Context(), claim); err != nil {
 		return signature.Identity{}, false
 	}
-	// WithPolicy fails only on RequireHeaders.
-	verifier, _ := rc.cfg.Verifier.WithPolicy(signature.Policy{Profiles: rc.cfg.OwnerProfiles})
+	verifier := rc.cfg.Verifier.WithPolicy(signature.Policy{Profiles: rc.cfg.OwnerProfiles})
 	id, err := verifier.VerifyRequest(r)
 	return id, err == nil
 }
