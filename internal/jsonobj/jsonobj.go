@@ -43,12 +43,7 @@ func split(data []byte, isValid bool) (Object, error) {
 		return nil, ErrNotObject
 	}
 	r := newReader(data, isValid)
-	r.enter('{')
-	var object Object
-	for r.more() {
-		name, _ := String(r.name())
-		object = append(object, Member{Name: name, Value: r.value()})
-	}
+	object := r.tree(nil, 1).Object
 	if !r.isWhole() {
 		return nil, ErrNotObject
 	}
