@@ -151,7 +151,9 @@ func TestUnsignableResponseIs503AndItsRetryAReplay(t *testing.T) {
 		w.Header().Set("Location", "/order")
 		_, _ = io.WriteString(w, "paid"+r.URL.RawQuery)
 	})))
+	signer := x.business.Signer
 	remote := moveToKMS(x.business)
+	NoError(t, signer.SetKey(x.business.Key))
 	pay := func(query string) (*http.Response, error) {
 		return x.client(signature.ResponseVerifierConfig{}).Do(Must(http.NewRequestWithContext(signature.WithIdempotencyKey(t.Context(), "k"+query), "POST", x.server.URL+"/?"+query, nil)))
 	}

@@ -109,3 +109,13 @@ func TestRetryAfter(t *testing.T) {
 	Equal(t, "too many digits still mean a long wait", httpx.RetryAfter(strings.Repeat("9", 30)) > time.Hour, true)
 	Equal(t, "anything else", httpx.RetryAfter("-1"), 0)
 }
+
+func TestARefusalLetsGoOfABodyPastTheLimit(t *testing.T) {
+	r := httptest.NewRequest("POST", "/", &Endless{})
+	source := r.Body
+	_, err := httpx.ReadBody(&r.Body, r.ContentLength, 4)
+	Equal(t, "error", err, httpx.ErrTooLarge)
+	done := httpx.HangUpOnUnreadBody(httptest.NewRecorder(), r, nil)
+	done()
+	Equal(t, "body", r.Body, source)
+}

@@ -96,7 +96,7 @@ func TestThePurchaseMustBeWhole(t *testing.T) {
 	ErrorContains(t, second(ap2.VerifyMandate(token, p)), `has no "totals"`)
 	p.Checkout, p.BusinessURL = []byte(teapots), ""
 	ErrorContains(t, second(ap2.VerifyMandate(handMade(`{BASE}`), p)), "own profile URL")
-	p.Checkout = nil
+	p.Checkout, p.BusinessURL = nil, shopURL
 	ErrorContains(t, second(ap2.VerifyMandate(token, p)), "not valid JSON")
 }
 
