@@ -98,10 +98,9 @@ func TestALoggedRefusalNamesTheCaller(t *testing.T) {
 	const claimed = agentURL + "?secret"
 	agent, forger := signaturetest.NewParty(t, claimed), signaturetest.NewParty(t, claimed)
 	for want, r := range map[string]*http.Request{
-		"DEBUG .* allowed=true profile=" + agentURL + " verified=true":                               agent.NewRequest("GET", shop+"/?secret", ""),
-		"WARN .* allowed=false profile=" + agentURL + " verified=false error.code=key_not_found":     forger.NewRequest("GET", shop+"/?secret", ""),
-		"WARN .* allowed=false profile=" + agentURL + " verified=false error.code=signature_missing": unsign(agent.NewRequest("GET", shop+"/", "")),
-		`WARN .* allowed=false profile="" verified=false error.code=invalid_profile_url`:             without(agent.NewRequest("GET", shop+"/", ""), "UCP-Agent"),
+		"WARN .* profile=" + agentURL + " verified=false error.code=key_not_found":     forger.NewRequest("GET", shop+"/?secret", ""),
+		"WARN .* profile=" + agentURL + " verified=false error.code=signature_missing": unsign(agent.NewRequest("GET", shop+"/", "")),
+		`WARN .* profile="" verified=false error.code=invalid_profile_url`:             without(agent.NewRequest("GET", shop+"/", ""), "UCP-Agent"),
 	} {
 		var log strings.Builder
 		logger := slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))
@@ -116,7 +115,9 @@ func TestHooksLeaveTheBodyWhole(t *testing.T) {
 	for _, n := range []int64{1, 100} {
 		var read string
 		peek := func(r *http.Request) {
-			read += string(Must(io.ReadAll(io.LimitReader(r.Body, n))))
+			data, err := io.ReadAll(io.LimitReader(r.Body, n))
+			Equal(t, "a hook can read it", err == nil, r.Header.Get("Signature") != "")
+			read += string(data)
 			NoError(t, r.Body.Close())
 			r.Body = io.NopCloser(strings.NewReader("replaced"))
 		}
@@ -127,19 +128,16 @@ func TestHooksLeaveTheBodyWhole(t *testing.T) {
 			},
 			Observe: func(r *http.Request, _ signature.Outcome) { peek(r) },
 		})
-		signer := Must(signature.NewResponseSigner(signature.ResponseSignerConfig{
-			SignerFor: func(r *http.Request) (*signature.Signer, error) { peek(r); return nil, nil },
-		}))
 		once := Must(idempotency.New(idempotency.Config{
 			Store: idempotency.NewMemoryStore(idempotency.MemoryConfig{}), Exempt: func(r *http.Request) bool { peek(r); return false },
 		}))
-		echo := v.Middleware(signer.Middleware(once.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { Must(io.Copy(w, r.Body)) }))))
+		echo := v.Middleware(once.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { Must(io.Copy(w, r.Body)) })))
 		for _, r := range []*http.Request{agent.NewRequest("POST", shop+"/", "{}"), unsign(agent.NewRequest("POST", shop+"/", "{}"))} {
 			w := httptest.NewRecorder()
 			echo.ServeHTTP(w, r)
 			Equal(t, "the handler read", w.Body.String(), "{}")
 		}
-		Equal(t, "the hooks read", read, strings.Repeat("{}"[:min(n, 2)], 8))
+		Equal(t, "the hooks read", read, strings.Repeat("{}"[:min(n, 2)], 3))
 	}
 }
 
@@ -173,7 +171,6 @@ func TestAPolicyKeepsItsParents(t *testing.T) {
 		request       func() *http.Request
 		before, after string
 	}{
-		{signature.Policy{RequireHeaders: []string{"Request-Id"}}, post, accepted, "401 signature_invalid"},
 		{signature.Policy{Profiles: signaturetest.Profiles()}, post, accepted, "403 profile_not_trusted"},
 		{
 			signature.Policy{RequireBusiness: true}, func() *http.Request { return elsewhere.NewRequest("POST", shop+"/", "{}") },
@@ -186,8 +183,8 @@ func TestAPolicyKeepsItsParents(t *testing.T) {
 			return without(unsign(agent.NewRequest("POST", shop+"/", "{}", "Authorization", agentURL)), "UCP-Agent")
 		}, "400 invalid_profile_url", accepted},
 	} {
-		child := Must(root.WithPolicy(test.policy))
-		grandchild := Must(child.WithPolicy(signature.Policy{RequireHeaders: []string{"Content-Type"}}))
+		child := root.WithPolicy(test.policy)
+		grandchild := child.WithPolicy(signature.Policy{})
 		Equal(t, fmt.Sprint("policy ", i), answer(child, test.request()), test.after)
 		Equal(t, fmt.Sprint("policy ", i, " under another"), answer(grandchild, test.request()), test.after)
 		Equal(t, fmt.Sprint("without policy ", i), answer(root, test.request()), test.before)

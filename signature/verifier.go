@@ -1,12 +1,14 @@
 package signature
 
 import (
+	"errors"
 	"log/slog"
 	"net/http"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/ucpsig/ucpsig/internal/config"
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/sfv"
 	"github.com/ucpsig/ucpsig/profile"
@@ -57,8 +59,8 @@ type VerifierConfig struct {
 	// Credentials checks a request's other credentials, such as an OAuth token or a client
 	// certificate, and returns what they stand for. It is called for signed requests too, so
 	// that a valid signature does not excuse an expired token. An error refuses the request.
-	// An [*Error] is sent as it is, and any other gives 401. It may read the body, and the
-	// handler still gets all of it.
+	// An [*Error] is sent as it is, and any other gives 401. It may read the body of a
+	// signed request, and the handler still gets all of it. Reading an unsigned body fails.
 	Credentials func(r *http.Request) (Credentials, error)
 
 	// AllowAnonymous lets unsigned requests through the middleware, with no
@@ -82,8 +84,7 @@ type VerifierConfig struct {
 	// block.
 	Observe func(r *http.Request, outcome Outcome)
 
-	// Logger is told of refusals as warnings, and of other requests at debug level. By
-	// default nothing is logged.
+	// Logger is told of refusals as warnings. By default nothing is logged.
 	Logger *slog.Logger
 
 	Now func() time.Time // the default is time.Now
@@ -92,38 +93,51 @@ type VerifierConfig struct {
 // A Verifier authenticates requests. It is safe for concurrent use.
 type Verifier struct {
 	cfg     VerifierConfig
-	checker checker
-	locator locator
+	origins map[string]origin // by authority
 	policy  Policy
-	extra   []rfc9421.Component // what the policy requires to be covered
 }
 
 // NewVerifier returns a Verifier, or an error that says what to mend in cfg. Make one
 // and share it, because it holds the cache of profiles.
 func NewVerifier(cfg VerifierConfig) (*Verifier, error) {
-	locator, err := newLocator(cfg)
+	origins, err := parseOrigins(cfg)
 	if err != nil {
 		return nil, err
 	}
-	checker := checker{
-		profiles: cfg.Profiles,
-		now:      cfg.Now,
-		maxAge:   cfg.MaxAge,
-		limits:   cfg.Limits,
-		budget:   httpx.BudgetOrDefault(cfg.Budget),
+	cfg.StrippedPrefix = strings.TrimSuffix(cfg.StrippedPrefix, "/")
+	if cfg.StrippedPrefix != "" && !isWirePath(cfg.StrippedPrefix) {
+		return nil, errors.New(`VerifierConfig.StrippedPrefix must be a path as it is on the wire, such as "/ucp/v1"`)
 	}
-	if err := checker.setDefaults(profile.ResolverConfig{Network: cfg.Network, Logger: cfg.Logger}); err != nil {
+	if err := cfg.setDefaults(); err != nil {
 		return nil, err
 	}
-	return &Verifier{cfg: cfg, checker: checker, locator: locator}, nil
+	cfg.Budget = httpx.BudgetOrDefault(cfg.Budget)
+	return &Verifier{cfg: cfg, origins: origins}, nil
+}
+
+// setDefaults fills in the settings that responses need too, and refuses negative ones.
+func (cfg *VerifierConfig) setDefaults() error {
+	err := errors.Join(
+		config.Default("MaxAge", &cfg.MaxAge, 0),
+		config.Default("Limits.MaxHeaderBytes", &cfg.Limits.MaxHeaderBytes, 8<<10),
+		config.Default("Limits.MaxSignatures", &cfg.Limits.MaxSignatures, 8),
+		config.Default("Limits.MaxComponents", &cfg.Limits.MaxComponents, 64),
+		config.Default("Limits.MaxBodyBytes", &cfg.Limits.MaxBodyBytes, httpx.BodyLimit),
+	)
+	if err != nil {
+		return err
+	}
+	if cfg.Now == nil {
+		cfg.Now = time.Now
+	}
+	if cfg.Profiles == nil {
+		cfg.Profiles, err = profile.NewResolver(profile.ResolverConfig{Network: cfg.Network, Logger: cfg.Logger})
+	}
+	return err
 }
 
 // A Policy adapts a [Verifier] to one kind of endpoint.
 type Policy struct {
-	// RequireHeaders names headers that a signed request must have and its signature must
-	// cover, in addition to those that UCP requires.
-	RequireHeaders []string
-
 	// RequireBusiness accepts only senders whose profile URL has the path
 	// [profile.WellKnownPath], which is where a business publishes its profile.
 	RequireBusiness bool
@@ -142,23 +156,15 @@ type Policy struct {
 
 // WithPolicy returns a Verifier that shares v's settings, cache and budget, and follows
 // p in addition to any policy that v has. It does not change v.
-func (v *Verifier) WithPolicy(p Policy) (*Verifier, error) {
-	fields, err := parseFields("Policy.RequireHeaders", p.RequireHeaders)
-	if err != nil {
-		return nil, err
-	}
+func (v *Verifier) WithPolicy(p Policy) *Verifier {
 	derived := *v
-	derived.extra = slices.Clone(v.extra)
-	for _, f := range fields {
-		derived.extra = append(derived.extra, f.component)
-	}
 	derived.policy.RequireBusiness = v.policy.RequireBusiness || p.RequireBusiness
 	derived.policy.AllowUncoveredAgent = v.policy.AllowUncoveredAgent || p.AllowUncoveredAgent
 	derived.policy.AllowAbsentAgent = v.policy.AllowAbsentAgent || p.AllowAbsentAgent
 	if p.Profiles != nil {
-		derived.checker.profiles = p.Profiles
+		derived.cfg.Profiles = p.Profiles
 	}
-	return &derived, nil
+	return &derived
 }
 
 // VerifyRequest returns who signed r, or an [*Error]. It always needs a valid signature,
@@ -168,53 +174,50 @@ func (v *Verifier) WithPolicy(p Policy) (*Verifier, error) {
 // Whatever the result, r.Body can still be read from its start, unless the [Budget] had
 // no room for it. The body counts against the Budget only until VerifyRequest returns.
 func (v *Verifier) VerifyRequest(r *http.Request) (Identity, error) {
-	id, x := v.verify(r)
+	x := v.verify(r)
 	x.account.Close()
-	v.report(r, &Outcome{Identity: id, Err: x.Err, Allowed: x.Err == nil}, x)
+	v.report(r, &Outcome{Identity: x.Identity, Err: x.Err, Allowed: x.Err == nil}, x)
 	if x.Err != nil {
 		return Identity{}, x.Err
 	}
-	return id, nil
+	return x.Identity, nil
 }
 
 // verify checks r's signature. The caller must close the verification's account.
-func (v *Verifier) verify(r *http.Request) (Identity, *verification) {
+func (v *Verifier) verify(r *http.Request) *verification {
 	x := &verification{body: &r.Body, declaredLength: r.ContentLength}
 	x.Message = rfc9421.FromRequest(r)
-	id, err := v.identify(r, x)
-	x.Err = v.withContinueURL(err)
-	return id, x
+	x.Err = v.withContinueURL(v.identify(r, x))
+	return x
 }
 
-func (v *Verifier) identify(r *http.Request, x *verification) (Identity, *Error) {
-	signatures, err := v.checker.findSignatures(x)
+func (v *Verifier) identify(r *http.Request, x *verification) *Error {
+	signatures, err := v.findSignatures(x)
 	if err != nil {
-		return Identity{}, err
+		return err
 	}
-	origin, err := v.locator.locate(r, &x.Message)
+	origin, err := v.locate(r, &x.Message)
 	if err != nil {
-		return Identity{}, err
+		return err
 	}
 	x.Profile, err = v.claimedProfile(r)
 	if err != nil {
-		return Identity{}, err
+		return err
 	}
 	required := appendRequired(make([]rfc9421.Component, 0, usualComponents), &x.Message)
-	required = append(required, v.extra...)
 	if v.policy.AllowUncoveredAgent {
 		required = slices.DeleteFunc(required, func(c rfc9421.Component) bool { return c == componentAgent })
 	}
-	id, err := v.checker.verify(r.Context(), x, signatures, required)
-	if err != nil {
-		return Identity{}, err
+	if err := v.tryEach(r.Context(), x, signatures, required); err != nil {
+		return err
 	}
-	id.Origin = origin
-	return id, nil
+	x.Identity.Origin = origin
+	return nil
 }
 
 // claimedProfile returns the normalized profile URL in UCP-Agent, which anyone may have sent.
 func (v *Verifier) claimedProfile(r *http.Request) (string, *Error) {
-	if limit := v.checker.limits.MaxHeaderBytes; sfv.Size(r.Header[headerAgent]) > limit {
+	if limit := v.cfg.Limits.MaxHeaderBytes; sfv.Size(r.Header[headerAgent]) > limit {
 		return "", refuse(CodeInvalidProfileURL, "UCP-Agent is longer than %d bytes", limit)
 	}
 	url, err := parseAgent(strings.Join(r.Header[headerAgent], ", "))

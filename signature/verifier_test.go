@@ -268,19 +268,20 @@ func TestTimes(t *testing.T) {
 	agent := signaturetest.NewParty(t, agentURL)
 	now := time.Unix(1798200000, 0)
 	for _, test := range []struct {
-		age, lifetime, maxAge time.Duration
-		want                  string
+		age, maxAge time.Duration
+		form        signature.WebBotAuthForm // FormUCP expires after 5 minutes
+		want        string
 	}{
-		{2 * time.Minute, time.Minute, 0, ""},
-		{2*time.Minute + time.Second, time.Minute, 0, "expired"},
-		{-time.Hour, 0, 0, ""},
-		{time.Hour, 0, time.Hour, ""},
-		{time.Hour + time.Second, 0, time.Hour, "more than 1h"},
-		{-time.Minute, 0, time.Hour, ""},
-		{-time.Minute - time.Second, 0, time.Hour, "the time is only"},
-		{-1, 0, time.Hour, "no created"},
+		{6 * time.Minute, 0, signature.FormUCP, ""},
+		{6*time.Minute + time.Second, 0, signature.FormUCP, "expired"},
+		{-time.Hour, 0, "", ""},
+		{time.Hour, time.Hour, "", ""},
+		{time.Hour + time.Second, time.Hour, "", "more than 1h"},
+		{-time.Minute, time.Hour, "", ""},
+		{-time.Minute - time.Second, time.Hour, "", "the time is only"},
+		{-1, time.Hour, "", "no created"},
 	} {
-		agent.Signer = Must(signature.NewSigner(signature.SignerConfig{Key: agent.Key, Profile: agentURL, Lifetime: test.lifetime, Now: func() time.Time {
+		agent.Signer = Must(signature.NewSigner(signature.SignerConfig{Key: agent.Key, Profile: agentURL, WebBotAuthForm: test.form, Now: func() time.Time {
 			if test.age == -1 {
 				return time.Time{}
 			}
@@ -322,16 +323,16 @@ func TestDiscoveryFailuresTellStrangersLittle(t *testing.T) {
 	}
 }
 
-func TestPolicyAndCovers(t *testing.T) {
+func TestRejectAndCovers(t *testing.T) {
 	agent := signaturetest.NewParty(t, agentURL)
 	teapot := func(w http.ResponseWriter, _ *http.Request, _ *signature.Error) { w.WriteHeader(http.StatusTeapot) }
-	v := Must(verifierFor(agent, signature.VerifierConfig{Reject: teapot}).WithPolicy(signature.Policy{RequireHeaders: []string{"Request-Id"}}))
-	Equal(t, "uncovered", answer(v, agent.NewRequest("GET", shop+"/", "", "Request-Id", "1")), "418 ")
+	v := verifierFor(agent, signature.VerifierConfig{Reject: teapot})
+	Equal(t, "unsigned", answer(v, unsign(agent.NewRequest("GET", shop+"/", ""))), "418 ")
 	agent.Signer = Must(signature.NewSigner(signature.SignerConfig{Key: agent.Key, Profile: agentURL, Headers: []string{"request-id", "UCP-Agent"}}))
 	id := Must(v.VerifyRequest(agent.NewRequest("GET", shop+"/", "", "Request-Id", "1", "Other", "2")))
 	Equal(t, "covers", fmt.Sprint(id.Covers("Request-ID"), id.Covers("@path"), id.Covers("Other")), "true true false")
 	for _, name := range []string{"a;bs", "@path", ""} {
-		_, err := v.WithPolicy(signature.Policy{RequireHeaders: []string{name}})
+		_, err := signature.NewSigner(signature.SignerConfig{Key: agent.Key, Profile: agentURL, Headers: []string{name}})
 		ErrorContains(t, err, "not a header name")
 	}
 }
@@ -388,17 +389,15 @@ func TestARawSignatureMayLookLikeDER(t *testing.T) {
 	}
 }
 
-func TestACoveredTrailerIsReadAfterTheBody(t *testing.T) {
+func TestACoveredTrailerCausesNoRead(t *testing.T) {
 	agent := signaturetest.NewParty(t, agentURL)
-	signed := agent.NewRequest("POST", shop+"/", "{}")
-	signed.Trailer = http.Header{"Total": {"5"}}
-	signCovering(agent, signed, "@method @authority @path ucp-agent idempotency-key content-digest content-type total;tr")
-	var head strings.Builder
-	NoError(t, signed.Header.Write(&head))
-	for end, want := range map[string]string{"0\r\nTotal: 5\r\n\r\n": accepted, "0\r\nTotal: 6\r\n\r\n": "401 signature_invalid", "": "400 invalid_request"} {
-		r := Request("POST / HTTP/1.1\r\nHost: shop.example\r\nTransfer-Encoding: chunked\r\nTrailer: Total\r\n" + head.String() + "\r\n2\r\n{}\r\n" + end)
-		Equal(t, "answer", answer(agent.Verifier(shop), r), want)
-	}
+	r, body := agent.NewRequest("POST", shop+"/", "{}"), &Endless{}
+	r.Trailer = http.Header{"Total": {"5"}}
+	signCovering(agent, r, "@method @authority @path ucp-agent idempotency-key content-digest content-type total;tr")
+	r.Body, r.ContentLength, r.Trailer["Total"] = io.NopCloser(body), -1, nil // as a server has it before the body's end
+	_, err := agent.Verifier(shop).VerifyRequest(r)
+	ErrorContains(t, err, `"total";tr is covered but absent`)
+	Equal(t, "bytes read", body.N, 0)
 }
 
 func TestABodyThatCannotBeRead(t *testing.T) {

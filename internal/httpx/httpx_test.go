@@ -110,13 +110,12 @@ func TestRetryAfter(t *testing.T) {
 	Equal(t, "anything else", httpx.RetryAfter("-1"), 0)
 }
 
-func TestAHookCannotReadPastTheLimit(t *testing.T) {
+func TestARefusalLetsGoOfABodyPastTheLimit(t *testing.T) {
 	r := httptest.NewRequest("POST", "/", &Endless{})
 	source := r.Body
-	takeBack := httpx.OpenAccount(httpx.NewBudget(0), "").Lend(r, 4)
-	Equal(t, "bytes", len(Must(io.ReadAll(r.Body))), 5)
-	Equal(t, "error", takeBack(), httpx.ErrTooLarge)
+	_, err := httpx.ReadBody(&r.Body, r.ContentLength, 4)
+	Equal(t, "error", err, httpx.ErrTooLarge)
 	done := httpx.HangUpOnUnreadBody(httptest.NewRecorder(), r, nil)
 	done()
-	Equal(t, "a refusal lets go of the bytes", r.Body, source)
+	Equal(t, "body", r.Body, source)
 }
