@@ -116,6 +116,19 @@ func TestOnlyAMiddlewareKeepsItsBodyCharged(t *testing.T) {
 	}
 }
 
+func TestWhatAHookReadsOfAnUnsignedBodyCounts(t *testing.T) {
+	b := newBudgeted(t, signature.VerifierConfig{
+		AllowAnonymous: true, Limits: signature.Limits{MaxBodyBytes: 150 * kib},
+		Credentials: func(r *http.Request) (signature.Credentials, error) {
+			_, _ = io.Copy(io.Discard, r.Body)
+			return signature.Credentials{}, nil
+		},
+	})
+	for range 2 {
+		Equal(t, "answers", b.statuses(bare, load{unsigned, 151, 0}, load{unsigned, 150, 0}, load{unsigned, 100, 0}, load{0, 150, 0}), "413! 200 503! 200")
+	}
+}
+
 func TestARefusalForRoomDoesNotWaitForTheBody(t *testing.T) {
 	agent := signaturetest.NewParty(t, agentURL)
 	signed := Must(signature.NewResponseSigner(signature.ResponseSignerConfig{Signer: agent.Signer, Budget: signature.NewBudget(1)})).Middleware(nil)

@@ -71,6 +71,9 @@ func (v *Verifier) Check(r *http.Request) Outcome {
 // check returns the account that holds the request's body, which the caller must close.
 func (v *Verifier) check(r *http.Request) (Outcome, *httpx.Account) {
 	x := v.verify(r)
+	if x.account == nil {
+		x.account = httpx.OpenAccount(v.cfg.Budget, "") // for what a hook reads of an unsigned body
+	}
 	outcome := v.admit(r, x)
 	// A body that did not fit the budget is lost, so its request cannot be let through.
 	isBodyLost := outcome.Err != nil && errors.Is(outcome.Err, httpx.ErrOverBudget)
@@ -90,7 +93,7 @@ func (v *Verifier) admit(r *http.Request, x *verification) Outcome {
 		return Outcome{Err: x.Err}
 	}
 
-	credentials, err := v.credentials(r)
+	credentials, err := v.credentials(r, x.account)
 	if err != nil {
 		return Outcome{Err: err}
 	}
@@ -117,14 +120,17 @@ func (v *Verifier) admit(r *http.Request, x *verification) Outcome {
 	return outcome
 }
 
-// credentials asks the user's hook.
-func (v *Verifier) credentials(r *http.Request) (Credentials, *Error) {
+// credentials asks the user's hook. What that reads of the body is charged to account.
+func (v *Verifier) credentials(r *http.Request, account *httpx.Account) (Credentials, *Error) {
 	if v.cfg.Credentials == nil {
 		return Credentials{}, nil
 	}
-	restoreBody := httpx.Preserve(r)
-	defer restoreBody()
+	limit := v.cfg.Limits.MaxBodyBytes
+	takeBack := account.Lend(r, limit)
 	credentials, err := v.cfg.Credentials(r)
+	if readErr := takeBack(); readErr != nil {
+		return Credentials{}, bodyError(readErr, limit)
+	}
 	if err == nil {
 		return credentials, nil
 	}

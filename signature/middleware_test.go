@@ -115,9 +115,7 @@ func TestHooksLeaveTheBodyWhole(t *testing.T) {
 	for _, n := range []int64{1, 100} {
 		var read string
 		peek := func(r *http.Request) {
-			data, err := io.ReadAll(io.LimitReader(r.Body, n))
-			Equal(t, "a hook can read it", err == nil, r.Header.Get("Signature") != "")
-			read += string(data)
+			read += string(Must(io.ReadAll(io.LimitReader(r.Body, n))))
 			NoError(t, r.Body.Close())
 			r.Body = io.NopCloser(strings.NewReader("replaced"))
 		}
@@ -137,7 +135,7 @@ func TestHooksLeaveTheBodyWhole(t *testing.T) {
 			echo.ServeHTTP(w, r)
 			Equal(t, "the handler read", w.Body.String(), "{}")
 		}
-		Equal(t, "the hooks read", read, strings.Repeat("{}"[:min(n, 2)], 3))
+		Equal(t, "the hooks read", read, strings.Repeat("{}"[:min(n, 2)], 6))
 	}
 }
 

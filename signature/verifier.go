@@ -59,8 +59,8 @@ type VerifierConfig struct {
 	// Credentials checks a request's other credentials, such as an OAuth token or a client
 	// certificate, and returns what they stand for. It is called for signed requests too, so
 	// that a valid signature does not excuse an expired token. An error refuses the request.
-	// An [*Error] is sent as it is, and any other gives 401. It may read the body of a
-	// signed request, and the handler still gets all of it. Reading an unsigned body fails.
+	// An [*Error] is sent as it is, and any other gives 401. It may read the body, and the
+	// handler still gets all of it.
 	Credentials func(r *http.Request) (Credentials, error)
 
 	// AllowAnonymous lets unsigned requests through the middleware, with no

@@ -79,8 +79,7 @@ func (a *Account) ReadBody(rc *io.ReadCloser, declared, limit int64) ([]byte, er
 		*rc = &partial{Reader: failing{err: ErrOverBudget}, source: source}
 		return nil, ErrOverBudget
 	}
-	// One byte past the limit shows that a body is too large.
-	data, err := readAll(&metered{source: io.LimitedReader{R: source, N: limit + 1}, account: a}, declared)
+	data, err := readAll(a.meter(source, limit), declared)
 	if errors.Is(err, ErrOverBudget) {
 		*rc = &partial{Reader: failing{err: err}, source: source}
 		return nil, err
@@ -145,31 +144,61 @@ func SetBody(r *http.Request, data []byte) {
 type metered struct {
 	source  io.LimitedReader
 	account *Account
+	spent   bool // bytes were dropped for lack of room
+}
+
+// meter reads one byte past limit, which shows that a body is too large.
+func (a *Account) meter(source io.Reader, limit int64) *metered {
+	return &metered{source: io.LimitedReader{R: source, N: min(limit, Unlimited) + 1}, account: a}
 }
 
 func (m *metered) Read(p []byte) (int, error) {
 	n, err := m.source.Read(p)
-	if n > 0 && !m.account.Take(int64(n)) {
+	if n > 0 && !m.spent {
+		m.spent = !m.account.Take(int64(n))
+	}
+	if m.spent {
 		return 0, ErrOverBudget
 	}
 	return n, err
 }
 
-var errNotBuffered = errors.New("ucpsig: a hook cannot read the body of a request whose signature has not passed")
-
-// Preserve returns a function that puts r's body back unread, whatever a user's hook has done
-// with it meanwhile. Until then, reading fails unless the body is in memory already.
+// Preserve returns a function that puts r's body back unread, whatever a user's hook
+// has done with it meanwhile.
 func Preserve(r *http.Request) (restore func()) {
+	takeBack := (*Account)(nil).Lend(r, Unlimited)
+	return func() { _ = takeBack() } // there is no limit to pass
+}
+
+// Lend is Preserve with a limit on what the hook reads of a body that is not buffered.
+// Those bytes have to be kept, so they are charged to a. The errors are ReadBody's.
+func (a *Account) Lend(r *http.Request, limit int64) (takeBack func() error) {
 	source := r.Body
-	b, isBuffered := source.(*buffer)
-	if !isBuffered && source != nil && source != http.NoBody {
-		r.Body = io.NopCloser(failing{err: errNotBuffered})
-	}
-	return func() {
-		r.Body = source
-		if isBuffered {
-			b.Reset(b.data)
+	if b, buffered := source.(*buffer); buffered || source == nil || source == http.NoBody {
+		return func() error {
+			r.Body = source
+			if buffered {
+				b.Reset(b.data)
+			}
+			return nil
 		}
+	}
+	var seen bytes.Buffer
+	m := a.meter(source, limit)
+	r.Body = io.NopCloser(io.TeeReader(m, &seen))
+	return func() error {
+		if m.spent {
+			r.Body = &partial{Reader: failing{err: ErrOverBudget}, source: source}
+			return ErrOverBudget
+		}
+		r.Body = source
+		if seen.Len() > 0 {
+			r.Body = &partial{Reader: io.MultiReader(&seen, source), source: source}
+		}
+		if m.source.N == 0 {
+			return ErrTooLarge
+		}
+		return nil
 	}
 }
 

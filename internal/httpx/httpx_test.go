@@ -110,12 +110,13 @@ func TestRetryAfter(t *testing.T) {
 	Equal(t, "anything else", httpx.RetryAfter("-1"), 0)
 }
 
-func TestARefusalLetsGoOfABodyPastTheLimit(t *testing.T) {
+func TestAHookCannotReadPastTheLimit(t *testing.T) {
 	r := httptest.NewRequest("POST", "/", &Endless{})
 	source := r.Body
-	_, err := httpx.ReadBody(&r.Body, r.ContentLength, 4)
-	Equal(t, "error", err, httpx.ErrTooLarge)
+	takeBack := httpx.OpenAccount(httpx.NewBudget(0), "").Lend(r, 4)
+	Equal(t, "bytes", len(Must(io.ReadAll(r.Body))), 5)
+	Equal(t, "error", takeBack(), httpx.ErrTooLarge)
 	done := httpx.HangUpOnUnreadBody(httptest.NewRecorder(), r, nil)
 	done()
-	Equal(t, "body", r.Body, source)
+	Equal(t, "a refusal lets go of the bytes", r.Body, source)
 }
