@@ -5,7 +5,7 @@ package signature
 // gives the identity. If none does, the one that got furthest gives the error.
 //
 // The order of the steps must stay cheapest first. No profile is fetched for a signature
-// that cannot pass, and no body is read for one that is false.
+// that cannot pass, and no body is read for one that is false, unless it covers a trailer.
 // A body counts against its sender's share of the budget only once the signature has proved
 // who that is.
 
@@ -47,7 +47,8 @@ type verification struct {
 
 	body           *io.ReadCloser // the message's own field, which is replaced once the body is read
 	declaredLength int64
-	bodyErr        error
+	isBodyRead     bool
+	bodyErr        *Error
 	account        *httpx.Account // what the body is charged to
 }
 
@@ -189,6 +190,11 @@ func (v *Verifier) runSteps(ctx context.Context, x *verification, required []rfc
 	}
 
 	x.Step = StepBase
+	if coversTrailer(s) { // trailers follow the body
+		if err := v.readBody(x); err != nil {
+			return err
+		}
+	}
 	base, err := x.Message.Base(s.Input)
 	if err != nil {
 		return invalid(s, "%v", err)
@@ -320,12 +326,8 @@ func checkAlgorithm(s *rfc9421.Signature, key jwk.PublicKey) *Error {
 
 // checkBody reads the body and compares it with the digest that the signature covers.
 func (v *Verifier) checkBody(x *verification) *Error {
-	if x.Body == nil && x.bodyErr == nil { // or else an earlier signature has got this far
-		x.account = httpx.OpenAccount(v.cfg.Budget, x.Profile)
-		x.Body, x.bodyErr = x.account.ReadBody(x.body, x.declaredLength, v.cfg.Limits.MaxBodyBytes)
-	}
-	if x.bodyErr != nil {
-		return bodyError(x.bodyErr, v.cfg.Limits.MaxBodyBytes)
+	if err := v.readBody(x); err != nil {
+		return err
 	}
 	// A body whose length was not declared comes to light only now.
 	if err := checkCoverage(x.Signature, nil, len(x.Body) > 0); err != nil {
@@ -339,6 +341,25 @@ func (v *Verifier) checkBody(x *verification) *Error {
 		return refuse(CodeDigestMismatch, "%v (%d bytes were received)", err, len(x.Body))
 	}
 	return nil
+}
+
+// readBody reads the body into x.Body. Later calls return the result of the first.
+func (v *Verifier) readBody(x *verification) *Error {
+	if x.isBodyRead {
+		return x.bodyErr
+	}
+	x.isBodyRead = true
+	sender := "" // an unproven claim must not use up another's share
+	if x.Step == StepDigest {
+		sender = x.Profile
+	}
+	x.account = httpx.OpenAccount(v.cfg.Budget, sender)
+	var err error
+	x.Body, err = x.account.ReadBody(x.body, x.declaredLength, v.cfg.Limits.MaxBodyBytes)
+	if err != nil {
+		x.bodyErr = bodyError(err, v.cfg.Limits.MaxBodyBytes)
+	}
+	return x.bodyErr
 }
 
 // invalid returns a signature_invalid error that names s.

@@ -157,6 +157,15 @@ func coversAnyDigest(s *rfc9421.Signature) bool {
 	return false
 }
 
+func coversTrailer(s *rfc9421.Signature) bool {
+	for c := range s.Input.Components() {
+		if c.FromTrailer() {
+			return true
+		}
+	}
+	return false
+}
+
 // isComponent reports whether c is the named header or derived component of the message itself.
 func isComponent(c rfc9421.Component, name string) bool {
 	return c.Name() == name && !c.FromRequest() && !c.FromTrailer()

@@ -389,15 +389,17 @@ func TestARawSignatureMayLookLikeDER(t *testing.T) {
 	}
 }
 
-func TestACoveredTrailerCausesNoRead(t *testing.T) {
+func TestACoveredTrailerIsReadAfterTheBody(t *testing.T) {
 	agent := signaturetest.NewParty(t, agentURL)
-	r, body := agent.NewRequest("POST", shop+"/", "{}"), &Endless{}
-	r.Trailer = http.Header{"Total": {"5"}}
-	signCovering(agent, r, "@method @authority @path ucp-agent idempotency-key content-digest content-type total;tr")
-	r.Body, r.ContentLength, r.Trailer["Total"] = io.NopCloser(body), -1, nil // as a server has it before the body's end
-	_, err := agent.Verifier(shop).VerifyRequest(r)
-	ErrorContains(t, err, `"total";tr is covered but absent`)
-	Equal(t, "bytes read", body.N, 0)
+	signed := agent.NewRequest("POST", shop+"/", "{}")
+	signed.Trailer = http.Header{"Total": {"5"}}
+	signCovering(agent, signed, "@method @authority @path ucp-agent idempotency-key content-digest content-type total;tr")
+	var head strings.Builder
+	NoError(t, signed.Header.Write(&head))
+	for end, want := range map[string]string{"0\r\nTotal: 5\r\n\r\n": accepted, "0\r\nTotal: 6\r\n\r\n": "401 signature_invalid", "": "400 invalid_request"} {
+		r := Request("POST / HTTP/1.1\r\nHost: shop.example\r\nTransfer-Encoding: chunked\r\nTrailer: Total\r\n" + head.String() + "\r\n2\r\n{}\r\n" + end)
+		Equal(t, "answer", answer(agent.Verifier(shop), r), want)
+	}
 }
 
 func TestABodyThatCannotBeRead(t *testing.T) {
