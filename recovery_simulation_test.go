@@ -74,6 +74,9 @@ func (d simDice) style() simStyle {
 	if s.work > simResendAfter { // by then any status but ready_for_complete counts as the answer
 		s.staysEscalated = false
 	}
+	if s.first == simCrashesUnsaved { // or going back to ready_for_complete would be its word that the payment failed
+		s.showsProgress = false
+	}
 	if s.first == simAccepts { // it tells the platform to watch the checkout
 		s.cannotBeAsked = false
 		s.showsProgress = true
