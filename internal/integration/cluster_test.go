@@ -17,9 +17,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
-	"github.com/riverqueue/river/rivermigrate"
-
 	. "github.com/ucpsig/ucpsig/internal/fixture"
 	"github.com/ucpsig/ucpsig/jwk"
 	"github.com/ucpsig/ucpsig/profile"
@@ -216,7 +213,9 @@ func TestClusterDeliversReleasedJobsAndExportsMetrics(t *testing.T) {
 
 	// The database as the release left it: River's tables, and a job that a killed replica was working.
 	db := openDB(t, "pgx", database.url)
-	Must(Must(rivermigrate.New(riverdatabasesql.New(db), nil)).Migrate(t.Context(), rivermigrate.DirectionUp, &rivermigrate.MigrateOpts{TargetVersion: 8}))
+	loader := openDB(t, "pgx", database.url) // of its own, since the dump empties search_path
+	Must(loader.Exec(Page("webhook/outbox/testdata/48a6c15-postgres.sql")))
+	Must(db.Exec(`DELETE FROM river_job; DROP TABLE ucpsig_outbox; DROP TABLE ucpsig_outbox_failed`))
 	saved := strings.Replace(Page("webhook/outbox/testdata/cluster-job.json"), "https://agent.example/hooks", p.hooks, 1)
 	Must(db.Exec(`INSERT INTO river_job (kind, args, state, attempt, attempted_at) VALUES ('order_webhook', $1, 'running', 1, now())`, saved))
 	p.placed["order_BMQR2G7BDULJU7MMZRESMTLJNS"] = true
