@@ -21,10 +21,7 @@ var errNoReplica = errors.New("every replica has ended")
 
 // runBalancer stands in for an orchestrator and its load balancer.
 func runBalancer(ctx context.Context, s settings, n int) error {
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
+	self := must(os.Executable())
 	if err := ensureKey(s.keyFile); err != nil {
 		return err
 	}
@@ -83,13 +80,6 @@ func ensureKey(path string) error {
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	key, err := jwk.Generate(jwk.ES256)
-	if err != nil {
-		return err
-	}
-	pem, err := key.ExportPEM()
-	if err != nil {
-		return err
-	}
+	pem := must(must(jwk.Generate(jwk.ES256)).ExportPEM())
 	return os.WriteFile(path, pem, 0o600)
 }

@@ -71,3 +71,11 @@ func serve(ctx context.Context, address string, h http.Handler) error {
 	defer cancel()
 	return server.Shutdown(grace)
 }
+
+// must is for starting up, when there is nothing to finish yet.
+func must[T any](v T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return v
+}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"net/http"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -25,18 +24,16 @@ type metrics struct {
 	requests, attempts metric.Float64Histogram
 }
 
-func newMetrics() (*metrics, error) {
-	exporter, err := prometheus.New()
-	if err != nil {
-		return nil, err
-	}
-	meter := sdk.NewMeterProvider(sdk.WithReader(exporter)).Meter("cluster")
+func newMetrics() *metrics {
+	meter := sdk.NewMeterProvider(sdk.WithReader(must(prometheus.New()))).Meter("cluster")
 	seconds := metric.WithUnit("s")
 	buckets := metric.WithExplicitBucketBoundaries(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
-	requests, err1 := meter.Float64Histogram("ucp.request.duration", seconds, buckets)
-	attempts, err2 := meter.Float64Histogram("ucp.webhook.attempt.duration", seconds, buckets)
-	m := &metrics{Handler: promhttp.Handler(), meter: meter, requests: requests, attempts: attempts}
-	return m, errors.Join(err1, err2)
+	return &metrics{
+		Handler:  promhttp.Handler(),
+		meter:    meter,
+		requests: must(meter.Float64Histogram("ucp.request.duration", seconds, buckets)),
+		attempts: must(meter.Float64Histogram("ucp.webhook.attempt.duration", seconds, buckets)),
+	}
 }
 
 func (m *metrics) request(r *http.Request, o ucpsig.Outcome) {
@@ -51,11 +48,11 @@ func (m *metrics) attempt(ctx context.Context, a webhook.Attempt) {
 }
 
 // watch reads the outbox's backlog at each scrape.
-func (m *metrics) watch(box *outbox.Outbox) error {
-	waiting, err1 := m.meter.Int64ObservableGauge("ucp.outbox.waiting")
-	failed, err2 := m.meter.Int64ObservableGauge("ucp.outbox.failed")
-	oldest, err3 := m.meter.Float64ObservableGauge("ucp.outbox.oldest", metric.WithUnit("s"))
-	_, err := m.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+func (m *metrics) watch(box *outbox.Outbox) {
+	waiting := must(m.meter.Int64ObservableGauge("ucp.outbox.waiting"))
+	failed := must(m.meter.Int64ObservableGauge("ucp.outbox.failed"))
+	oldest := must(m.meter.Float64ObservableGauge("ucp.outbox.oldest", metric.WithUnit("s")))
+	must(m.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
 		backlog, err := box.Backlog(ctx)
 		if err == nil {
 			o.ObserveInt64(waiting, int64(backlog.Events))
@@ -63,6 +60,5 @@ func (m *metrics) watch(box *outbox.Outbox) error {
 			o.ObserveFloat64(oldest, backlog.Oldest.Seconds())
 		}
 		return err
-	}, waiting, failed, oldest)
-	return errors.Join(err1, err2, err3, err)
+	}, waiting, failed, oldest))
 }

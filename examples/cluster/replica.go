@@ -34,33 +34,32 @@ const profileJSON = `{"ucp":{"version":"2026-08-25","payment_handlers":{},
 const schema = `SELECT pg_advisory_xact_lock(1); ` + shop.Schema
 
 func runReplica(ctx context.Context, s settings) error {
-	metrics, err := newMetrics()
-	if err != nil {
-		return err
-	}
-	store, err := openStore(ctx, s.database)
-	if err != nil {
-		return err
-	}
-	db, err := openPool(s.database)
-	if err != nil {
-		return err
-	}
-	if _, err := db.ExecContext(ctx, schema); err != nil {
-		return err
-	}
+	// The store has a pool of its own, so that busy handlers cannot starve the renewal of leases.
+	store := must(sqlstore.New(ctx, sqlstore.Config{DB: openPool(s.database), Dialect: sqlstore.PostgreSQL}))
+	db := openPool(s.database)
+	must(db.ExecContext(ctx, schema))
 	sales := &shop.Shop{Origin: s.origin, DB: db, Store: store, Charge: pretendToCharge}
-	merchant, err := newMerchant(s, sales, metrics)
-	if err != nil {
-		return err
-	}
-	sales.Outbox, err = outbox.New(ctx, outbox.Config{DB: db, Sender: merchant.Sender(), Logger: slog.Default()})
-	if err != nil {
-		return err
-	}
-	if err := metrics.watch(sales.Outbox); err != nil {
-		return err
-	}
+
+	metrics := newMetrics()
+	merchant := must(ucpsig.NewMerchant(ucpsig.MerchantConfig{
+		Origin:  s.origin,
+		Profile: fmt.Appendf(nil, profileJSON, s.origin+"/ucp"),
+		Keys:    []*jwk.PrivateKey{must(jwk.ParsePrivate(must(os.ReadFile(s.keyFile))))},
+		Store:   store,
+		Owner:   sales.Owner,
+		Lease:   s.lease,
+		Network: profile.Network{AllowLoopback: s.allowLoopback},
+
+		AllowSecondRun: true, // safe because every change commits with its answer
+		BindResponses:  true, // leave this out if your agents reject signatures that cover the request
+
+		Observe:  metrics.request,
+		Webhooks: webhook.SenderConfig{Observe: metrics.attempt},
+		Logger:   slog.Default(),
+	}))
+	sales.Outbox = must(outbox.New(ctx, outbox.Config{DB: db, Sender: merchant.Sender(), Logger: slog.Default()}))
+	metrics.watch(sales.Outbox)
+
 	mux := http.NewServeMux()
 	mux.Handle("GET "+profile.WellKnownPath, merchant.ProfileHandler())
 	mux.Handle("/ucp/", merchant.REST(sales.API()))
@@ -83,51 +82,12 @@ func runReplica(ctx context.Context, s settings) error {
 	return errors.Join(serveErr, unstored, <-delivered)
 }
 
-// openStore uses a pool of its own, so that busy handlers cannot starve the renewal of leases.
-func openStore(ctx context.Context, url string) (*sqlstore.Store, error) {
-	db, err := openPool(url)
-	if err != nil {
-		return nil, err
-	}
-	return sqlstore.New(ctx, sqlstore.Config{DB: db, Dialect: sqlstore.PostgreSQL})
-}
-
 // pretendToCharge stands in for a payment processor.
 func pretendToCharge(context.Context, string, int64, json.RawMessage) error { return nil }
 
-func newMerchant(s settings, sales *shop.Shop, metrics *metrics) (*ucpsig.Merchant, error) {
-	pem, err := os.ReadFile(s.keyFile)
-	if err != nil {
-		return nil, err
-	}
-	key, err := jwk.ParsePrivate(pem)
-	if err != nil {
-		return nil, err
-	}
-	return ucpsig.NewMerchant(ucpsig.MerchantConfig{
-		Origin:  s.origin,
-		Profile: fmt.Appendf(nil, profileJSON, s.origin+"/ucp"),
-		Keys:    []*jwk.PrivateKey{key},
-		Store:   sales.Store,
-		Owner:   sales.Owner,
-		Lease:   s.lease,
-		Network: profile.Network{AllowLoopback: s.allowLoopback},
-
-		AllowSecondRun: true, // safe because every change commits with its answer
-		BindResponses:  true, // leave this out if your agents reject signatures that cover the request
-
-		Observe:  metrics.request,
-		Webhooks: webhook.SenderConfig{Observe: metrics.attempt},
-		Logger:   slog.Default(),
-	})
-}
-
-func openPool(url string) (*sql.DB, error) {
-	db, err := sql.Open("pgx", url)
-	if err != nil {
-		return nil, err
-	}
+func openPool(url string) *sql.DB {
+	db := must(sql.Open("pgx", url))
 	db.SetMaxOpenConns(8)
 	db.SetMaxIdleConns(8)
-	return db, nil
+	return db
 }
