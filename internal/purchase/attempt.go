@@ -18,6 +18,7 @@ import (
 	"github.com/ucpsig/ucpsig/internal/netguard"
 	"github.com/ucpsig/ucpsig/internal/once"
 	"github.com/ucpsig/ucpsig/internal/wire"
+	"github.com/ucpsig/ucpsig/signature"
 )
 
 // An attempt is one request with the redirects that follow it, and what came of that.
@@ -26,6 +27,9 @@ type attempt struct {
 	err     error
 	message []byte // the response's body, or the JSON-RPC response in its stream
 	answer  wire.Answer
+
+	status int // of the response, even if it is unverified, or 0
+	header http.Header
 
 	isStream   bool // the response is the streamed reply to an MCP call
 	isArriving bool // it has some other body that has not been read
@@ -148,9 +152,15 @@ func (c *call) follow(ctx context.Context, a *attempt, m message) {
 	resp, err := (&http.Client{Transport: hops}).Do(r) //nolint:bodyclose // the end of ctx does
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		a.err = wrapped.Err // the URL's query may be secret
+		if unverified, ok := errors.AsType[*signature.ResponseError](err); ok {
+			a.status = unverified.Status
+			a.header = unverified.Header
+		}
 		return
 	}
 	a.resp = resp
+	a.status = resp.StatusCode
+	a.header = resp.Header
 	arriving := resp.Body
 	context.AfterFunc(ctx, func() { httpx.Close(arriving) })
 }

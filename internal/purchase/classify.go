@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -25,9 +26,7 @@ func (a *attempt) classify(completes, wasInDoubt bool) ending {
 	if a.err != nil {
 		return a.classifyError()
 	}
-	h := a.resp.Header
-	status := a.resp.StatusCode
-	isReplay := httpx.IsReplay(h) && h.Get(httpx.HeaderRan) == ""
+	isReplay := httpx.IsReplay(a.header) && a.header.Get(httpx.HeaderRan) == ""
 	switch {
 	case a.code() == refusal.ResponseNotKept, completes && isReplay && a.answer.Crashed:
 		return notKept
@@ -37,13 +36,13 @@ func (a *attempt) classify(completes, wasInDoubt bool) ending {
 		return lost
 	case a.code() == refusal.InProgress:
 		return lost
-	case isPassing(status, h) && httpx.SaysNotDone(status, h) && !a.diverted:
+	case isPassing(a.status, a.header) && httpx.SaysNotDone(a.status, a.header) && !a.diverted:
 		return notDone
-	case isPassing(status, h):
+	case isPassing(a.status, a.header):
 		return lost
-	case completes && (a.answer.Crashed || h.Get(httpx.HeaderRan) != ""):
+	case completes && (a.answer.Crashed || a.header.Get(httpx.HeaderRan) != ""):
 		return lost
-	case completes && wasInDoubt && status == http.StatusConflict: // the lost attempt may be what it conflicts with
+	case completes && wasInDoubt && a.status == http.StatusConflict: // the lost attempt may be what it conflicts with
 		return lost
 	case a.comesBeforeKey():
 		return turnedAway
@@ -68,7 +67,7 @@ func (a *attempt) classifyError() ending {
 	// Nothing that an unverified response says can be trusted, not even "not done".
 	if unverified, ok := errors.AsType[*signature.ResponseError](a.err); ok {
 		mayVerifyLater := unverified.Err.Code == signature.CodeInvalidRequest || errors.Is(a.err, profile.ErrUnreachable)
-		if mayVerifyLater || (isPassing(unverified.Status, unverified.Header) && !httpx.IsReplay(unverified.Header)) {
+		if mayVerifyLater || (isPassing(a.status, a.header) && !httpx.IsReplay(a.header)) {
 			return lost
 		}
 		return unusable
@@ -102,11 +101,11 @@ func isUnverified(err error) bool {
 func (a *attempt) code() signature.Code { return signature.Code(a.answer.Code) }
 
 // hintsAtRun reports an answer that is about this attempt alone, while something has run before it.
-func (a *attempt) hintsAtRun() bool { return a.diverted || a.header().Get(httpx.HeaderRan) != "" }
+func (a *attempt) hintsAtRun() bool { return a.diverted || a.header.Get(httpx.HeaderRan) != "" }
 
 // comesBeforeKey reports a refusal that says nothing about an earlier attempt.
 func (a *attempt) comesBeforeKey() bool {
-	switch a.resp.StatusCode {
+	switch a.status {
 	case http.StatusUnauthorized, http.StatusForbidden, http.StatusProxyAuthRequired, http.StatusRequestTimeout,
 		http.StatusMisdirectedRequest, http.StatusFailedDependency, http.StatusTooEarly:
 		return true
@@ -125,12 +124,12 @@ func (a *attempt) comesBeforeKey() bool {
 }
 
 func (a *attempt) needsCredentials() bool {
-	return a.status() == http.StatusUnauthorized || a.code() == "identity_required" || a.code() == "insufficient_scope"
+	return a.status == http.StatusUnauthorized || a.code() == "identity_required" || a.code() == "insufficient_scope"
 }
 
 // isDecline reports a refusal which says that the payment was tried, and has failed.
 func (a *attempt) isDecline() bool {
-	return a.status() == http.StatusPaymentRequired || a.code() == "payment_failed" || a.code() == "payment_declined"
+	return a.status == http.StatusPaymentRequired || a.code() == "payment_failed" || a.code() == "payment_declined"
 }
 
 // asReading says what the attempt shows, if it was a read of the checkout.
@@ -140,7 +139,7 @@ func (a *attempt) asReading() reading {
 	}
 	end := a.classify(false, false)
 	switch {
-	case end == hopeless, a.err == nil && a.inSession && a.resp.StatusCode == http.StatusNotFound: // the session has ended
+	case end == hopeless, a.err == nil && a.inSession && a.status == http.StatusNotFound: // the session has ended
 		return denied
 	case a.saysCannotAsk(end) && !a.diverted: // a waiting room's page says nothing of the business
 		return cannotAsk
@@ -149,15 +148,14 @@ func (a *attempt) asReading() reading {
 }
 
 func (a *attempt) saysCannotAsk(end ending) bool {
-	status := a.status()
-	hasNoRoute := status == http.StatusNotFound || status == http.StatusMethodNotAllowed || status == http.StatusNotImplemented
+	hasNoRoute := slices.Contains([]int{http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented}, a.status)
 	unverified, ok := errors.AsType[*signature.ResponseError](a.err)
 	if !ok {
 		return a.err == nil && (hasNoRoute || a.answer.NoSuchTool || a.code() == refusal.NotFound)
 	}
 	code := unverified.Err.Code
 	lacksSignature := code == signature.CodeSignatureMissing || code == ap2.CodeAuthorizationMissing
-	return end == unusable && lacksSignature && (hasNoRoute || status/100 == 2)
+	return end == unusable && lacksSignature && (hasNoRoute || a.status/100 == 2)
 }
 
 // showsSettled leaves out a checkout that needs the buyer, since it may have done so before.
@@ -184,29 +182,7 @@ func readingOf(status string) reading {
 	return failed
 }
 
-// status returns the response's status, even if it is unverified, or 0.
-func (a *attempt) status() int {
-	if unverified, ok := errors.AsType[*signature.ResponseError](a.err); ok {
-		return unverified.Status
-	}
-	if a.resp == nil {
-		return 0
-	}
-	return a.resp.StatusCode
-}
-
-// header returns the response's header, even if it is unverified, or nil.
-func (a *attempt) header() http.Header {
-	if unverified, ok := errors.AsType[*signature.ResponseError](a.err); ok {
-		return unverified.Header
-	}
-	if a.resp == nil {
-		return nil
-	}
-	return a.resp.Header
-}
-
-func (a *attempt) retryAfter() time.Duration { return httpx.RetryAfter(a.header().Get("Retry-After")) }
+func (a *attempt) retryAfter() time.Duration { return httpx.RetryAfter(a.header.Get("Retry-After")) }
 
 // failure words why an attempt is not the call's answer. A refusal is a *signature.Error, so
 // that the caller can tell when the buyer has to sign in.
@@ -215,7 +191,7 @@ func (a *attempt) failure() error {
 	case a.err != nil:
 		return a.err
 	case !a.answer.Refused:
-		return fmt.Errorf("the answer had status %d, and did not show a settled checkout", a.status())
+		return fmt.Errorf("the answer had status %d, and did not show a settled checkout", a.status)
 	}
 	code := cmp.Or(a.code(), "refused")
 	if a.code() == "" && a.needsCredentials() {
@@ -224,8 +200,8 @@ func (a *attempt) failure() error {
 	quoted := strconv.Quote(fmt.Sprintf("%.100s", code)) // it is the business's text
 	return &signature.Error{
 		Code:      signature.Code(quoted[1 : len(quoted)-1]),
-		Status:    a.status(),
-		Message:   fmt.Sprintf("the last attempt was answered with status %d", a.status()),
-		Challenge: a.header().Get("WWW-Authenticate"),
+		Status:    a.status,
+		Message:   fmt.Sprintf("the last attempt was answered with status %d", a.status),
+		Challenge: a.header.Get("WWW-Authenticate"),
 	}
 }
