@@ -15,7 +15,6 @@ import (
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/netguard"
 	"github.com/ucpsig/ucpsig/internal/refusal"
-	"github.com/ucpsig/ucpsig/internal/wire"
 	"github.com/ucpsig/ucpsig/profile"
 	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/signature/ap2"
@@ -165,19 +164,8 @@ func (a *attempt) showsSettled() bool {
 }
 
 func readingOf(status string) reading {
-	switch status {
-	case wire.Completed:
-		return completed
-	case wire.Canceled:
-		return canceled
-	case wire.InProgress:
-		return inProgress
-	case wire.NeedsBuyer:
-		return needsBuyer
-	case wire.Ready:
-		return ready
-	case wire.Incomplete:
-		return incomplete
+	if r := reading(status); r.showsCheckout() {
+		return r
 	}
 	return failed
 }

@@ -17,7 +17,10 @@ package purchase
 //
 // Rule 1 is kept in call.go, rule 2 in attempt.go, and rule 3 in classify.go.
 
-import "github.com/ucpsig/ucpsig/internal/once"
+import (
+	"github.com/ucpsig/ucpsig/internal/once"
+	"github.com/ucpsig/ucpsig/internal/wire"
+)
 
 // An ending says what came of the latest attempt.
 type ending int
@@ -39,19 +42,19 @@ func (e ending) mayHaveRun() bool { return e == lost || e == unusable || e == no
 func (e ending) allowsAnother() bool { return e == unsent || e == notDone || e == lost }
 
 // A reading is what came of asking for the checkout since the latest attempt or pause.
-type reading int
+type reading string
 
 const (
-	unread reading = iota
-	completed
-	canceled
-	inProgress
-	needsBuyer
-	ready
-	incomplete
-	cannotAsk // the business has no way to show it
-	failed    // the read failed, or could not be understood
-	denied    // and no further read would get through
+	unread     reading = ""
+	completed  reading = wire.Completed
+	canceled   reading = wire.Canceled
+	inProgress reading = wire.InProgress
+	needsBuyer reading = wire.NeedsBuyer
+	ready      reading = wire.Ready
+	incomplete reading = wire.Incomplete
+	cannotAsk  reading = "cannot ask" // the business has no way to show it
+	failed     reading = "failed"     // the read failed, or could not be understood
+	denied     reading = "denied"     // and no further read would get through
 )
 
 func (r reading) isFinal() bool   { return r == completed || r == canceled }

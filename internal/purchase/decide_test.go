@@ -98,7 +98,7 @@ func TestDecide(t *testing.T) {
 func everythingKnown(yield func(known) bool) {
 	for standing := once.Mine; standing <= once.Finished; standing++ {
 		for last := range notKept + 1 {
-			for read := range denied + 1 {
+			for _, read := range []reading{unread, completed, canceled, inProgress, needsBuyer, ready, incomplete, cannotAsk, failed, denied} {
 				for bits := range 1 << 7 {
 					has := func(bit int) bool { return bits>>bit&1 == 1 }
 					k := known{
