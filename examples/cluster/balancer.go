@@ -58,7 +58,7 @@ func runBalancer(ctx context.Context, s settings, n int) error {
 	}
 	var turn atomic.Uint64
 	log.Printf("%d replicas take POST %s/ucp/checkout-sessions", n, s.origin)
-	err = serve(ctx, s.listen, &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
+	err := serve(ctx, s.listen, &httputil.ReverseProxy{Rewrite: func(r *httputil.ProxyRequest) {
 		r.SetURL(replicas[turn.Add(1)%uint64(len(replicas))])
 		r.Out.URL.RawQuery = r.In.URL.RawQuery // it is signed, and the proxy would clean it
 	}})
