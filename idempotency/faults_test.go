@@ -327,7 +327,7 @@ func TestAFullStoreTellsTheTruth(t *testing.T) {
 	}, nil)
 	w := s.do(call{})
 	Contains(t, w.Body.String(), "no room")
-	Equal(t, "Retry-After", w.Header().Get("Retry-After"), "173400")
+	Equal(t, "Retry-After", w.Header().Get("Retry-After"), "60")
 	ErrorContains(t, detail, "MaxBytes")
 }
 

@@ -4,19 +4,16 @@ import (
 	"bytes"
 	"container/heap"
 	"context"
+	"fmt"
 	"sync"
 	"time"
 )
 
-// MemoryConfig configures a [MemoryStore]. A value of zero or less means the default.
+// MemoryConfig configures a [MemoryStore].
 type MemoryConfig struct {
-	// MaxBytes limits the memory that all keys and their responses take. The
-	// default is 256 MiB.
+	// MaxBytes limits the memory that all keys and their responses take. The keys of
+	// one sender may take a quarter of it. Zero or less means the default, 256 MiB.
 	MaxBytes int64
-
-	// MaxBytesPerSigner limits how much of MaxBytes the keys of one sender take.
-	// The default is a quarter of MaxBytes.
-	MaxBytesPerSigner int64
 }
 
 // A MemoryStore is a [Store] for tests and for one process with little traffic.
@@ -27,18 +24,25 @@ type MemoryConfig struct {
 // requests. By default, one sender has room for about 38,000 responses of 1 KiB,
 // or 5,900 of 8 KiB, within one retention.
 //
-// A refusal matches [ErrFull] and names the limit. It also has a method
-// RetryAfter() time.Duration, which tells when enough keys will have expired.
+// A refusal matches [ErrFull] and names the limit.
 type MemoryStore struct {
-	perSigner int64
-	started   time.Time // times are kept as durations since then, which are smaller
+	maxBytes int64
+	started  time.Time // times are kept as durations since then, which are smaller
 
 	mu       sync.Mutex
 	records  map[string]*memoryRecord
 	byExpiry expiryHeap
-	total    quota
+	used     int64
 	owners   map[string]*quota
 }
+
+// A quota counts the bytes of one sender's records.
+type quota struct {
+	owner string
+	used  int64
+}
+
+func (q *quota) overhead() int64 { return int64(ownerOverhead + len(q.owner)) }
 
 type memoryRecord struct {
 	key         string
@@ -55,7 +59,7 @@ type memoryRecord struct {
 }
 
 const (
-	recordOverhead = 224 // the record, and its places in the map, the heap and two quotas
+	recordOverhead = 224 // the record, and its places in the map and the heap
 	ownerOverhead  = 128 // a quota, and its place in the map
 	prepaid        = 64  // of response, so that a key can always be marked done
 	purgePerClaim  = 4   // so that no request pays for a whole day's expired keys
@@ -73,15 +77,11 @@ func NewMemoryStore(cfg MemoryConfig) *MemoryStore {
 	if cfg.MaxBytes <= 0 {
 		cfg.MaxBytes = 256 << 20
 	}
-	if cfg.MaxBytesPerSigner <= 0 {
-		cfg.MaxBytesPerSigner = cfg.MaxBytes / 4
-	}
 	return &MemoryStore{
-		perSigner: cfg.MaxBytesPerSigner,
-		started:   time.Now(),
-		total:     quota{limit: cfg.MaxBytes},
-		records:   map[string]*memoryRecord{},
-		owners:    map[string]*quota{},
+		maxBytes: cfg.MaxBytes,
+		started:  time.Now(),
+		records:  map[string]*memoryRecord{},
+		owners:   map[string]*quota{},
 	}
 }
 
@@ -113,7 +113,7 @@ func (s *MemoryStore) Claim(_ context.Context, c Claim) (Record, error) {
 		r.token = c.Token
 		r.tookOver = true
 	}
-	s.extend(r, c, 0, now)
+	s.extend(r, c, now)
 	return Record{State: Claimed, TookOver: r.tookOver}, nil
 }
 
@@ -121,21 +121,20 @@ func (s *MemoryStore) add(c Claim, now time.Duration) (Record, error) {
 	size := int64(recordOverhead + prepaid + len(c.Key) + len(c.Fingerprint) + len(c.Token))
 	owner := s.owners[c.Owner]
 	if owner == nil {
-		owner = &quota{owner: c.Owner, limit: s.perSigner}
+		owner = &quota{owner: c.Owner}
 	}
-	if err := s.makeRoom(owner, size+owner.overhead(), eighthsForClaims, c, now); err != nil {
+	if err := s.makeRoom(owner, size+owner.overhead(), eighthsForClaims, now); err != nil {
 		return Record{}, err
 	}
 	if owner.used == 0 {
 		s.owners[c.Owner] = owner
-		s.total.used += owner.overhead()
+		s.used += owner.overhead()
 	}
 	r := &memoryRecord{
 		key:         c.Key,
 		fingerprint: c.Fingerprint,
 		token:       c.Token,
 		owner:       owner,
-		size:        size,
 		lapses:      now + c.Lease,
 		expires:     now + c.Retention,
 	}
@@ -154,7 +153,7 @@ func (s *MemoryStore) Renew(_ context.Context, c Claim) error {
 	if r == nil || r.done {
 		return ErrLeaseLost
 	}
-	s.extend(r, c, 0, now)
+	s.extend(r, c, now)
 	return nil
 }
 
@@ -172,12 +171,13 @@ func (s *MemoryStore) Complete(_ context.Context, c Claim, response []byte) erro
 		return nil
 	}
 	growth := int64(max(cap(response)-prepaid, 0))
-	if err := s.makeRoom(r.owner, growth, eighthsForResponses, c, now); err != nil {
+	if err := s.makeRoom(r.owner, growth, eighthsForResponses, now); err != nil {
 		return err
 	}
 	r.response = response
 	r.done = true
-	s.extend(r, c, growth, now)
+	s.extend(r, c, now)
+	s.charge(r, growth)
 	return nil
 }
 
@@ -204,39 +204,34 @@ func (s *MemoryStore) recordOf(c Claim, now time.Duration) *memoryRecord {
 
 // makeRoom removes expired records until size more bytes stay within so many eighths of
 // both limits. It fails if too few have expired.
-func (s *MemoryStore) makeRoom(owner *quota, size, eighths int64, c Claim, now time.Duration) error {
-	var full *fullError
-	for _, q := range [...]*quota{owner, &s.total} {
-		most := q.limit/8*eighths - size
-		for q.used > most && s.hasExpired(now) {
+func (s *MemoryStore) makeRoom(owner *quota, size, eighths int64, now time.Duration) error {
+	const format = "%w: %s MemoryConfig.MaxBytes (%d bytes); " +
+		"raise that limit, or keep keys in a database with sqlstore or redisstore"
+	most := s.maxBytes / 8 * eighths
+	for {
+		isOwnerFull := owner.used+size > most/4
+		switch {
+		case !isOwnerFull && s.used+size <= most:
+			return nil
+		case s.hasExpired(now):
 			s.remove(s.byExpiry[0])
-		}
-		if q.used <= most {
-			continue
-		}
-		// Both limits must have room, so the one that takes longer is the cause.
-		wait := q.whenFreed(q.used-most, now+c.Retention) - now
-		if full == nil || wait > full.wait {
-			full = &fullError{perSigner: q == owner, limit: q.limit, wait: wait}
+		case isOwnerFull:
+			return fmt.Errorf(format, ErrFull, "this sender's keys have filled their quarter of", s.maxBytes)
+		default:
+			return fmt.Errorf(format, ErrFull, "all senders' keys have filled", s.maxBytes)
 		}
 	}
-	if full == nil {
-		return nil
-	}
-	return full
 }
 
 func (s *MemoryStore) charge(r *memoryRecord, size int64) {
-	s.total.add(size, r.expires)
-	r.owner.add(size, r.expires)
+	r.size += size
+	r.owner.used += size
+	s.used += size
 }
 
-func (s *MemoryStore) extend(r *memoryRecord, c Claim, growth int64, now time.Duration) {
-	s.charge(r, -r.size)
+func (s *MemoryStore) extend(r *memoryRecord, c Claim, now time.Duration) {
 	r.lapses = now + c.Lease
 	r.expires = now + c.Retention
-	r.size += growth
-	s.charge(r, r.size)
 	heap.Fix(&s.byExpiry, int(r.index))
 }
 
@@ -251,7 +246,7 @@ func (s *MemoryStore) remove(r *memoryRecord) {
 	s.charge(r, -r.size)
 	if r.owner.used == 0 {
 		delete(s.owners, r.owner.owner)
-		s.total.used -= r.owner.overhead()
+		s.used -= r.owner.overhead()
 	}
 }
 

@@ -10,8 +10,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"pgregory.net/rapid"
-
 	"github.com/ucpsig/ucpsig/idempotency"
 	"github.com/ucpsig/ucpsig/idempotency/storetest"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
@@ -57,17 +55,12 @@ func TestMemoryStoreStaysWithinItsBytes(t *testing.T) {
 		return int64(m.HeapAlloc)
 	}
 	before := heap()
-	s := newShop(idempotency.Config{Store: idempotency.NewMemoryStore(idempotency.MemoryConfig{MaxBytes: limit, MaxBytesPerSigner: limit})}, nil)
+	s := newShop(idempotency.Config{Store: idempotency.NewMemoryStore(idempotency.MemoryConfig{MaxBytes: 4 * limit})}, nil)
 	keys := fill(t, s, 0)
 	if used := heap() - before; used > limit || used < limit/4 {
 		t.Errorf("%d keys take %d bytes; want most of %d", keys, used, limit)
 	}
 	runtime.KeepAlive(s)
-}
-
-type storeFull interface {
-	error
-	RetryAfter() time.Duration
 }
 
 // memoryClaim has the sizes of the guard's claims.
@@ -97,20 +90,17 @@ func TestMemoryStoreCapacity(t *testing.T) {
 }
 
 func TestFullMemoryStoreNamesItsLimit(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		store := idempotency.NewMemoryStore(idempotency.MemoryConfig{MaxBytes: 60_000, MaxBytesPerSigner: 40_000})
-		for _, want := range []struct {
-			owner, limit string
-			wait         time.Duration
-		}{{"first", "MaxBytesPerSigner (40000 bytes)", 48 * time.Hour}, {"second", "MaxBytes (60000 bytes)", 47 * time.Hour}} {
-			_, err := stock(t, store, want.owner, 1000)
-			Equal(t, "is ErrFull", errors.Is(err, idempotency.ErrFull), true)
-			ErrorContains(t, err, want.limit)
-			ErrorContains(t, err, "sqlstore")
-			Equal(t, "RetryAfter", ErrorAs[storeFull](t, err).RetryAfter(), want.wait)
-			time.Sleep(time.Hour)
-		}
-	})
+	store := idempotency.NewMemoryStore(idempotency.MemoryConfig{MaxBytes: 60_000})
+	var refusals []error
+	for owner := range 5 {
+		_, err := stock(t, store, fmt.Sprint(owner), 1000)
+		Equal(t, "is ErrFull", errors.Is(err, idempotency.ErrFull), true)
+		ErrorContains(t, err, "MemoryConfig.MaxBytes (60000 bytes)")
+		ErrorContains(t, err, "sqlstore")
+		refusals = append(refusals, err)
+	}
+	ErrorContains(t, refusals[0], "this sender's keys")
+	ErrorContains(t, refusals[4], "all senders' keys")
 }
 
 func TestFullMemoryStoreStillMarksAKeyDone(t *testing.T) {
@@ -122,37 +112,9 @@ func TestFullMemoryStoreStillMarksAKeyDone(t *testing.T) {
 	NoError(t, store.Complete(t.Context(), c, make([]byte, 1000))) // from the last eighth
 }
 
-func TestRoomComesWhenRetryAfterSays(t *testing.T) {
-	SeedProperties(t)
-	rapid.Check(t, func(rt *rapid.T) {
-		rapid.SyncTest(rt, func(rt *rapid.T) {
-			store := idempotency.NewMemoryStore(idempotency.MemoryConfig{MaxBytes: 16_000, MaxBytesPerSigner: 8000})
-			for range 100 {
-				time.Sleep(time.Duration(rapid.IntRange(0, 3000).Draw(rt, "pause")) * time.Millisecond)
-				c := memoryClaim(rapid.SampledFrom([]string{"a", "b", "c"}).Draw(rt, "owner"), time.Duration(rapid.IntRange(1, 3).Draw(rt, "hours"))*time.Hour)
-				if _, err := store.Claim(t.Context(), c); err != nil {
-					wait := ErrorAs[storeFull](t, err).RetryAfter()
-					early := max(wait-time.Second, 0)
-					time.Sleep(early)
-					_, before := store.Claim(t.Context(), c)
-					time.Sleep(wait - early)
-					if _, after := store.Claim(t.Context(), c); before == nil || after != nil {
-						rt.Fatalf("told to wait %v; a second before that: %v; then: %v", wait, before, after)
-					}
-				}
-				if size := rapid.IntRange(-500, 3000).Draw(rt, "size"); size < 0 {
-					NoError(t, store.Release(t.Context(), c))
-				} else {
-					_ = store.Complete(t.Context(), c, make([]byte, size)) // which may not fit
-				}
-			}
-		})
-	})
-}
-
 func TestMemoryStoreGetsAllItsRoomBack(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		store := idempotency.NewMemoryStore(idempotency.MemoryConfig{MaxBytes: 100_000, MaxBytesPerSigner: 100_000})
+		store := idempotency.NewMemoryStore(idempotency.MemoryConfig{MaxBytes: 100_000})
 		fresh, _ := stock(t, store, "a", 0)
 		time.Sleep(48 * time.Hour)
 		var last idempotency.Claim
@@ -161,7 +123,7 @@ func TestMemoryStoreGetsAllItsRoomBack(t *testing.T) {
 			Must(store.Claim(t.Context(), last))
 		}
 		beside, _ := stock(t, store, "a", 0)
-		Equal(t, "senders' URLs take room", beside < fresh/5, true)
+		Equal(t, "senders' URLs take room", beside < fresh*3/4, true)
 		time.Sleep(48 * time.Hour)
 		last.Fingerprint = "another"
 		Equal(t, "an expired key that is not yet purged", Must(store.Claim(t.Context(), last)).State, idempotency.Claimed)

@@ -57,18 +57,14 @@ var receivers = []func(*testing.T, idempotency.Store, *slog.Logger) receiving{si
 
 func TestAFullStoreRefusesNoEvent(t *testing.T) {
 	for _, newReceiving := range receivers {
-		for limit, cfg := range map[string]idempotency.MemoryConfig{
-			"MemoryConfig.MaxBytes ":          {MaxBytes: 4000, MaxBytesPerSigner: 1 << 20},
-			"MemoryConfig.MaxBytesPerSigner ": {MaxBytesPerSigner: 4000},
-		} {
-			var log strings.Builder
-			deliver := newReceiving(t, idempotency.NewMemoryStore(cfg), slog.New(slog.NewTextHandler(&log, nil)))
-			deliver.mustRecord(t, 0, 20)
-			Equal(t, "one that was remembered", deliver(0), duplicate)
-			Equal(t, "one that was not", deliver(19), recorded)
-			Contains(t, log.String(), "event not remembered")
-			Contains(t, log.String(), limit)
-		}
+		var log strings.Builder
+		store := idempotency.NewMemoryStore(idempotency.MemoryConfig{MaxBytes: 16_000})
+		deliver := newReceiving(t, store, slog.New(slog.NewTextHandler(&log, nil)))
+		deliver.mustRecord(t, 0, 20)
+		Equal(t, "one that was remembered", deliver(0), duplicate)
+		Equal(t, "one that was not", deliver(19), recorded)
+		Contains(t, log.String(), "event not remembered")
+		Contains(t, log.String(), "MemoryConfig.MaxBytes")
 	}
 }
 

@@ -86,12 +86,6 @@ func (g *Guard) Shutdown(ctx context.Context) error {
 	return nil
 }
 
-// A roomError is an ErrFull that knows when there will be room.
-type roomError interface {
-	error
-	RetryAfter() time.Duration
-}
-
 func errStore(err error) *signature.Error {
 	if !errors.Is(err, once.ErrFull) {
 		return signature.NewError(signature.CodeUnavailable,
@@ -101,8 +95,5 @@ func errStore(err error) *signature.Error {
 		"this server has no room to remember another Idempotency-Key until older ones expire "+
 			"or its operator adds space, so nothing was run", err)
 	failure.RetryAfter = time.Minute
-	if full, ok := errors.AsType[roomError](err); ok {
-		failure.RetryAfter = max(full.RetryAfter(), time.Second)
-	}
 	return failure
 }
