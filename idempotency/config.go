@@ -52,18 +52,10 @@ type Config struct {
 
 	Retention      time.Duration // how long a key is kept; default 48 hours, and at least 24
 	Lease          time.Duration // how long a crashed process blocks its key; default 30 s
-	Wait           time.Duration // how long a duplicate waits for a running request's result; default 2 s
 	HandlerTimeout time.Duration // the deadline of a handler, which outlives its client; default 2 minutes
-	StoreTimeout   time.Duration // the limit on one call to the Store; default 5 s
 
-	MaxKeyBytes      int   // default 255
-	MaxBodyBytes     int64 // the limit on a request's body; default 4 MiB
-	MaxResponseBytes int64 // the limit on a stored body; default 1 MiB. A larger one is sent, but only once
-
-	// MaxUnsavedBytes limits the responses that are held in memory, and replayed from
-	// there, while the Store cannot record them. Past it, only the fact that a request
-	// ran is held. Default 32 MiB.
-	MaxUnsavedBytes int64
+	MaxKeyBytes  int   // default 255
+	MaxBodyBytes int64 // the limit on a request's body; default 4 MiB
 
 	// Budget limits the bodies and responses of running requests. Default: one of its own.
 	Budget *signature.Budget

@@ -125,13 +125,17 @@ func TestASubjectNarrowsEveryScope(t *testing.T) {
 func TestALiveProcessAnswersForItselfWhileTheStoreIsAway(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := newFlaky()
-		s := newShop(idempotency.Config{Store: store, MaxUnsavedBytes: 3000}, func(w http.ResponseWriter, r *http.Request) {
+		s := newShop(idempotency.Config{Store: store}, func(w http.ResponseWriter, r *http.Request) {
 			time.Sleep(time.Duration(len(r.URL.Path)) * time.Second)
 			_, _ = io.WriteString(w, "paid"+Text(r.Body))
 		})
-		small, large := call{path: "/a"}, call{path: "/ab", key: "large", say: strings.Repeat(" ", 2000)}
+		small, large := call{path: "/a"}, call{path: "/abc", key: "large", say: strings.Repeat(" ", 2000)}
+		calls := []call{small, large, {path: "/abcd", key: "last"}}
+		for i := range 32 { // with 1 KiB more for each, these fill all but 2 KiB of the 32 MiB
+			calls = append(calls, call{path: "/ab", key: fmt.Sprint(i), say: strings.Repeat(" ", 1<<20-1<<10-100)})
+		}
 		var running sync.WaitGroup
-		for _, c := range []call{small, large, {path: "/abc", key: "third"}} {
+		for _, c := range calls {
 			running.Go(func() { Equal(t, "first", s.do(c).Code, 200) })
 		}
 		time.Sleep(time.Second)
@@ -146,7 +150,7 @@ func TestALiveProcessAnswersForItselfWhileTheStoreIsAway(t *testing.T) {
 		time.Sleep(time.Second)
 		Equal(t, "another replica", newShop(idempotency.Config{Store: store}, nil).answer(small), "200 paid")
 		Equal(t, "a new key afterwards", s.answer(call{key: "new"}), "200 paid")
-		Equal(t, "runs", s.runs.Load(), 4)
+		Equal(t, "runs", s.runs.Load(), 36)
 	})
 }
 

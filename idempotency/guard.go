@@ -27,16 +27,12 @@ func New(cfg Config) (*Guard, error) {
 		return nil, err
 	}
 	steps, err := replay.New(replay.Config{
-		Store:            cfg.Store,
-		Retention:        cfg.Retention,
-		Lease:            cfg.Lease,
-		Wait:             cfg.Wait,
-		HandlerTimeout:   cfg.HandlerTimeout,
-		StoreTimeout:     cfg.StoreTimeout,
-		MaxKeyBytes:      cfg.MaxKeyBytes,
-		MaxResponseBytes: cfg.MaxResponseBytes,
-		MaxUnsavedBytes:  cfg.MaxUnsavedBytes,
-		Logger:           cfg.Logger,
+		Store:          cfg.Store,
+		Retention:      cfg.Retention,
+		Lease:          cfg.Lease,
+		HandlerTimeout: cfg.HandlerTimeout,
+		MaxKeyBytes:    cfg.MaxKeyBytes,
+		Logger:         cfg.Logger,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("Config.%w", err)
@@ -50,7 +46,7 @@ func New(cfg Config) (*Guard, error) {
 //
 // Every outcome is stored, even a 500 or a panic, because the effect may have happened. The
 // exceptions say that nothing was done: a 401, 307, 308 or 429, a 503 with Retry-After, a 403
-// with an insufficient_scope challenge, and [MarkNotDone].
+// with an insufficient_scope challenge, and [MarkNotDone]. A body over 1 MiB is sent, but only once.
 //
 // The handler's context does not end when the client disconnects. It ends at any deadline that
 // outer middleware set, after HandlerTimeout, or with the cause [ErrLeaseLost] if another attempt

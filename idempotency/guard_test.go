@@ -185,16 +185,17 @@ func TestPanicIsAnOutcome(t *testing.T) {
 }
 
 func TestResponseTooLargeToStoreRunsOnce(t *testing.T) {
-	for name, cfg := range map[string]idempotency.Config{
-		"past the limit": {MaxResponseBytes: 9999},
-		"store is full":  {Store: idempotency.NewMemoryStore(idempotency.MemoryConfig{MaxBytes: 8000})},
-	} {
-		s := newShop(cfg, func(w http.ResponseWriter, _ *http.Request) {
-			for range 10 {
+	for name, test := range map[string]struct {
+		storeBytes int64
+		writes     int
+	}{"past the limit": {writes: 1049}, "store is full": {storeBytes: 8000, writes: 10}} {
+		store := idempotency.NewMemoryStore(idempotency.MemoryConfig{MaxBytes: test.storeBytes})
+		s := newShop(idempotency.Config{Store: store}, func(w http.ResponseWriter, _ *http.Request) {
+			for range test.writes {
 				_, _ = w.Write(make([]byte, 1000))
 			}
 		})
-		Equal(t, name+": first length", s.do(call{}).Body.Len(), 10_000)
+		Equal(t, name+": first length", s.do(call{}).Body.Len(), 1000*test.writes)
 		Equal(t, name+": retry", s.answer(call{}), "500 response_not_kept")
 		Equal(t, name+": runs", s.runs.Load(), 1)
 	}
@@ -443,7 +444,6 @@ func TestBadConfig(t *testing.T) {
 		"Store is required": {},
 		"at least 24 hours": {Store: store, Retention: time.Hour},
 		"Config.Lease":      {Store: store, Lease: 30},
-		"Config.Wait":       {Store: store, Wait: -1},
 		"HandlerTimeout":    {Store: store, HandlerTimeout: -1},
 	} {
 		_, err := idempotency.New(cfg)

@@ -32,12 +32,7 @@ func newDedup(store idempotency.Store, retention time.Duration, logger *slog.Log
 	if store == nil {
 		store = newRecentEvents()
 	}
-	engine := once.New(store, once.Config{
-		WorkTimeout:     once.WorkTimeout,
-		StoreTimeout:    once.StoreTimeout,
-		MaxUnsavedBytes: once.MaxUnsavedBytes,
-		Logger:          logger,
-	})
+	engine := once.New(store, once.WorkTimeout, nil, logger)
 	return &dedup{engine: engine, retention: retention, logger: cmp.Or(logger, slog.New(slog.DiscardHandler))}, nil
 }
 
@@ -51,7 +46,7 @@ func (d *dedup) serve(
 
 	ctx, cancel := once.Detach(r.Context(), once.WorkTimeout)
 	defer cancel()
-	attempt, found, err := d.engine.Begin(ctx, once.Claim{
+	attempt, found, err := d.engine.Try(ctx, once.Claim{
 		Key:         key,
 		Fingerprint: "event",
 		Owner:       owner,

@@ -124,7 +124,7 @@ func TestLateClaimDoesNotBlockItsKey(t *testing.T) {
 			}
 		}
 		shop := &till{agent: signaturetest.NewParty(t, agentURL)}
-		cfg := idempotency.Config{Store: store, Lease: time.Hour, StoreTimeout: 300 * time.Millisecond}
+		cfg := idempotency.Config{Store: store, Lease: time.Hour}
 		pay, elsewhere := shop.replica(cfg, func() {}), shop.replica(cfg, func() {})
 		succeeds := func(pay func(string) string, key string) {
 			Eventually(t, key+" succeeds", func() bool { return strings.HasPrefix(pay(key), "200 ") })

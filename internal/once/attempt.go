@@ -62,7 +62,7 @@ func (a *Attempt) hold(parent context.Context, since time.Time) {
 		a.renewing <- struct{}{}
 		defer func() { <-a.renewing }()
 		asked := time.Now()
-		hangs := asked.Sub(since) > a.engine.cfg.WorkTimeout && !a.settled.Load()
+		hangs := asked.Sub(since) > a.engine.workTimeout && !a.settled.Load()
 		if hangs || a.renewalStopped.Load() {
 			return
 		}
@@ -101,7 +101,7 @@ func (a *Attempt) settle() (wasOpen bool) {
 }
 
 func (a *Attempt) logError(message string, err error) {
-	a.engine.cfg.Logger.ErrorContext(a.values, message, "key", a.claim.Key, "error", err)
+	a.engine.logger.ErrorContext(a.values, message, "key", a.claim.Key, "error", err)
 }
 
 // Complete stores the outcome. If the store fails, the engine answers for the key
@@ -166,7 +166,7 @@ func (a *Attempt) save(response []byte) error {
 		err = a.claimAgainAndSave(response)
 	}
 	if errors.Is(err, ErrFull) {
-		err = s.complete(a.values, a.claim, a.engine.cfg.NotKept)
+		err = s.complete(a.values, a.claim, a.engine.notKept)
 	}
 	return err
 }

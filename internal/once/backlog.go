@@ -46,8 +46,8 @@ func (a *Attempt) saveLater(response []byte) {
 	e := a.engine
 	e.mu.Lock()
 	a.response = response
-	if e.unsaved+a.size() > e.cfg.MaxUnsavedBytes {
-		a.response = e.cfg.NotKept
+	if e.unsaved+a.size() > maxUnsavedBytes {
+		a.response = e.notKept
 	}
 	a.status = unsaved
 	e.unsaved += a.size()

@@ -34,29 +34,24 @@ import (
 
 // Defaults.
 const (
-	Lease           = 30 * time.Second
-	Retention       = 48 * time.Hour
-	Wait            = 2 * time.Second
-	WorkTimeout     = 2 * time.Minute
-	StoreTimeout    = 5 * time.Second
-	MaxUnsavedBytes = 32 << 20
+	Lease       = 30 * time.Second
+	Retention   = 48 * time.Hour
+	WorkTimeout = 2 * time.Minute
 )
 
-// Config configures an Engine.
-type Config struct {
-	Wait            time.Duration // how long a duplicate waits for a running attempt's result
-	WorkTimeout     time.Duration // after this, the lease of an attempt that hangs is left to lapse
-	StoreTimeout    time.Duration
-	MaxUnsavedBytes int64
-	NotKept         []byte // stands in for a response that there is no room for
-	Logger          *slog.Logger
-}
+const (
+	waitForOthers   = 2 * time.Second // as a duplicate does for a running attempt's result
+	storeTimeout    = 5 * time.Second
+	maxUnsavedBytes = 32 << 20
+)
 
 // An Engine lets one attempt at a time hold a key.
 type Engine struct {
-	cfg     Config
-	store   timedStore
-	freeing chan struct{} // limits the background calls that free keys
+	store       timedStore
+	workTimeout time.Duration // after this, the lease of an attempt that hangs is left to lapse
+	notKept     []byte        // stands in for a response that there is no room for
+	logger      *slog.Logger
+	freeing     chan struct{} // limits the background calls that free keys
 
 	mu      sync.Mutex
 	local   map[string]*Attempt // running, or with something left to tell the store
@@ -64,14 +59,15 @@ type Engine struct {
 	unfreed int                 // how many claims are waiting to be taken back
 }
 
-// New returns an Engine.
-func New(s Store, cfg Config) *Engine {
-	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
+// New returns an Engine. logger may be nil.
+func New(s Store, workTimeout time.Duration, notKept []byte, logger *slog.Logger) *Engine {
 	return &Engine{
-		cfg:     cfg,
-		store:   timedStore{store: s, timeout: cfg.StoreTimeout},
-		freeing: make(chan struct{}, maxFreeing),
-		local:   map[string]*Attempt{},
+		store:       timedStore{store: s},
+		workTimeout: workTimeout,
+		notKept:     notKept,
+		logger:      cmp.Or(logger, slog.New(slog.DiscardHandler)),
+		freeing:     make(chan struct{}, maxFreeing),
+		local:       map[string]*Attempt{},
 	}
 }
 
@@ -85,11 +81,10 @@ func Detach(ctx context.Context, timeout time.Duration) (context.Context, contex
 	return context.WithDeadline(context.WithoutCancel(ctx), deadline)
 }
 
-// Begin claims c.Key under a new token. It returns an Attempt if the caller is to
-// run, and otherwise what it found. It waits a while for a key that is running.
+// Begin is Try, but waits a while for a key that is running.
 func (e *Engine) Begin(ctx context.Context, c Claim) (a *Attempt, found Record, err error) {
-	poll(ctx, e.cfg.Wait, func() (isDone bool) {
-		a, found, err = e.try(ctx, c)
+	poll(ctx, waitForOthers, func() (isDone bool) {
+		a, found, err = e.Try(ctx, c)
 		return found.State != Running
 	})
 	return a, found, err
@@ -107,7 +102,9 @@ func poll(ctx context.Context, wait time.Duration, try func() (isDone bool)) {
 	}
 }
 
-func (e *Engine) try(ctx context.Context, c Claim) (*Attempt, Record, error) {
+// Try claims c.Key under a new token. It returns an Attempt if the caller is to
+// run, and otherwise what it found.
+func (e *Engine) Try(ctx context.Context, c Claim) (*Attempt, Record, error) {
 	found, err := e.recall(c)
 	if err != nil || found.State != 0 {
 		return nil, found, err
@@ -159,7 +156,7 @@ func isPastDeadline(ctx context.Context) bool {
 func (e *Engine) recall(c Claim) (Record, error) {
 	e.mu.Lock()
 	a := e.local[c.Key]
-	backlogged := e.unsaved > e.cfg.MaxUnsavedBytes
+	backlogged := e.unsaved > maxUnsavedBytes
 	var s status
 	if a != nil {
 		s = a.status

@@ -16,7 +16,7 @@ type Set struct {
 
 // NewSet returns a Set.
 func NewSet(s Store, mark string, retention time.Duration) *Set {
-	return &Set{store: timedStore{store: s, timeout: StoreTimeout}, mark: mark, retention: retention}
+	return &Set{store: timedStore{store: s}, mark: mark, retention: retention}
 }
 
 // Add makes key a member. owner is the profile URL whose space it uses.
@@ -42,7 +42,7 @@ func (s *Set) Has(ctx context.Context, key, owner string) (bool, error) {
 // claim takes a key unless it is a member. It waits for others who hold it, since
 // they do so only from one call of the store to the next.
 func (s *Set) claim(ctx context.Context, key, owner string) (_ Claim, isMember bool, _ error) {
-	brief := 2 * StoreTimeout
+	brief := 2 * storeTimeout
 	c := Claim{Key: key, Fingerprint: s.mark, Token: rand.Text(), Owner: owner, Lease: brief, Retention: brief}
 	for attempt := range 12 {
 		time.Sleep(time.Duration(attempt) * 10 * time.Millisecond)

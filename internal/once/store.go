@@ -62,13 +62,10 @@ type Record struct {
 
 // A timedStore gives each call a time limit of its own. The client leaving must not
 // cut one short, which would leave its effect unknown.
-type timedStore struct {
-	store   Store
-	timeout time.Duration
-}
+type timedStore struct{ store Store }
 
 func (s timedStore) call(ctx context.Context, f func(context.Context) error) (err error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.timeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)
 	defer cancel()
 	defer func() {
 		if p := recover(); p != nil { // on a timer it would end the process, and every outcome that is held

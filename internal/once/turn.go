@@ -123,8 +123,8 @@ func (t *Turn) takeLock(ctx context.Context, isFirstTry bool) error {
 	if isFirstTry && t.claim.Holder != "" {
 		// Nearly always both records are free, and then their claims can share a commit.
 		Together(
-			func() { t.lock, found, err = t.engine.try(ctx, t.lockClaim()) },
-			func() { t.pledge, _, _ = t.engine.try(ctx, t.pledgeClaim()) }, // takePledge asks again
+			func() { t.lock, found, err = t.engine.Try(ctx, t.lockClaim()) },
+			func() { t.pledge, _, _ = t.engine.Try(ctx, t.pledgeClaim()) }, // takePledge asks again
 		)
 		if t.lock == nil && t.pledge != nil {
 			t.pledge.Release()
@@ -160,14 +160,14 @@ func (t *Turn) takePledge(ctx context.Context) (err error) {
 	}
 	// Whoever lost the race for the lock holds the pledge for two calls of the store, and
 	// only waiting tells that from a pledge that has been kept.
-	wait := Wait
+	wait := waitForOthers
 	if t.Resumed {
 		wait = 0
 	}
 	var found Record
 	poll(ctx, wait, func() (isDone bool) {
 		if t.pledge == nil {
-			t.pledge, found, err = t.engine.try(ctx, t.pledgeClaim())
+			t.pledge, found, err = t.engine.Try(ctx, t.pledgeClaim())
 		}
 		return t.pledge != nil || err != nil
 	})
@@ -192,7 +192,7 @@ func (t *Turn) takePledge(ctx context.Context) (err error) {
 
 // findHolder sets Resumed if it was this holder that finished the checkout.
 func (t *Turn) findHolder(ctx context.Context) error {
-	pledge, found, err := t.engine.try(ctx, t.pledgeClaim())
+	pledge, found, err := t.engine.Try(ctx, t.pledgeClaim())
 	if pledge != nil {
 		pledge.Release()
 	}

@@ -145,7 +145,7 @@ func (c *call) renewStanding(ctx context.Context) {
 	c.known.visited = c.turn.Visited
 	c.known.resumed = c.known.resumed || c.turn.Resumed
 	c.known.neededBuyer = c.known.neededBuyer || c.turn.Status != "" // one that was in progress may have come to that too
-	c.canBeAsked = c.canBeAsked || c.turn.Status == wire.InProgress // that answer tells a platform to ask
+	c.canBeAsked = c.canBeAsked || c.turn.Status == wire.InProgress  // that answer tells a platform to ask
 }
 
 func (c *call) send() {

@@ -71,13 +71,7 @@ func NewPlatform(store once.Store, limits Limits, logger *slog.Logger) (*Platfor
 	if err != nil {
 		return nil, err
 	}
-	turns := once.New(store, once.Config{
-		Wait:            once.Wait,
-		WorkTimeout:     forCompletion + once.Lease, // a call ends by itself before that
-		StoreTimeout:    once.StoreTimeout,
-		MaxUnsavedBytes: once.MaxUnsavedBytes,
-		Logger:          logger,
-	})
+	turns := once.New(store, forCompletion+once.Lease, nil, logger) // a call ends by itself before that time
 	return &Platform{limits: limits, forCompletion: forCompletion, turns: turns}, nil
 }
 

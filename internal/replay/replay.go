@@ -18,23 +18,18 @@ import (
 	"time"
 
 	"github.com/ucpsig/ucpsig/internal/config"
-	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/once"
 	"github.com/ucpsig/ucpsig/signature"
 )
 
 // Config has the fields of idempotency.Config that these steps use.
 type Config struct {
-	Store            once.Store
-	Retention        time.Duration
-	Lease            time.Duration
-	Wait             time.Duration
-	HandlerTimeout   time.Duration
-	StoreTimeout     time.Duration
-	MaxKeyBytes      int
-	MaxResponseBytes int64
-	MaxUnsavedBytes  int64
-	Logger           *slog.Logger
+	Store          once.Store
+	Retention      time.Duration
+	Lease          time.Duration
+	HandlerTimeout time.Duration
+	MaxKeyBytes    int
+	Logger         *slog.Logger
 }
 
 // A Guard holds the keys and turns of one server.
@@ -50,12 +45,8 @@ func New(cfg Config) (*Guard, error) {
 	err := errors.Join(
 		config.Default("Retention", &cfg.Retention, once.Retention),
 		config.Default("Lease", &cfg.Lease, once.Lease),
-		config.Default("Wait", &cfg.Wait, once.Wait),
 		config.Default("HandlerTimeout", &cfg.HandlerTimeout, once.WorkTimeout),
-		config.Default("StoreTimeout", &cfg.StoreTimeout, once.StoreTimeout),
 		config.Default("MaxKeyBytes", &cfg.MaxKeyBytes, 255),
-		config.Default("MaxResponseBytes", &cfg.MaxResponseBytes, httpx.StoredLimit),
-		config.Default("MaxUnsavedBytes", &cfg.MaxUnsavedBytes, once.MaxUnsavedBytes),
 	)
 	switch {
 	case err != nil:
@@ -67,15 +58,7 @@ func New(cfg Config) (*Guard, error) {
 	case cfg.Lease < 100*time.Millisecond || cfg.Lease > time.Hour:
 		return nil, errors.New("Lease must be between 100 ms and an hour")
 	}
-	engine := once.New(cfg.Store, once.Config{
-		Wait:            cfg.Wait,
-		WorkTimeout:     cfg.HandlerTimeout,
-		StoreTimeout:    cfg.StoreTimeout,
-		MaxUnsavedBytes: cfg.MaxUnsavedBytes,
-		NotKept:         notKept,
-		Logger:          cfg.Logger,
-	})
-	return &Guard{cfg: cfg, engine: engine}, nil
+	return &Guard{cfg: cfg, engine: once.New(cfg.Store, cfg.HandlerTimeout, notKept, cfg.Logger)}, nil
 }
 
 // Shutdown waits until every outcome is in the Store.

@@ -26,7 +26,7 @@ type outcome struct {
 // Serve runs next with r, whose context must come from Context. It settles the key and the
 // turn, and then sends the reply or returns what to send instead.
 func (run *Run) Serve(next http.Handler, r *http.Request) *signature.Error {
-	limit := run.guard.cfg.MaxResponseBytes
+	limit := int64(httpx.StoredLimit)
 	if !run.holdsAnything() && !run.readsAnswer() {
 		limit = 0 // so the reply flows straight on
 	}
@@ -189,8 +189,8 @@ func (run *Run) SaveAnswer(tx once.Execer, status int, body []byte) error {
 		return errors.New("it is not valid JSON")
 	}
 	reply := run.Call.Result(status, bytes.Clone(body))
-	if limit := run.guard.cfg.MaxResponseBytes; int64(len(reply.Body)) > limit {
-		return fmt.Errorf("its response would be larger than the %d bytes that are stored", limit)
+	if len(reply.Body) > httpx.StoredLimit {
+		return fmt.Errorf("its response would be larger than the %d bytes that are stored", httpx.StoredLimit)
 	}
 	if run.Call.Binding == wire.REST { // on MCP the header is the server's, and is in use by another goroutine
 		reply.Header = endToEnd(run.reply.Header(), run.outer)
