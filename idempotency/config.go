@@ -13,16 +13,7 @@ import (
 	"time"
 
 	"github.com/ucpsig/ucpsig/internal/httpx"
-	"github.com/ucpsig/ucpsig/internal/refusal"
 	"github.com/ucpsig/ucpsig/signature"
-)
-
-// The codes of this package's refusals, with their HTTP status. UCP defines none for them.
-const (
-	CodeKeyMissing      = refusal.KeyMissing      // 400
-	CodeKeyInvalid      = refusal.KeyInvalid      // 400
-	CodeConflict        = refusal.KeyConflict     // 409
-	CodeResponseNotKept = refusal.ResponseNotKept // 500: the request ran, or may have
 )
 
 // ReplayedHeader is "true" on a response that came from the store.
@@ -47,7 +38,7 @@ type Config struct {
 	// AllowSecondRun runs the retry of a request that was interrupted, as by a crash, and
 	// [MayHaveRun] tells the handler. Set it only if the handler commits its effect with
 	// sqlstore.Store.SaveAnswer, or under a unique constraint on [KeyFrom]. By default such a
-	// retry is answered with CodeResponseNotKept.
+	// retry is answered with response_not_kept.
 	AllowSecondRun bool
 
 	Retention      time.Duration // how long a key is kept; default 48 hours, and at least 24
