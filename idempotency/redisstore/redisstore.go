@@ -21,28 +21,18 @@ import (
 	"github.com/ucpsig/ucpsig/idempotency"
 )
 
-// A Client runs a Lua script with EVAL, on the primary that holds keys. Every
-// script here returns an array of strings.
-type Client interface {
-	Eval(ctx context.Context, script string, keys, args []string) ([]string, error)
-}
-
-// EvalFunc makes a function a [Client]. For go-redis:
+// An EvalFunc runs a Lua script with EVAL, on the primary that holds keys. Every
+// script here returns an array of strings. For go-redis:
 //
 //	redisstore.EvalFunc(func(ctx context.Context, script string, keys, args []string) ([]string, error) {
 //		return rdb.Eval(ctx, script, keys, args).StringSlice()
 //	})
 type EvalFunc func(ctx context.Context, script string, keys, args []string) ([]string, error)
 
-// Eval calls f.
-func (f EvalFunc) Eval(ctx context.Context, script string, keys, args []string) ([]string, error) {
-	return f(ctx, script, keys, args)
-}
-
 // Config configures a [Store].
 type Config struct {
 	// Client reaches Redis. It is required.
-	Client Client
+	Client EvalFunc
 
 	// Prefix starts the name of every key in Redis. The default is "ucpsig:idempotency:".
 	Prefix string
@@ -182,7 +172,7 @@ func (s *Store) eval(ctx context.Context, script string, c idempotency.Claim, va
 	lease := strconv.FormatInt(c.Lease.Milliseconds(), 10)
 	retention := strconv.FormatInt(c.Retention.Milliseconds(), 10)
 	keys := []string{s.cfg.Prefix + c.Key}
-	reply, err := s.cfg.Client.Eval(ctx, script, keys, []string{c.Token, lease, retention, value})
+	reply, err := s.cfg.Client(ctx, script, keys, []string{c.Token, lease, retention, value})
 	if err != nil {
 		return idempotency.Record{}, err
 	}
