@@ -2,10 +2,8 @@ package webhook
 
 import (
 	"encoding/hex"
-	"errors"
 	"log/slog"
 	"net/http"
-	"strings"
 
 	"github.com/ucpsig/ucpsig/signature"
 )
@@ -13,24 +11,14 @@ import (
 var playground = dialect{
 	header: "X-Playground-Signature",
 	form:   "sha256= and 64 hex digits",
-	decode: decodePlayground,
-}
-
-func decodePlayground(value string) ([]byte, error) {
-	digits, ok := strings.CutPrefix(value, "sha256=")
-	if !ok {
-		return nil, errors.New("the value does not start with sha256=")
-	}
-	return hex.DecodeString(digits)
+	prefix: "sha256=",
+	decode: hex.DecodeString,
 }
 
 // PlaygroundReceiverConfig configures a [PlaygroundReceiver]. Secrets is required.
 type PlaygroundReceiverConfig struct {
-	Secrets      []string             // the shared secret, or the old and the new one during a change
-	MaxBodyBytes int64                // limits one body; the default is 4 MiB
-	Reject       signature.RejectFunc // writes a refusal; the default is UCP's REST error body
-	Logger       *slog.Logger         // is told of refusals
-	Budget       *signature.Budget    // limits all bodies together; by default the receiver has its own
+	Secrets []string     // the shared secret, or the old and the new one during a change
+	Logger  *slog.Logger // is told of refusals
 }
 
 // A PlaygroundReceiver checks the X-Playground-Signature header of the webhooks that report
@@ -42,21 +30,15 @@ type PlaygroundReceiver struct{ gate *hmacGate }
 
 // NewPlaygroundReceiver returns a PlaygroundReceiver, or an error that says what is wrong with cfg.
 func NewPlaygroundReceiver(cfg PlaygroundReceiverConfig) (*PlaygroundReceiver, error) {
-	gate, err := newHMACGate(playground, hmacConfig{
-		secrets:      cfg.Secrets,
-		maxBodyBytes: cfg.MaxBodyBytes,
-		budget:       cfg.Budget,
-		reject:       cfg.Reject,
-		logger:       cfg.Logger,
-	})
+	gate, err := newHMACGate(playground, cfg.Secrets, cfg.Logger)
 	if err != nil {
 		return nil, err
 	}
 	return &PlaygroundReceiver{gate: gate}, nil
 }
 
-// Middleware runs next only for a request whose signature matches. The request's body
-// can still be read.
+// Middleware runs next only for a request whose signature matches. The request's body,
+// of 4 MiB at most, can still be read.
 func (p *PlaygroundReceiver) Middleware(next http.Handler) http.Handler {
 	return p.gate.middleware(func(w http.ResponseWriter, r *http.Request, _ []byte) *signature.Error {
 		next.ServeHTTP(w, r)

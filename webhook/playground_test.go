@@ -20,7 +20,7 @@ const (
 )
 
 func TestPlayground(t *testing.T) {
-	receiver := Must(webhook.NewPlaygroundReceiver(webhook.PlaygroundReceiverConfig{Secrets: []string{"new-secret", "old-secret"}, MaxBodyBytes: 100}))
+	receiver := Must(webhook.NewPlaygroundReceiver(webhook.PlaygroundReceiverConfig{Secrets: []string{"new-secret", "old-secret"}}))
 	echo := receiver.Middleware(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _, _ = io.Copy(w, r.Body) }))
 	for _, test := range []struct{ header, body, want string }{
 		{underOld, run, "200 " + run},
@@ -28,7 +28,7 @@ func TestPlayground(t *testing.T) {
 		{underOld[7:], run, "401 signature_invalid"},
 		{underOld[:69], run, "401 signature_invalid"},
 		{"", run, "401 signature_missing"},
-		{underOld, strings.Repeat(" ", 101), "413 body_too_large"},
+		{underOld, strings.Repeat(" ", 4<<20+1), "413 body_too_large"},
 	} {
 		r, w := httptest.NewRequest("POST", "/runs", strings.NewReader(test.body)), httptest.NewRecorder()
 		r.Header.Set("X-Playground-Signature", test.header)

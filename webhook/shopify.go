@@ -31,11 +31,8 @@ type ShopifyReceiverConfig struct {
 	// remembered in memory, which replicas do not share.
 	Store idempotency.Store
 
-	Retention    time.Duration        // how long Store remembers a delivery; the default is 48 hours
-	MaxBodyBytes int64                // limits one body; the default is 4 MiB
-	Budget       *signature.Budget    // limits all bodies together; by default the receiver has its own
-	Reject       signature.RejectFunc // writes a refusal; the default is UCP's REST error body
-	Logger       *slog.Logger         // is told of refusals, and of failures of Store
+	Retention time.Duration // how long Store remembers a delivery; the default is 48 hours
+	Logger    *slog.Logger  // is told of refusals, and of failures of Store
 }
 
 // A ShopifyReceiver accepts the order webhooks that Shopify signs with an HMAC. It is
@@ -52,13 +49,7 @@ type ShopifyReceiver struct {
 
 // NewShopifyReceiver returns a ShopifyReceiver, or an error that says what is wrong with cfg.
 func NewShopifyReceiver(cfg ShopifyReceiverConfig) (*ShopifyReceiver, error) {
-	gate, err := newHMACGate(shopify, hmacConfig{
-		secrets:      cfg.Secrets,
-		maxBodyBytes: cfg.MaxBodyBytes,
-		budget:       cfg.Budget,
-		reject:       cfg.Reject,
-		logger:       cfg.Logger,
-	})
+	gate, err := newHMACGate(shopify, cfg.Secrets, cfg.Logger)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +62,7 @@ func NewShopifyReceiver(cfg ShopifyReceiverConfig) (*ShopifyReceiver, error) {
 
 // Middleware runs next for each new delivery whose HMAC matches. next can read the
 // request's body, or get it from [EventFrom] with the IDs that the body names. If next
-// writes nothing, the answer is 202.
+// writes nothing, the answer is 202. A body may have 4 MiB.
 //
 // A duplicate has the same X-Shopify-Webhook-Id and the same body as a delivery that next
 // answered with 2xx. It gets 202 and next does not run, or 503 while the first is still

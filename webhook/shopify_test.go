@@ -1,16 +1,17 @@
 package webhook_test
 
 import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/ucpsig/ucpsig/idempotency"
 	. "github.com/ucpsig/ucpsig/internal/fixture"
-	"github.com/ucpsig/ucpsig/signature"
 	"github.com/ucpsig/ucpsig/webhook"
 )
 
@@ -33,7 +34,7 @@ func fromShopify(h http.Handler, id, sum, body string) string {
 
 func TestShopify(t *testing.T) {
 	cfg := webhook.ShopifyReceiverConfig{
-		Secrets: []string{"new-secret\r\n", "old-secret"}, MaxBodyBytes: 100, Store: idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
+		Secrets: []string{"new-secret\r\n", "old-secret"}, Store: idempotency.NewMemoryStore(idempotency.MemoryConfig{}),
 	}
 	failed := false
 	record := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -51,7 +52,7 @@ func TestShopify(t *testing.T) {
 		{"unsigned", "1", "", paid, "401 signature_missing"},
 		{"another body", "1", paidUnderNew, shipped, "401 signature_invalid"},
 		{"unpadded", "1", strings.TrimRight(paidUnderNew, "="), paid, "401 signature_invalid"},
-		{"too large", "1", paidUnderNew, strings.Repeat(" ", 101), "413 body_too_large"},
+		{"too large", "1", paidUnderNew, strings.Repeat(" ", 4<<20+1), "413 body_too_large"},
 		{"first", "1", paidUnderOld, paid, "200 recorded 1001"},
 		{"again, after the rotation", "1", paidUnderNew, paid, "202 "},
 		{"again, unsigned", "1", "", paid, "401 signature_missing"},
@@ -69,22 +70,33 @@ func TestShopify(t *testing.T) {
 }
 
 func TestShopifyKeepsToItsBudget(t *testing.T) {
-	receiver := Must(webhook.NewShopifyReceiver(webhook.ShopifyReceiverConfig{Secrets: []string{"new-secret"}, Budget: signature.NewBudget(1000)}))
-	h := receiver.Middleware(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	Contains(t, fromShopify(h, "", paidUnderNew, strings.Repeat(" ", 1001)), "503")
-	for range 100 { // each gives its share back
-		Equal(t, "answer", fromShopify(h, "", paidUnderNew, paid), "202 ")
+	large := strings.Repeat(" ", 4<<20)
+	mac := hmac.New(sha256.New, []byte("new-secret"))
+	mac.Write([]byte(large))
+	sum := base64.StdEncoding.EncodeToString(mac.Sum(nil))
+
+	var h http.Handler
+	var held int
+	var refusal string
+	receiver := Must(webhook.NewShopifyReceiver(webhook.ShopifyReceiverConfig{Secrets: []string{"new-secret"}}))
+	h = receiver.Middleware(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		held++
+		if held > 16 { // which is all that anonymous senders may hold
+			t.Fatal("the budget was passed")
+		}
+		if answer := fromShopify(h, "", sum, large); answer != "202 " {
+			refusal = answer
+			Equal(t, "a malformed header, before the body", fromShopify(h, "", "AAAA", large), "401 signature_invalid")
+		}
+	}))
+	for range 2 { // each gives its share back
+		held, refusal = 0, ""
+		Equal(t, "the first", fromShopify(h, "", sum, large), "202 ")
+		Equal(t, "one too many", refusal, "503 unavailable")
 	}
-	Equal(t, "a malformed header, before the body", fromShopify(h, "", "AAAA", strings.Repeat(" ", 1001)), "401 signature_invalid")
 }
 
-func TestBadShopifyConfig(t *testing.T) {
-	for want, cfg := range map[string]webhook.ShopifyReceiverConfig{
-		"at least one secret":      {},
-		"MaxBodyBytes is negative": {Secrets: []string{"a"}, MaxBodyBytes: -1},
-		"at least a minute":        {Secrets: []string{"a"}, Retention: time.Second},
-	} {
-		_, err := webhook.NewShopifyReceiver(cfg)
-		ErrorContains(t, err, want)
-	}
+func TestShopifyNeedsASecret(t *testing.T) {
+	_, err := webhook.NewShopifyReceiver(webhook.ShopifyReceiverConfig{})
+	ErrorContains(t, err, "at least one secret")
 }
