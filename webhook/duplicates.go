@@ -2,14 +2,11 @@ package webhook
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"log/slog"
 	"net/http"
-	"time"
 
 	"github.com/ucpsig/ucpsig/idempotency"
-	"github.com/ucpsig/ucpsig/internal/config"
 	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/internal/once"
 	"github.com/ucpsig/ucpsig/signature"
@@ -17,23 +14,16 @@ import (
 
 // A dedup drops deliveries of events that have been recorded.
 type dedup struct {
-	engine    *once.Engine
-	retention time.Duration
-	logger    *slog.Logger
+	engine *once.Engine
+	logger *slog.Logger
 }
 
-func newDedup(store idempotency.Store, retention time.Duration, logger *slog.Logger) (*dedup, error) {
-	if err := config.Default("Retention", &retention, once.Retention); err != nil {
-		return nil, err
-	}
-	if retention < time.Minute {
-		return nil, errors.New("Retention must be at least a minute") //nolint:staticcheck // a field's name
-	}
+func newDedup(store idempotency.Store, logger *slog.Logger) *dedup {
 	if store == nil {
 		store = newRecentEvents()
 	}
-	engine := once.New(store, once.WorkTimeout, nil, logger)
-	return &dedup{engine: engine, retention: retention, logger: cmp.Or(logger, slog.New(slog.DiscardHandler))}, nil
+	logger = cmp.Or(logger, slog.New(slog.DiscardHandler))
+	return &dedup{engine: once.New(store, once.WorkTimeout, nil, logger), logger: logger}
 }
 
 // serve runs next unless an event with this key has been recorded. With no key it always does.
@@ -41,7 +31,7 @@ func (d *dedup) serve(
 	w http.ResponseWriter, r *http.Request, next http.Handler, key, owner string,
 ) *signature.Error {
 	if key == "" {
-		return serveUnremembered(w, r, next)
+		return record(w, r, next, nil)
 	}
 
 	ctx, cancel := once.Detach(r.Context(), once.WorkTimeout)
@@ -51,15 +41,16 @@ func (d *dedup) serve(
 		Fingerprint: "event",
 		Owner:       owner,
 		Lease:       once.Lease,
-		Retention:   d.retention,
+		Retention:   once.Retention,
 	})
 	isFull := errors.Is(err, once.ErrFull) || errors.Is(err, once.ErrBacklog)
 	switch {
 	case attempt != nil:
-		return serveFirst(attempt, w, r, next)
+		defer attempt.Release() // if next stops or panics
+		return record(w, r.WithContext(attempt.Context), next, attempt)
 	case isFull: // a duplicate is allowed, and a lost event is not
 		d.logger.WarnContext(ctx, "ucpsig: event not remembered, so a duplicate of it will not be dropped", "error", err)
-		return serveUnremembered(w, r, next)
+		return record(w, r, next, nil)
 	case found.State == once.Done:
 		w.Header().Set(idempotency.ReplayedHeader, "true")
 		w.WriteHeader(http.StatusAccepted)
@@ -71,43 +62,25 @@ func (d *dedup) serve(
 	return errNotRecorded(err)
 }
 
-func serveUnremembered(w http.ResponseWriter, r *http.Request, next http.Handler) *signature.Error {
-	answer, err := runHandler(r.Context(), w, r, next)
-	if err != nil {
-		return err
-	}
-	answer.Send()
-	return nil
-}
-
-// serveFirst runs next for the delivery that holds the event's key. The event counts as seen
-// only if next answers 2xx.
-func serveFirst(attempt *once.Attempt, w http.ResponseWriter, r *http.Request, next http.Handler) *signature.Error {
-	defer attempt.Release() // if next stops or panics
-	answer, err := runHandler(attempt.Context, w, r, next)
-	if err != nil {
-		return err
-	}
-	// The key is settled before the sender has its answer, so that a retry sees the result.
-	if answer.Status/100 == 2 {
-		attempt.Complete(nil)
-	}
-	attempt.Release()
-	answer.Send()
-	return nil
-}
-
-// runHandler runs next under ctx, and returns its answer for the caller to send.
-func runHandler(
-	ctx context.Context, w http.ResponseWriter, r *http.Request, next http.Handler,
-) (*httpx.Recorder, *signature.Error) {
+// record runs next. attempt holds the event's key, or is nil if the event is not to be remembered.
+// The event counts as seen only if next answers 2xx.
+func record(w http.ResponseWriter, r *http.Request, next http.Handler, attempt *once.Attempt) *signature.Error {
 	answer := httpx.NewRecorder(w, 64<<10, httpx.Record, nil)
-	next.ServeHTTP(answer, r.WithContext(ctx))
-	if err := answer.Stopped(ctx); err != nil {
-		return nil, errNotRecorded(err)
+	next.ServeHTTP(answer, r)
+	if err := answer.Stopped(r.Context()); err != nil {
+		return errNotRecorded(err)
 	}
 	answer.WriteHeader(http.StatusAccepted) // in case next wrote nothing
-	return answer, nil
+
+	// The key is settled before the sender has its answer, so that a retry sees the result.
+	if attempt != nil {
+		if answer.Status/100 == 2 {
+			attempt.Complete(nil)
+		}
+		attempt.Release()
+	}
+	answer.Send()
+	return nil
 }
 
 func errNotRecorded(cause error) *signature.Error {

@@ -63,11 +63,10 @@ type ReceiverConfig struct {
 	// twice because Event has a copy. By default the Receiver has its own.
 	Budget *signature.Budget
 
-	// Store remembers events, to drop duplicates. By default the latest 100,000 are remembered
-	// in memory, which replicas do not share. It can be the one that guards requests. While it
-	// is full, new events are accepted without being remembered.
-	Store     idempotency.Store
-	Retention time.Duration // how long an event is remembered; the default is 48 hours
+	// Store remembers events for 48 hours, to drop duplicates. By default the latest 100,000 are
+	// remembered in memory, which replicas do not share. It can be the one that guards requests.
+	// While it is full, new events are accepted without being remembered.
+	Store idempotency.Store
 
 	// RequireEventHeaders refuses events without a covered Webhook-Id and
 	// Webhook-Timestamp, which Playground-style senders lack. A signer whose profile
@@ -98,21 +97,18 @@ func NewReceiver(cfg ReceiverConfig) (*Receiver, error) {
 	if cfg.Owner == nil {
 		return nil, errors.New("ReceiverConfig.Owner is required, or any store could report on any order")
 	}
-	duplicates, err := newDedup(cfg.Store, cfg.Retention, cfg.Logger)
-	if err != nil {
-		return nil, fmt.Errorf("ReceiverConfig.%w", err)
-	}
 	policy := signature.Policy{RequireBusiness: true, AllowUncoveredAgent: cfg.AllowUncoveredAgent}
 	if cfg.RequireEventHeaders {
 		policy.RequireHeaders = []string{headerID, headerTime}
 	}
-	cfg.Verifier, err = cfg.Verifier.WithPolicy(policy)
+	verifier, err := cfg.Verifier.WithPolicy(policy)
 	if err != nil {
 		return nil, err
 	}
+	cfg.Verifier = verifier
 	return &Receiver{
 		cfg:        cfg,
-		duplicates: duplicates,
+		duplicates: newDedup(cfg.Store, cfg.Logger),
 		budget:     httpx.BudgetOrDefault(cfg.Budget),
 		reject:     refusal.Rejecter(cfg.Reject, cfg.Logger),
 	}, nil

@@ -7,7 +7,6 @@ import (
 	"encoding/base64"
 	"log/slog"
 	"net/http"
-	"time"
 
 	"github.com/ucpsig/ucpsig/idempotency"
 	"github.com/ucpsig/ucpsig/internal/ctxkey"
@@ -27,12 +26,11 @@ type ShopifyReceiverConfig struct {
 	// well, since Shopify can go on using that for an hour.
 	Secrets []string
 
-	// Store remembers deliveries, so that duplicates are dropped. By default they are
-	// remembered in memory, which replicas do not share.
+	// Store remembers deliveries for 48 hours, so that duplicates are dropped. By default
+	// they are remembered in memory, which replicas do not share.
 	Store idempotency.Store
 
-	Retention time.Duration // how long Store remembers a delivery; the default is 48 hours
-	Logger    *slog.Logger  // is told of refusals, and of failures of Store
+	Logger *slog.Logger // is told of refusals, and of failures of Store
 }
 
 // A ShopifyReceiver accepts the order webhooks that Shopify signs with an HMAC. It is
@@ -53,11 +51,7 @@ func NewShopifyReceiver(cfg ShopifyReceiverConfig) (*ShopifyReceiver, error) {
 	if err != nil {
 		return nil, err
 	}
-	duplicates, err := newDedup(cfg.Store, cfg.Retention, cfg.Logger)
-	if err != nil {
-		return nil, err
-	}
-	return &ShopifyReceiver{gate: gate, duplicates: duplicates}, nil
+	return &ShopifyReceiver{gate: gate, duplicates: newDedup(cfg.Store, cfg.Logger)}, nil
 }
 
 // Middleware runs next for each new delivery whose HMAC matches. next can read the
