@@ -66,11 +66,12 @@ func (busySource) Profile(context.Context, string, string) (*profile.Document, e
 
 func TestOwnersPassABusyResolverButStillHaveToSign(t *testing.T) {
 	shop, forger := signaturetest.NewParty(t, shopURL), signaturetest.NewParty(t, shopURL)
-	var asked []bool
+	asked := 0
 	cfg := webhook.ReceiverConfig{
 		Verifier: verifierFor(signature.VerifierConfig{Profiles: busySource{}}),
 		Owner: func(_ context.Context, c webhook.Claim) (string, error) {
-			if asked = append(asked, c.Unverified); c.OrderID != "1001" {
+			asked++
+			if c.OrderID != "1001" {
 				return "", webhook.ErrUnknownOrder
 			}
 			return shopURL, nil
@@ -80,11 +81,11 @@ func TestOwnersPassABusyResolverButStillHaveToSign(t *testing.T) {
 	cfg.OwnerProfiles = signaturetest.Profiles(shop)
 	p := newPlatform(cfg)
 	Equal(t, "the owner", p.answer(shop.NewRequest("POST", hookURL, order)), "202")
-	Equal(t, "Unverified", fmt.Sprint(asked), "[true false]")
+	Equal(t, "questions, before the check and after it", asked, 2)
 	Equal(t, "a forger", p.answer(forger.NewRequest("POST", hookURL, order)), "503 unavailable")
 	Equal(t, "an unknown order", p.answer(shop.NewRequest("POST", hookURL, `{"id":"2"}`)), "503 unavailable")
 	Equal(t, "no order", p.answer(shop.NewRequest("POST", hookURL, `{}`)), "503 unavailable")
-	Equal(t, "questions", len(asked), 4)
+	Equal(t, "questions", asked, 4)
 }
 
 func TestAReceiverNeedsAVerifierAndAnOwner(t *testing.T) {

@@ -35,11 +35,6 @@ type Claim struct {
 	Signer     string // its normalized profile URL; order IDs are unique only within one business
 	OrderID    string
 	CheckoutID string // empty if the body has none, or is ambiguous about it
-
-	// Unverified reports that the signature has not been checked yet, so Owner must
-	// record nothing. It is set only with ReceiverConfig.OwnerProfiles, and Owner is
-	// asked again after the check.
-	Unverified bool
 }
 
 // ReceiverConfig configures a [Receiver]. Verifier and Owner are required.
@@ -54,9 +49,9 @@ type ReceiverConfig struct {
 	Owner func(ctx context.Context, c Claim) (profileURL string, err error)
 
 	// OwnerProfiles lets your own merchants in when the Verifier's budget for fetching
-	// unknown profiles is spent, as after a restart. Owner is then asked first, and if
-	// it names the sender, the profile is taken from here. Give it the Approved view of
-	// the Verifier's [profile.Resolver].
+	// unknown profiles is spent, as after a restart. Owner is then also asked before the
+	// signature is checked, so it must only read. If it names the sender, the profile is
+	// taken from here. Give it the Approved view of the Verifier's [profile.Resolver].
 	OwnerProfiles profile.Source
 
 	// Budget limits the bodies of the events that are being handled, each of which counts
@@ -188,7 +183,6 @@ func (rc *Receiver) verifyAsOwner(r *http.Request) (signature.Identity, bool) {
 		return signature.Identity{}, false
 	}
 	claim.Signer, _ = profile.ParseAgent(r.Header) // the verifier has parsed it already
-	claim.Unverified = true
 	if err := rc.checkOwner(r.Context(), claim); err != nil {
 		return signature.Identity{}, false
 	}
