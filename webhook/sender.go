@@ -51,11 +51,6 @@ type SenderConfig struct {
 	// outbox has a setting of its own.
 	RetryFor time.Duration
 
-	// Grace is how long the answers 403 and key_not_found are retried. An event can
-	// arrive before the platform has recorded the order or seen a new key. The
-	// default is 15 minutes. It does not apply to Google, which asks for no such retries.
-	Grace time.Duration
-
 	// Observe is called after every attempt, from many goroutines at once.
 	Observe func(ctx context.Context, a Attempt)
 
@@ -66,8 +61,9 @@ type SenderConfig struct {
 
 // A Sender delivers a merchant's order events. It is safe for concurrent use.
 //
-// It retries after a network error and after the statuses 408, 424, 425, 429 and 5xx, and for
-// a while after those that SenderConfig.Grace names. It never follows a redirect.
+// It retries after a network error and after the statuses 408, 424, 425, 429 and 5xx. For the first
+// 15 minutes it also retries 403 and key_not_found, except at Google, since an event can arrive
+// before the platform has recorded the order or seen a new key. It never follows a redirect.
 type Sender struct {
 	cfg       SenderConfig
 	profile   string
@@ -84,7 +80,6 @@ func NewSender(cfg SenderConfig) (*Sender, error) {
 	err = errors.Join(err,
 		config.Default("SenderConfig.Timeout", &cfg.Timeout, 10*time.Second),
 		config.Default("SenderConfig.RetryFor", &cfg.RetryFor, time.Hour),
-		config.Default("SenderConfig.Grace", &cfg.Grace, 15*time.Minute),
 	)
 	if err != nil {
 		return nil, err
@@ -251,7 +246,7 @@ func (s *Sender) post(ctx context.Context, to *url.URL, e Event, began time.Time
 
 	failure := refusalError(resp.StatusCode, answer, redactor(to.RawQuery, extra))
 	age := time.Since(began)
-	isInGrace := failure.mayBeTooSoon() && age < s.cfg.Grace && !isGoogle(to)
+	isInGrace := failure.mayBeTooSoon() && age < 15*time.Minute && !isGoogle(to)
 	if failure.isTransient() || isInGrace {
 		failure.scheduleRetry(age, resp.Header.Get("Retry-After"))
 	}
