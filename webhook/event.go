@@ -19,23 +19,23 @@ import (
 type Event struct {
 	// ID stays the same on every retry. In a received event it is the Webhook-Id
 	// header if the signature covers that, or else the body's "event_id", or else empty.
-	ID string
+	ID string `json:"id"`
 
 	// Time is when the order changed. In a received event it is the Webhook-Timestamp
 	// header, in Unix seconds or RFC 3339, if the signature covers that, or else zero.
 	// Use it to drop a snapshot that is older than the one you have.
-	Time time.Time
+	Time time.Time `json:"time"`
 
-	OrderID string // the ID that Body names
-	Body    []byte // the whole order, as JSON
+	OrderID string `json:"order_id,omitempty"` // the ID that Body names
+	Body    []byte `json:"body"`               // the whole order, as JSON
 
 	// Queued is when delivery began. The longer ago that is, the longer the wait between
 	// retries. If it is zero, Time is used. It is not sent.
-	Queued time.Time
+	Queued time.Time `json:"queued,omitzero"`
 
 	// Tenant says which of your shops the event is from, for SenderConfig.SignerFor and
 	// HeadersFor. It is not sent.
-	Tenant string
+	Tenant string `json:"tenant,omitempty"`
 }
 
 // NewEvent returns an event for an order's JSON, happening now. Its ID is the
@@ -66,26 +66,16 @@ const eventFormat = 1
 
 // storedEvent has the body in base64, since a JSON column would tidy it.
 type storedEvent struct {
-	Format  int       `json:"format"`
-	ID      string    `json:"id"`
-	Time    time.Time `json:"time"`
-	OrderID string    `json:"order_id,omitempty"`
-	Body    []byte    `json:"body"`
-	Queued  time.Time `json:"queued,omitzero"`
-	Tenant  string    `json:"tenant,omitempty"`
+	Format int `json:"format"`
+	eventFields
 }
+
+// eventFields is Event without its methods.
+type eventFields Event
 
 // MarshalJSON encodes the event for storage. What a Sender posts is Body alone.
 func (e Event) MarshalJSON() ([]byte, error) {
-	return json.Marshal(storedEvent{
-		Format:  eventFormat,
-		ID:      e.ID,
-		Time:    e.Time,
-		OrderID: e.OrderID,
-		Body:    e.Body,
-		Queued:  e.Queued,
-		Tenant:  e.Tenant,
-	})
+	return json.Marshal(storedEvent{Format: eventFormat, eventFields: eventFields(e)})
 }
 
 // UnmarshalJSON loads what MarshalJSON wrote, in this release or an earlier one.
@@ -100,7 +90,7 @@ func (e *Event) UnmarshalJSON(data []byte) error {
 	if s.Format != eventFormat {
 		return fmt.Errorf("the stored event has format %d, and this release reads %d", s.Format, eventFormat)
 	}
-	*e = Event{ID: s.ID, Time: s.Time, OrderID: s.OrderID, Body: s.Body, Queued: s.Queued, Tenant: s.Tenant}
+	*e = Event(s.eventFields)
 	return nil
 }
 
