@@ -15,7 +15,7 @@ import (
 )
 
 func TestSlowReceiverFillsOnlyItsOwnWorkers(t *testing.T) {
-	s := newShop(t, outbox.Config{Workers: 2}, func(_ string, _ int, _ http.ResponseWriter, r *http.Request) int {
+	s := newShop(t, outbox.Config{}, func(_ string, _ int, _ http.ResponseWriter, r *http.Request) int {
 		if r.URL.Path != "/slow" {
 			return 202
 		}
@@ -24,26 +24,26 @@ func TestSlowReceiverFillsOnlyItsOwnWorkers(t *testing.T) {
 	})
 	s.enqueueOrders(1000, func(i int) string { return fmt.Sprint("/slow?n=", i) })
 	s.run()
-	Eventually(t, "the slow receiver is busy", func() bool { return s.tries("n") >= 2 })
+	Eventually(t, "the slow receiver is busy", func() bool { return s.tries("n") >= 32 })
 	s.enqueue(nil, "/fast", "a1", "a2")
 	Equal(t, "accepted", s.await(2), "a1 a2")
-	Equal(t, "attempts at the slow receiver", s.tries("n"), 2)
-	Equal(t, "most of its backlog is untouched", s.value("SELECT count(*) FROM ucpsig_outbox_events WHERE due_at IS NULL"), "992")
+	Equal(t, "attempts at the slow receiver", s.tries("n"), 32)
+	Equal(t, "most of its backlog is untouched", s.value("SELECT count(*) FROM ucpsig_outbox_events WHERE due_at IS NULL"), "872")
 }
 
 func TestEachRunHasWorkersOfItsOwn(t *testing.T) {
 	answer := make(chan struct{})
-	s := newShop(t, outbox.Config{Workers: 2}, func(string, int, http.ResponseWriter, *http.Request) int {
+	s := newShop(t, outbox.Config{}, func(string, int, http.ResponseWriter, *http.Request) int {
 		<-answer
 		return 202
 	})
-	s.enqueueOrders(50, func(int) string { return "" })
+	s.enqueueOrders(300, func(int) string { return "" })
 	s.run()
 	s.run()
-	Eventually(t, "both are busy", func() bool { return s.tries("n") == 4 })
+	Eventually(t, "both are busy", func() bool { return s.tries("n") == 64 })
 	close(answer)
-	s.await(50)
-	Equal(t, "attempts", s.tries("n"), 50)
+	s.await(300)
+	Equal(t, "attempts", s.tries("n"), 300)
 }
 
 // A hanging stands for the receivers under /hangs/, and needs no socket for each attempt.

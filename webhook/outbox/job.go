@@ -101,7 +101,7 @@ func (r *runner) startJob(events []eventRow, leased time.Time) {
 	r.jobs[j.order] = j
 	r.slots.take(j.receiver)
 	if r.receivers[j.receiver] == nil {
-		r.receivers[j.receiver] = &receiver{gate: make(chan struct{}, r.cfg.Workers)}
+		r.receivers[j.receiver] = &receiver{gate: make(chan struct{}, workers)}
 	}
 	r.startAttempt(j)
 }

@@ -35,15 +35,14 @@ func takeAll(s *slots, receiver string) int {
 func TestGreedyReceiversLeaveSlotsForOthers(t *testing.T) {
 	SeedProperties(t)
 	rapid.Check(t, func(t *rapid.T) {
-		limit := slotsPerWorker * rapid.IntRange(1, 1000).Draw(t, "workers")
 		hosts := rapid.IntRange(1, 8).Draw(t, "hosts")
-		s := newSlots(limit)
+		s := newSlots()
 		for i := range rapid.IntRange(1, 2000).Draw(t, "receivers") {
 			got := takeAll(s, fmt.Sprint(i%hosts, "_", i))
-			if got < 1 || got > limit {
+			if got < 1 || got > maxSlotsPerReceiver {
 				t.Fatalf("receiver %d got %d slots", i, got)
 			}
-			if i == 0 && got < limit/slotsPerWorker {
+			if i == 0 && got < workers {
 				t.Fatalf("a lone receiver got %d slots, which is fewer than its workers", got)
 			}
 		}
@@ -51,7 +50,7 @@ func TestGreedyReceiversLeaveSlotsForOthers(t *testing.T) {
 }
 
 func TestSlotsAreLimitedAcrossHosts(t *testing.T) {
-	s := newSlots(1)
+	s := newSlots()
 	got := 0
 	for host := range 10_000 {
 		got += takeAll(s, fmt.Sprint(host, "_path"))

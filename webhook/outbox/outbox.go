@@ -47,10 +47,6 @@ type Config struct {
 	// whose turn comes later than that still gets one attempt. The default is 3 days.
 	RetryFor time.Duration
 
-	// Workers is how many attempts one Run makes at a time to one receiver, which is
-	// a webhook URL without its query. The default is 32, and the most is 1,000.
-	Workers int
-
 	// Logger is told of events that Enqueue refused or that failed for good, and of
 	// trouble with the database. By default nothing is logged.
 	Logger *slog.Logger
@@ -77,14 +73,8 @@ func New(ctx context.Context, cfg Config) (*Outbox, error) {
 		return nil, errors.New("Config.DB is required; open SQLite or PostgreSQL with sql.Open")
 	case cfg.Sender == nil:
 		return nil, errors.New("Config.Sender is required; use Merchant.Sender or webhook.NewSender")
-	case cfg.Workers > 1000:
-		return nil, errors.New("Config.Workers must be at most 1000")
 	}
-	err := errors.Join(
-		config.Default("Config.RetryFor", &cfg.RetryFor, 72*time.Hour),
-		config.Default("Config.Workers", &cfg.Workers, 32),
-	)
-	if err != nil {
+	if err := config.Default("Config.RetryFor", &cfg.RetryFor, 72*time.Hour); err != nil {
 		return nil, err
 	}
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))

@@ -87,7 +87,6 @@ func TestBadConfig(t *testing.T) {
 	for want, edit := range map[string]func(*outbox.Config){
 		"DB is required":       func(c *outbox.Config) { c.DB = nil },
 		"Sender is required":   func(c *outbox.Config) { c.Sender = nil },
-		"at most 1000":         func(c *outbox.Config) { c.Workers = 1001 },
 		"RetryFor is negative": func(c *outbox.Config) { c.RetryFor = -1 },
 		"database is closed":   func(c *outbox.Config) { c.DB = closed },
 		"tables: attempt to":   func(c *outbox.Config) { c.DB = readOnly },
@@ -127,7 +126,7 @@ func TestRetryHasTheSameEventAndANewSignature(t *testing.T) {
 func TestEachOrderArrivesInOrder(t *testing.T) {
 	const orders, events = 20, 5
 	open := newDatabase(t)
-	s := newShop(t, outbox.Config{DB: open(), Workers: 2}, func(id string, n int, _ http.ResponseWriter, _ *http.Request) int {
+	s := newShop(t, outbox.Config{DB: open()}, func(id string, n int, _ http.ResponseWriter, _ *http.Request) int {
 		if dice := rand.New(rand.NewPCG(uint64(id[0]), uint64(id[1]))); n == 1 && dice.IntN(10) < 3 {
 			return 503
 		}
@@ -156,7 +155,7 @@ func TestEachOrderArrivesInOrder(t *testing.T) {
 }
 
 func TestLongOrderIsDelivered(t *testing.T) {
-	s := newShop(t, outbox.Config{Workers: 1}, nil)
+	s := newShop(t, outbox.Config{}, nil)
 	var ids []string
 	for n := range 300 { // more than one job delivers
 		ids = append(ids, fmt.Sprint("a", n))

@@ -139,7 +139,7 @@ func TestAttemptEndsWhenItsLeaseTurnsOutToBeLost(t *testing.T) {
 }
 
 func TestPanicInAHookCostsADelay(t *testing.T) {
-	s := newShop(t, outbox.Config{Workers: 1}, nil)
+	s := newShop(t, outbox.Config{}, nil)
 	var panicked atomic.Bool
 	s.sendWith(webhook.SenderConfig{HeadersFor: func(context.Context, *url.URL, webhook.Event) (http.Header, error) {
 		if !panicked.Swap(true) {

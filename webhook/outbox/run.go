@@ -85,7 +85,7 @@ func (o *Outbox) newRunner(sending context.Context, stopping <-chan struct{}) *r
 		sending:   sending,
 		outcomes:  make(chan outcome, maxSlots), // so that no attempt waits for the loop
 		jobs:      map[int64]*job{},
-		slots:     newSlots(slotsPerWorker * o.cfg.Workers),
+		slots:     newSlots(),
 		receivers: map[string]*receiver{},
 	}
 }

@@ -7,21 +7,22 @@ package outbox
 import "maps"
 
 const (
-	maxSlots        = 8192
-	maxSlotsPerHost = 4096
-	slotsPerWorker  = 4
+	workers = 32 // attempts at a time to one receiver, which is a webhook URL without its query
+
+	maxSlots            = 8192
+	maxSlotsPerHost     = 4096
+	maxSlotsPerReceiver = 4 * workers
 )
 
 // slots counts the slots that are taken.
 type slots struct {
-	perReceiver int // the limit
-	total       int
-	byHost      map[string]int
-	byReceiver  map[string]int
+	total      int
+	byHost     map[string]int
+	byReceiver map[string]int
 }
 
-func newSlots(perReceiver int) *slots {
-	return &slots{perReceiver: perReceiver, byHost: map[string]int{}, byReceiver: map[string]int{}}
+func newSlots() *slots {
+	return &slots{byHost: map[string]int{}, byReceiver: map[string]int{}}
 }
 
 func (s *slots) clone() *slots {
@@ -40,7 +41,7 @@ func (s *slots) hasRoom(receiver string) bool {
 		return onHost < maxSlotsPerHost && s.total < maxSlots
 	}
 	free := min(maxSlotsPerHost/2-onHost, maxSlots/2-s.total)
-	return has < s.perReceiver && has < free
+	return has < maxSlotsPerReceiver && has < free
 }
 
 func (s *slots) take(receiver string) { s.add(receiver, 1) }

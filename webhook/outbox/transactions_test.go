@@ -92,7 +92,7 @@ func TestRandomTransactionsKeepEachOrderInOrder(t *testing.T) {
 	for seed := range uint64(3) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			open := newDatabase(t)
-			s := newShop(t, outbox.Config{DB: open(), Workers: 1}, refuseEveryTenth)
+			s := newShop(t, outbox.Config{DB: open()}, refuseEveryTenth)
 			replica := newShop(t, s.cfg, nil)
 			s.run()
 			stopReplica := replica.run()
