@@ -11,9 +11,8 @@ import (
 
 // A database is the shop's.
 type database struct {
-	*dialect
+	session // in which each statement commits by itself
 	pool    *sql.DB
-	hasJobs bool // River's table is there, in which an earlier release may leave events
 }
 
 // open finds out which kind of database the pool leads to.
@@ -21,7 +20,7 @@ func open(ctx context.Context, pool *sql.DB) (*database, error) {
 	var version string
 	notPostgres := pool.QueryRowContext(ctx, "SELECT current_setting('server_version')").Scan(&version)
 	if notPostgres == nil {
-		return &database{dialect: postgres, pool: pool}, nil
+		return &database{session: session{dialect: postgres, on: pool}, pool: pool}, nil
 	}
 	var busyTimeout int
 	notSQLite := pool.QueryRowContext(ctx, "PRAGMA busy_timeout").Scan(&busyTimeout)
@@ -37,7 +36,7 @@ func open(ctx context.Context, pool *sql.DB) (*database, error) {
 			return nil, fmt.Errorf("setting SQLite's busy timeout: %w", err)
 		}
 	}
-	return &database{dialect: sqlite, pool: pool}, nil
+	return &database{session: session{dialect: sqlite, on: pool}, pool: pool}, nil
 }
 
 // outlastBusy calls start again for as long as SQLite is busy, up to stuckAfter. A busy timeout is
@@ -72,17 +71,8 @@ type session struct {
 	}
 }
 
-// direct returns a session in which each statement commits by itself.
-func (db *database) direct() session {
-	return session{dialect: db.dialect, on: db.pool}
-}
-
-func (db *database) in(tx *sql.Tx) session {
-	return session{dialect: db.dialect, on: tx}
-}
-
 // transact runs first, which may be empty, and then f in one transaction.
-func (db *database) transact(ctx context.Context, first string, f func(*sql.Tx) error) error {
+func (db *database) transact(ctx context.Context, first string, f func(session) error) error {
 	tx, err := db.pool.BeginTx(ctx, &sql.TxOptions{Isolation: db.isolation})
 	if err != nil {
 		return err
@@ -93,7 +83,7 @@ func (db *database) transact(ctx context.Context, first string, f func(*sql.Tx) 
 			return err
 		}
 	}
-	if err := f(tx); err != nil {
+	if err := f(session{dialect: db.dialect, on: tx}); err != nil {
 		return err
 	}
 	return tx.Commit()
@@ -102,7 +92,7 @@ func (db *database) transact(ctx context.Context, first string, f func(*sql.Tx) 
 // withLock runs f in a transaction, for one caller at a time across all replicas. Every
 // change to a lease or a due time is made so. Enqueue never takes this lock.
 func (db *database) withLock(ctx context.Context, f func(session) error) error {
-	return db.transact(ctx, db.lockSQL, func(tx *sql.Tx) error { return f(db.in(tx)) })
+	return db.transact(ctx, db.lockSQL, f)
 }
 
 func (s session) exec(ctx context.Context, statement string, args ...any) error {

@@ -2,7 +2,6 @@ package outbox
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"time"
 
@@ -45,7 +44,7 @@ func (o *Outbox) Failed(ctx context.Context, after int64, limit int) ([]Failure,
 		return nil, errLimit
 	}
 	const pageSQL = `SELECT ` + failedColumns + ` FROM ucpsig_outbox_failed WHERE job > $1 AND {ours} ORDER BY job LIMIT $3`
-	rows, err := query[failedRow](ctx, o.db.direct(), pageSQL, after, o.shop, limit)
+	rows, err := query[failedRow](ctx, o.db.session, pageSQL, after, o.shop, limit)
 	if err != nil {
 		return nil, err
 	}
@@ -68,8 +67,8 @@ func (o *Outbox) Failed(ctx context.Context, after int64, limit int) ([]Failure,
 // may get it after a later event, and can tell that by its Webhook-Timestamp.
 func (o *Outbox) Resend(ctx context.Context, id int64) error {
 	defer o.wake.send()
-	return o.db.transact(ctx, "", func(tx *sql.Tx) error {
-		row, err := o.takeFailed(ctx, o.db.in(tx), id)
+	return o.db.transact(ctx, "", func(s session) error {
+		row, err := o.takeFailed(ctx, s, id)
 		if err != nil {
 			return err
 		}
@@ -78,13 +77,13 @@ func (o *Outbox) Resend(ctx context.Context, id int64) error {
 			return err
 		}
 		d.Format = format
-		return o.insert(ctx, tx, d)
+		return o.insert(ctx, s.on, d)
 	})
 }
 
 // Discard deletes a failed event.
 func (o *Outbox) Discard(ctx context.Context, id int64) error {
-	_, err := o.takeFailed(ctx, o.db.direct(), id)
+	_, err := o.takeFailed(ctx, o.db.session, id)
 	return err
 }
 

@@ -158,7 +158,7 @@ func (r *runner) step(ctx context.Context, isTimeToLook bool) error {
 	if err := r.deleteAccepted(ctx); err != nil {
 		return err
 	}
-	if r.db.hasJobs && time.Since(r.adopted) > adoptEvery {
+	if time.Since(r.adopted) > adoptEvery {
 		r.adopted = time.Now()
 		r.report(ctx, r.db.adoptJobs(ctx))
 	}

@@ -2,7 +2,6 @@ package outbox
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 )
 
@@ -87,7 +86,7 @@ func (db *database) checkTables(ctx context.Context) error {
 	const probeSQL = `
 		SELECT events.last_error, failed.shop
 		FROM ucpsig_outbox_events AS events, ucpsig_outbox_failed AS failed WHERE 1 = 0`
-	return db.direct().exec(ctx, probeSQL)
+	return db.exec(ctx, probeSQL)
 }
 
 // checkOrderLock finds at the start what would otherwise fail every Enqueue: a role that was given
@@ -96,7 +95,7 @@ func (db *database) checkOrderLock(ctx context.Context) error {
 	if db.orderLockSQL == "" {
 		return nil
 	}
-	if err := db.direct().exec(ctx, "SELECT 1 {when locked}", "", 0); err != nil {
+	if err := db.exec(ctx, "SELECT 1 {when locked}", "", 0); err != nil {
 		return fmt.Errorf("the role must be able to read and write the table ucpsig_outbox_locks: %w", err)
 	}
 	return nil
@@ -111,8 +110,8 @@ func (db *database) createTables(ctx context.Context) error {
 	if db.dialect == sqlite {
 		lock = "" // it needs a table, and creating one takes the same lock
 	}
-	err := db.transact(ctx, lock, func(tx *sql.Tx) error {
-		_, err := tx.ExecContext(ctx, db.schema())
+	err := db.transact(ctx, lock, func(s session) error {
+		_, err := s.on.ExecContext(ctx, db.schema())
 		return err
 	})
 	if err != nil && db.checkTables(ctx) == nil {

@@ -78,15 +78,11 @@ func (db *database) upgrade(ctx context.Context) error {
 			return err
 		}
 	}
-	db.hasJobs, err = db.hasTable(ctx, "river_job")
-	if err != nil {
-		return err
-	}
 	return db.adoptJobs(ctx)
 }
 
 func (db *database) hasTable(ctx context.Context, name string) (bool, error) {
-	rows, err := query[integer](ctx, db.direct(), db.hasTableSQL, name)
+	rows, err := query[integer](ctx, db.session, db.hasTableSQL, name)
 	return len(rows) > 0, err
 }
 
@@ -108,7 +104,7 @@ func (db *database) adoptJobs(ctx context.Context) error {
 
 func (db *database) adoptPages(ctx context.Context, pageSQL string) error {
 	for {
-		jobs, err := query[jobRow](ctx, db.direct(), pageSQL)
+		jobs, err := query[jobRow](ctx, db.session, pageSQL)
 		if err != nil || len(jobs) == 0 {
 			return err
 		}

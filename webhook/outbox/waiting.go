@@ -72,7 +72,7 @@ func (o *Outbox) Waiting(ctx context.Context, after int64, limit int) ([]Waiting
 			CASE WHEN holder IS NULL AND due_at > {now} THEN {now} - due_at ELSE 0 END
 		FROM ucpsig_outbox_events WHERE id > $1 AND {ours} ORDER BY id LIMIT $3`
 	afterRow := max(after, 0) - idOffset
-	rows, err := query[waitingRow](ctx, o.db.direct(), pageSQL, afterRow, o.shop, limit)
+	rows, err := query[waitingRow](ctx, o.db.session, pageSQL, afterRow, o.shop, limit)
 	if err != nil {
 		return nil, err
 	}
