@@ -140,14 +140,14 @@ func queryList[T any, P scanner[T], Item any](
 
 // execList is queryList for a statement that returns nothing.
 func execList[Item any](ctx context.Context, s session, statement string, list []Item, args ...any) error {
-	_, err := queryList[integer](ctx, s, statement, list, args...)
+	_, err := queryList[single[int64]](ctx, s, statement, list, args...)
 	return err
 }
 
-// An integer is a row of one such column.
-type integer int64
+// A single is a row of one column.
+type single[T any] struct{ value T }
 
-func (n *integer) columns() []any { return []any{(*int64)(n)} }
+func (s *single[T]) columns() []any { return []any{&s.value} }
 
 // A moment is a time on the program's clock. The database's clock may differ from that, so a
 // moment is read from a column that says how many milliseconds ago it was. NULL is the zero time.

@@ -3,6 +3,7 @@ package outbox
 import (
 	"cmp"
 	"crypto/sha256"
+	"database/sql"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -55,6 +56,22 @@ func decode(stored []byte) (delivery, error) {
 		return delivery{}, errLaterFormat
 	}
 	return delivery{}, errDamaged
+}
+
+// listed says where the parts of a stored delivery go in a list of events.
+type listed struct {
+	url   *string
+	event *webhook.Event
+}
+
+// Scan implements [sql.Scanner]. A delivery that cannot be read is still listed.
+func (l listed) Scan(column any) error {
+	var stored sql.Null[[]byte]
+	err := stored.Scan(column)
+	d, _ := decode(stored.V)
+	*l.url = d.address()
+	*l.event = d.Event
+	return err
 }
 
 // to returns the URL in normal form. An adopted event may have a malformed one, which

@@ -25,41 +25,20 @@ type Failure struct {
 	Time   time.Time // when the outbox gave up
 }
 
-// A failedRow is a row of ucpsig_outbox_failed.
-type failedRow struct {
-	id       int64
-	delivery []byte
-	reason   string
-	failedAt int64
+func (f *Failure) columns() []any {
+	return []any{&f.ID, listed{url: &f.URL, event: &f.Event}, &f.Reason, (*moment)(&f.Time)}
 }
-
-const failedColumns = "job, args, reason, failed_at"
-
-func (f *failedRow) columns() []any { return []any{&f.id, &f.delivery, &f.reason, &f.failedAt} }
 
 // Failed lists up to limit failed events whose ID is greater than after, in the order in
 // which they were enqueued. Pass 0 for the first page, and the last ID for the next.
 func (o *Outbox) Failed(ctx context.Context, after int64, limit int) ([]Failure, error) {
+	const pageSQL = `
+		SELECT job, args, reason, {now} - failed_at
+		FROM ucpsig_outbox_failed WHERE job > $1 AND {ours} ORDER BY job LIMIT $3`
 	if limit < 1 {
 		return nil, errLimit
 	}
-	const pageSQL = `SELECT ` + failedColumns + ` FROM ucpsig_outbox_failed WHERE job > $1 AND {ours} ORDER BY job LIMIT $3`
-	rows, err := query[failedRow](ctx, o.db.session, pageSQL, after, o.shop, limit)
-	if err != nil {
-		return nil, err
-	}
-	var failures []Failure
-	for _, row := range rows {
-		d, _ := decode(row.delivery) // one that cannot be read is still listed, with its reason
-		failures = append(failures, Failure{
-			ID:     row.id,
-			URL:    d.address(),
-			Event:  d.Event,
-			Reason: row.reason,
-			Time:   time.UnixMilli(row.failedAt),
-		})
-	}
-	return failures, nil
+	return query[Failure](ctx, o.db.session, pageSQL, after, o.shop, limit)
 }
 
 // Resend enqueues a failed event again, with a whole new RetryFor. It goes behind the
@@ -68,11 +47,11 @@ func (o *Outbox) Failed(ctx context.Context, after int64, limit int) ([]Failure,
 func (o *Outbox) Resend(ctx context.Context, id int64) error {
 	defer o.wake.send()
 	return o.db.transact(ctx, "", func(s session) error {
-		row, err := o.takeFailed(ctx, s, id)
+		stored, err := o.takeFailed(ctx, s, id)
 		if err != nil {
 			return err
 		}
-		d, err := decode(row.delivery)
+		d, err := decode(stored)
 		if err != nil {
 			return err
 		}
@@ -87,14 +66,15 @@ func (o *Outbox) Discard(ctx context.Context, id int64) error {
 	return err
 }
 
-func (o *Outbox) takeFailed(ctx context.Context, s session, id int64) (failedRow, error) {
-	const takeSQL = `DELETE FROM ucpsig_outbox_failed WHERE job = $1 AND {ours} RETURNING ` + failedColumns
-	rows, err := query[failedRow](ctx, s, takeSQL, id, o.shop)
+// takeFailed deletes a failed event, and returns its delivery as it was stored.
+func (o *Outbox) takeFailed(ctx context.Context, s session, id int64) ([]byte, error) {
+	const takeSQL = `DELETE FROM ucpsig_outbox_failed WHERE job = $1 AND {ours} RETURNING args`
+	rows, err := query[single[[]byte]](ctx, s, takeSQL, id, o.shop)
 	if err != nil {
-		return failedRow{}, err
+		return nil, err
 	}
 	if len(rows) == 0 {
-		return failedRow{}, ErrNotFound
+		return nil, ErrNotFound
 	}
-	return rows[0], nil
+	return rows[0].value, nil
 }

@@ -144,13 +144,13 @@ func (r *runner) renew(ctx context.Context, s session, jobs []*job) (map[int64]b
 	for _, j := range jobs {
 		ids = appendIDs(ids, j.events)
 	}
-	rows, err := queryList[integer](ctx, s, renewSQL, ids, r.id, leaseFor.Milliseconds())
+	rows, err := queryList[single[int64]](ctx, s, renewSQL, ids, r.id, leaseFor.Milliseconds())
 	if err != nil {
 		return nil, err
 	}
 	renewed := make(map[int64]bool, len(rows))
 	for _, id := range rows {
-		renewed[int64(id)] = true
+		renewed[id.value] = true
 	}
 	return renewed, nil
 }

@@ -82,7 +82,7 @@ func (db *database) upgrade(ctx context.Context) error {
 }
 
 func (db *database) hasTable(ctx context.Context, name string) (bool, error) {
-	rows, err := query[integer](ctx, db.session, db.hasTableSQL, name)
+	rows, err := query[single[int64]](ctx, db.session, db.hasTableSQL, name)
 	return len(rows) > 0, err
 }
 
@@ -123,7 +123,7 @@ func (db *database) adoptPages(ctx context.Context, pageSQL string) error {
 }
 
 func (j jobRow) adopt(ctx context.Context, s session) error {
-	taken, err := query[integer](ctx, s, takeJobSQL, j.id) // another replica may have been first
+	taken, err := query[single[int64]](ctx, s, takeJobSQL, j.id) // another replica may have been first
 	if err != nil || len(taken) == 0 || !j.isUnfinished {
 		return err
 	}

@@ -48,17 +48,8 @@ type WaitingEvent struct {
 	NextAttempt time.Time
 }
 
-// A waitingRow is what Waiting reads of a row of ucpsig_outbox_events.
-type waitingRow struct {
-	id        int64
-	delivery  []byte
-	attempts  int
-	lastError string
-	due       moment
-}
-
-func (w *waitingRow) columns() []any {
-	return []any{&w.id, &w.delivery, &w.attempts, &w.lastError, &w.due}
+func (w *WaitingEvent) columns() []any {
+	return []any{&w.ID, listed{url: &w.URL, event: &w.Event}, &w.Attempts, &w.LastError, (*moment)(&w.NextAttempt)}
 }
 
 // Waiting lists up to limit waiting events whose ID is greater than after, in the order in
@@ -68,27 +59,11 @@ func (o *Outbox) Waiting(ctx context.Context, after int64, limit int) ([]Waiting
 		return nil, errLimit
 	}
 	const pageSQL = `
-		SELECT id, delivery, attempts, last_error,
+		SELECT id + $4, delivery, attempts, last_error,
 			CASE WHEN holder IS NULL AND due_at > {now} THEN {now} - due_at ELSE 0 END
 		FROM ucpsig_outbox_events WHERE id > $1 AND {ours} ORDER BY id LIMIT $3`
 	afterRow := max(after, 0) - idOffset
-	rows, err := query[waitingRow](ctx, o.db.session, pageSQL, afterRow, o.shop, limit)
-	if err != nil {
-		return nil, err
-	}
-	var events []WaitingEvent
-	for _, row := range rows {
-		d, _ := decode(row.delivery) // one that cannot be read is still listed
-		events = append(events, WaitingEvent{
-			ID:          row.id + idOffset,
-			URL:         d.address(),
-			Event:       d.Event,
-			Attempts:    row.attempts,
-			LastError:   row.lastError,
-			NextAttempt: time.Time(row.due),
-		})
-	}
-	return events, nil
+	return query[WaitingEvent](ctx, o.db.session, pageSQL, afterRow, o.shop, limit, idOffset)
 }
 
 // RetryNow has Run try at once every event that awaits a retry at url, whatever Retry-After
