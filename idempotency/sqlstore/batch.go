@@ -42,7 +42,7 @@ type write struct {
 	idempotency.Claim
 	done      int // unfinished for a claim
 	response  []byte
-	abandoned <-chan struct{}
+	ctx       context.Context // its caller's
 	committed chan bool
 }
 
@@ -62,7 +62,7 @@ type batcher struct {
 
 // commit reports whether w took effect and was committed.
 func (b *batcher) commit(ctx context.Context, w *write) bool {
-	w.abandoned = ctx.Done()
+	w.ctx = ctx
 	w.committed = make(chan bool, 1)
 	b.mu.Lock()
 	b.queue = append(b.queue, w)
@@ -74,7 +74,7 @@ func (b *batcher) commit(ctx context.Context, w *write) bool {
 	select {
 	case committed := <-w.committed:
 		return committed
-	case <-w.abandoned:
+	case <-ctx.Done():
 		return false
 	}
 }
@@ -121,7 +121,7 @@ func (b *batcher) nextBatch(again []*write) []*write {
 		w := b.queue[0]
 		b.queue[0] = nil // so that the queue does not keep its response alive
 		b.queue = b.queue[1:]
-		if w.isAbandoned() {
+		if w.ctx.Err() != nil {
 			continue
 		}
 		i, isDuplicate := slices.BinarySearchFunc(batch, w, compareKeys)
@@ -137,15 +137,6 @@ func (b *batcher) nextBatch(again []*write) []*write {
 }
 
 func compareKeys(a, b *write) int { return strings.Compare(a.Key, b.Key) }
-
-func (w *write) isAbandoned() bool {
-	select {
-	case <-w.abandoned:
-		return true
-	default:
-		return false
-	}
-}
 
 // send returns the keys whose writes were committed.
 func (b *batcher) send(batch []*write) (map[string]bool, error) {

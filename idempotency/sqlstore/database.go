@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+
+	"github.com/ucpsig/ucpsig/internal/httpx"
 )
 
 // A database runs one statement at a time, and holds a connection only for that
@@ -41,9 +43,7 @@ func (d database) do(ctx context.Context, f func() error) error {
 		if !contended(err) {
 			return err
 		}
-		select {
-		case <-time.After(pauses.NextBackOff()):
-		case <-ctx.Done():
+		if httpx.Sleep(ctx, pauses.NextBackOff()) != nil {
 			return fmt.Errorf("%w: %w", ctx.Err(), err)
 		}
 	}

@@ -213,9 +213,7 @@ func (e *Engine) forget(a *Attempt) {
 // If ctx ends first, it returns how many there still are.
 func (e *Engine) Drain(ctx context.Context) int {
 	for e.unstored() > 0 {
-		select {
-		case <-time.After(10 * time.Millisecond):
-		case <-ctx.Done():
+		if httpx.Sleep(ctx, 10*time.Millisecond) != nil {
 			return e.unstored()
 		}
 	}

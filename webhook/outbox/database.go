@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/ucpsig/ucpsig/internal/httpx"
 )
 
 // A database is the shop's.
@@ -46,10 +48,9 @@ func outlastBusy(ctx context.Context, start func(context.Context) error) error {
 	began := time.Now()
 	for {
 		err := start(ctx)
-		if !isBusy(err) || ctx.Err() != nil || time.Since(began) > stuckAfter {
+		if !isBusy(err) || time.Since(began) > stuckAfter || httpx.Sleep(ctx, 10*time.Millisecond) != nil {
 			return err
 		}
-		sleep(10*time.Millisecond, ctx.Done())
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/ucpsig/ucpsig/internal/httpx"
 	"github.com/ucpsig/ucpsig/webhook"
 )
 
@@ -113,7 +114,7 @@ func (r *runner) startAttempt(j *job) {
 	isDead := rc.failures > deadAfter
 	go func() {
 		if isDead {
-			sleep(deadRest, r.stopping)
+			_ = httpx.Sleep(r.running, deadRest)
 		}
 		result := r.attemptInTurn(j.ctx, row, rc.gate)
 		result.job = j
@@ -127,7 +128,7 @@ func (r *runner) attemptInTurn(ctx context.Context, row eventRow, gate chan stru
 		defer func() { <-gate }()
 	case <-ctx.Done():
 	}
-	if ctx.Err() != nil || isClosed(r.stopping) {
+	if ctx.Err() != nil || r.running.Err() != nil {
 		return outcome{verdict: untried}
 	}
 	return r.attempt(ctx, row)
@@ -169,9 +170,6 @@ func (o *Outbox) send(ctx context.Context, d delivery) (failure *webhook.Deliver
 		}
 	}()
 	err := o.cfg.Sender.Attempt(ctx, d.URL, d.Event)
-	if err == nil {
-		return nil
-	}
-	failure, _ = errors.AsType[*webhook.DeliveryError](err)
-	return cmp.Or(failure, &webhook.DeliveryError{Err: err})
+	failure, _ = errors.AsType[*webhook.DeliveryError](err) // as Attempt promises
+	return failure
 }

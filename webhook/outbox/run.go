@@ -13,6 +13,8 @@ import (
 	"maps"
 	"math/rand/v2"
 	"time"
+
+	"github.com/ucpsig/ucpsig/internal/httpx"
 )
 
 const (
@@ -45,7 +47,7 @@ func (o *Outbox) Run(ctx context.Context) error {
 
 	// Not every driver can cancel a statement, so Run must be able to leave without the loop.
 	ended := make(chan error, 1)
-	go func() { ended <- o.newRunner(sending, ctx.Done()).loop(storing) }()
+	go func() { ended <- o.newRunner(ctx, sending).loop(storing) }()
 	select {
 	case err := <-ended:
 		return err
@@ -64,7 +66,7 @@ func (o *Outbox) Run(ctx context.Context) error {
 type runner struct {
 	*Outbox
 	id       int64           // the holder of this Run's leases
-	stopping <-chan struct{} // closed when no further attempt may begin
+	running  context.Context // ends when no further attempt may begin
 	sending  context.Context // ends the attempts that are under way
 	outcomes chan outcome
 
@@ -77,11 +79,11 @@ type runner struct {
 	adopted   time.Time
 }
 
-func (o *Outbox) newRunner(sending context.Context, stopping <-chan struct{}) *runner {
+func (o *Outbox) newRunner(running, sending context.Context) *runner {
 	return &runner{
 		Outbox:    o,
 		id:        rand.Int64(), //nolint:gosec // no secret
-		stopping:  stopping,
+		running:   running,
 		sending:   sending,
 		outcomes:  make(chan outcome, maxSlots), // so that no attempt waits for the loop
 		jobs:      map[int64]*job{},
@@ -93,17 +95,17 @@ func (o *Outbox) newRunner(sending context.Context, stopping <-chan struct{}) *r
 // loop returns once Run is stopping and every job is settled.
 func (r *runner) loop(ctx context.Context) error {
 	err := outlastBusy(ctx, r.db.checkTables)
-	if err != nil && !isClosed(r.stopping) {
+	if err != nil && r.running.Err() == nil {
 		return fmt.Errorf("starting the outbox: %w", err)
 	}
 	polls := time.NewTicker(pollEvery)
 	defer polls.Stop()
 	r.wake.send()
-	for ctx.Err() == nil && (r.hasWork() || !isClosed(r.stopping)) {
+	for ctx.Err() == nil && (r.hasWork() || r.running.Err() == nil) {
 		isTimeToLook := r.wait(polls.C)
 		if err := r.step(ctx, isTimeToLook); err != nil {
 			r.report(ctx, err)
-			sleep(pauseAfterError, ctx.Done())
+			_ = httpx.Sleep(ctx, pauseAfterError)
 		}
 	}
 	return nil
@@ -115,7 +117,7 @@ func (r *runner) hasWork() bool {
 
 // wait returns when there may be something to do, and collects the outcomes that have come.
 func (r *runner) wait(polls <-chan time.Time) (isTimeToLook bool) {
-	stopping := r.stopping
+	stopping := r.running.Done()
 	if r.hasWork() {
 		stopping = nil // the loop has to stay for it
 	}
@@ -179,7 +181,7 @@ func (r *runner) round(ctx context.Context) error {
 			return err
 		}
 		renewed, err = r.renew(ctx, s, aging)
-		if err != nil || isClosed(r.stopping) {
+		if err != nil || r.running.Err() != nil {
 			return err
 		}
 		claimed, err = r.claim(ctx, s)
@@ -224,22 +226,5 @@ func (s signal) send() {
 	select {
 	case s <- struct{}{}:
 	default:
-	}
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
-// sleep waits for d to pass or for interrupt to be closed.
-func sleep(d time.Duration, interrupt <-chan struct{}) {
-	select {
-	case <-time.After(d):
-	case <-interrupt:
 	}
 }
