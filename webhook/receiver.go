@@ -80,8 +80,6 @@ type ReceiverConfig struct {
 type Receiver struct {
 	cfg        ReceiverConfig
 	duplicates *dedup
-	budget     *signature.Budget
-	reject     signature.RejectFunc
 }
 
 // NewReceiver returns a Receiver, or an error that says what is wrong with cfg.
@@ -101,12 +99,9 @@ func NewReceiver(cfg ReceiverConfig) (*Receiver, error) {
 		return nil, err
 	}
 	cfg.Verifier = verifier
-	return &Receiver{
-		cfg:        cfg,
-		duplicates: newDedup(cfg.Store, cfg.Logger),
-		budget:     httpx.BudgetOrDefault(cfg.Budget),
-		reject:     refusal.Rejecter(cfg.Reject, cfg.Logger),
-	}, nil
+	cfg.Budget = httpx.BudgetOrDefault(cfg.Budget)
+	cfg.Reject = refusal.Rejecter(cfg.Reject, cfg.Logger)
+	return &Receiver{cfg: cfg, duplicates: newDedup(cfg.Store, cfg.Logger)}, nil
 }
 
 // Middleware runs next for each new event that its order's owner signed. next
@@ -119,21 +114,21 @@ func (rc *Receiver) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		id, err := rc.verifySignature(r)
 		if err != nil {
-			rc.reject(w, r, err)
+			rc.cfg.Reject(w, r, err)
 			return
 		}
 		r = r.WithContext(signature.WithIdentity(r.Context(), id))
-		account := httpx.OpenAccount(rc.budget, id.Profile)
+		account := httpx.OpenAccount(rc.cfg.Budget, id.Profile)
 		defer account.Close()
 		event, err := rc.readEvent(r, id, account)
 		if err != nil {
-			rc.reject(w, r, err)
+			rc.cfg.Reject(w, r, err)
 			return
 		}
 		ctx := context.WithValue(r.Context(), ctxkey.Event, event)
 		err = rc.duplicates.serve(w, r.WithContext(ctx), next, duplicateKey(r, id, event), id.Profile)
 		if err != nil {
-			rc.reject(w, r, err)
+			rc.cfg.Reject(w, r, err)
 		}
 	})
 }
@@ -172,7 +167,7 @@ func (rc *Receiver) verifySignature(r *http.Request) (signature.Identity, *signa
 // verifyAsOwner gives a second chance to a business whose profile there was no budget to
 // fetch. It asks Owner first, so the URL that it fetches is one from the user's own records.
 func (rc *Receiver) verifyAsOwner(r *http.Request) (signature.Identity, bool) {
-	account := httpx.OpenAccount(rc.budget, "")
+	account := httpx.OpenAccount(rc.cfg.Budget, "")
 	defer account.Close()
 	body, err := account.ReadBody(&r.Body, r.ContentLength, httpx.BodyLimit)
 	if err != nil {

@@ -185,8 +185,8 @@ func (s *Sender) checkHost(to *url.URL) error {
 func (s *Sender) attempt(ctx context.Context, url string, e Event, began time.Time) *DeliveryError {
 	start := time.Now()
 	a := Attempt{EventID: e.ID, OrderID: e.OrderID, Tenant: e.Tenant}
-	to, err := destination(url, e)
-	if err != nil {
+	to, err := parseWebhookURL(url)
+	if err := cmp.Or(err, checkEvent(e)); err != nil {
 		a.Failure = &DeliveryError{Err: err}
 	} else {
 		a.URL = to.Scheme + "://" + to.Host + to.EscapedPath()
@@ -251,15 +251,6 @@ func (s *Sender) post(ctx context.Context, to *url.URL, e Event, began time.Time
 		failure.scheduleRetry(age, resp.Header.Get("Retry-After"))
 	}
 	return resp.StatusCode, failure
-}
-
-// destination parses the URL, and checks that a request can be made of e.
-func destination(url string, e Event) (*url.URL, error) {
-	to, err := parseWebhookURL(url)
-	if err != nil {
-		return nil, err
-	}
-	return to, checkEvent(e)
 }
 
 func parseWebhookURL(url string) (*url.URL, error) {
