@@ -114,7 +114,11 @@ func TestLateClaimDoesNotBlockItsKey(t *testing.T) {
 			db := openDB(t, "pgx", server.url)
 			Must(db.Exec(`CREATE TABLE stalled (); CREATE TABLE landed ();
 				CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-					WHILE EXISTS (SELECT FROM stalled) LOOP PERFORM pg_sleep(0.01); END LOOP;
+					LOOP BEGIN
+						WHILE EXISTS (SELECT FROM stalled) LOOP PERFORM pg_sleep(0.01); END LOOP;
+						EXIT;
+					EXCEPTION WHEN query_canceled THEN -- as if the driver's cancellation were lost
+					END; END LOOP;
 					INSERT INTO landed DEFAULT VALUES; RETURN NULL; END $$;
 				CREATE TRIGGER stall AFTER INSERT ON ucpsig_idempotency FOR EACH ROW EXECUTE FUNCTION stall()`))
 			stall = func() { Must(db.Exec("DELETE FROM landed; INSERT INTO stalled DEFAULT VALUES")) }
