@@ -111,7 +111,7 @@ func (m market) merchantCall(from *signaturetest.Party, method, path, body strin
 		cfg.AP2.Trust = func(context.Context, string) bool { return true }
 	}
 	cfg.Keys = []*jwk.PrivateKey{m.shop.Key}
-	cfg.Store = idempotency.NewMemoryStore(idempotency.MemoryConfig{MaxBytes: 1 << 32})
+	cfg.Store = idempotency.NewMemoryStore(idempotency.MemoryConfig{MaxBytes: 4 << 30})
 	cfg.Profiles = signaturetest.Profiles(from)
 	cfg.Observe = func(_ *http.Request, o ucpsig.Outcome) { NoError(m.b, o.Err) }
 	api := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {

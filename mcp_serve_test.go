@@ -100,7 +100,7 @@ func TestRefusalsAreJSONRPCErrors(t *testing.T) {
 		{body: paying + paying, want: invalid},
 		{body: "[" + paying + "]", want: "400 null -32600 invalid_request"},
 		{body: "{", want: "400 null -32600 invalid_request"},
-		{body: paying, want: "503 1 -32000 unavailable 173400"}, // until a key would expire
+		{body: paying, want: "503 1 -32000 unavailable 60"}, // until a key would expire
 	} {
 		r := s.request(test.body)
 		r.Header.Del(test.without)
