@@ -1,9 +1,7 @@
 package signature
 
 import (
-	"cmp"
 	"errors"
-	"log/slog"
 	"net/http"
 	"strings"
 
@@ -55,7 +53,7 @@ func (v *Verifier) Middleware(next http.Handler) http.Handler {
 		r = r.WithContext(WithIdentity(r.Context(), outcome.Identity))
 		isBodyUnread := outcome.Identity.KeyID == "" && r.Body != nil && r.Body != http.NoBody
 		if isBodyUnread && !v.cfg.InsecureReportOnly {
-			r.Body = http.MaxBytesReader(w, r.Body, v.checker.limits.MaxBodyBytes)
+			r.Body = http.MaxBytesReader(w, r.Body, v.cfg.Limits.MaxBodyBytes)
 		}
 		next.ServeHTTP(w, r)
 	})
@@ -72,11 +70,11 @@ func (v *Verifier) Check(r *http.Request) Outcome {
 
 // check returns the account that holds the request's body, which the caller must close.
 func (v *Verifier) check(r *http.Request) (Outcome, *httpx.Account) {
-	id, x := v.verify(r)
+	x := v.verify(r)
 	if x.account == nil {
-		x.account = httpx.OpenAccount(v.checker.budget, "") // for what a hook reads of an unsigned body
+		x.account = httpx.OpenAccount(v.cfg.Budget, "") // for what a hook reads of an unsigned body
 	}
-	outcome := v.admit(r, id, x)
+	outcome := v.admit(r, x)
 	// A body that did not fit the budget is lost, so its request cannot be let through.
 	isBodyLost := outcome.Err != nil && errors.Is(outcome.Err, httpx.ErrOverBudget)
 	if v.cfg.InsecureReportOnly && !isBodyLost {
@@ -88,7 +86,8 @@ func (v *Verifier) check(r *http.Request) (Outcome, *httpx.Account) {
 
 // admit decides on a request whose signature has been checked, by its other credentials and
 // by AllowAnonymous. Nothing makes up for a signature that failed.
-func (v *Verifier) admit(r *http.Request, id Identity, x *verification) Outcome {
+func (v *Verifier) admit(r *http.Request, x *verification) Outcome {
+	id := x.Identity
 	isSigned := x.Err == nil
 	if !isSigned && !errors.Is(x.Err, httpx.ErrUnsigned) {
 		return Outcome{Err: x.Err}
@@ -114,7 +113,7 @@ func (v *Verifier) admit(r *http.Request, id Identity, x *verification) Outcome 
 		outcome.Err = x.Err
 		outcome.Allowed = v.cfg.AllowAnonymous
 	}
-	limit := v.checker.limits.MaxBodyBytes
+	limit := v.cfg.Limits.MaxBodyBytes
 	if outcome.Allowed && r.ContentLength > limit && !v.cfg.InsecureReportOnly {
 		return Outcome{Err: bodyError(httpx.ErrTooLarge, limit)}
 	}
@@ -126,7 +125,7 @@ func (v *Verifier) credentials(r *http.Request, account *httpx.Account) (Credent
 	if v.cfg.Credentials == nil {
 		return Credentials{}, nil
 	}
-	limit := v.checker.limits.MaxBodyBytes
+	limit := v.cfg.Limits.MaxBodyBytes
 	takeBack := account.Lend(r, limit)
 	credentials, err := v.cfg.Credentials(r)
 	if readErr := takeBack(); readErr != nil {
@@ -160,7 +159,7 @@ func (v *Verifier) checkEntitlement(r *http.Request, issuedTo string, key jwk.Pu
 	if refusal != nil {
 		return "", refusal
 	}
-	isEntitled, err := owner.Claimant{URL: claimed, Key: key}.Is(r.Context(), issuedTo, v.checker.profiles)
+	isEntitled, err := owner.Claimant{URL: claimed, Key: key}.Is(r.Context(), issuedTo, v.cfg.Profiles)
 	if err != nil {
 		return "", ProfileError(err)
 	}
@@ -174,15 +173,15 @@ func (v *Verifier) checkEntitlement(r *http.Request, issuedTo string, key jwk.Pu
 // That is the profile which they were issued to, since any profile can list another's URL.
 func (v *Verifier) unsignedIdentity(r *http.Request, issuedTo string) (Identity, *Error) {
 	message := rfc9421.FromRequest(r)
-	origin, err := v.locator.locate(r, &message)
+	origin, err := v.locate(r, &message)
 	if err != nil {
 		return Identity{}, err
 	}
-	document, err := v.checker.resolve(r.Context(), issuedTo, "")
+	document, err := v.resolve(r.Context(), issuedTo, "")
 	if err != nil {
 		return Identity{}, err
 	}
-	return Identity{Profile: issuedTo, Origin: origin, Verified: v.checker.now(), Document: document}, nil
+	return Identity{Profile: issuedTo, Origin: origin, Verified: v.cfg.Now(), Document: document}, nil
 }
 
 // report adds what the request claimed to an outcome, and tells the Observe hook and the Logger.
@@ -201,28 +200,10 @@ func (v *Verifier) report(r *http.Request, outcome *Outcome, x *verification) {
 		defer restoreBody()
 		v.cfg.Observe(r, *outcome)
 	}
-	if v.cfg.Logger != nil {
-		v.log(r, *outcome)
+	switch {
+	case !outcome.Allowed:
+		httpx.LogRefusal(v.cfg.Logger, "ucpsig: request refused", r, claimed, false, outcome.Err)
+	case outcome.Err != nil && v.cfg.InsecureReportOnly:
+		httpx.LogRefusal(v.cfg.Logger, "ucpsig: request would be refused", r, claimed, false, outcome.Err)
 	}
-}
-
-func (v *Verifier) log(r *http.Request, outcome Outcome) {
-	level := slog.LevelDebug
-	mayBeRefusal := !outcome.Allowed || v.cfg.InsecureReportOnly
-	if outcome.Err != nil && mayBeRefusal {
-		level = slog.LevelWarn
-	}
-	if !v.cfg.Logger.Enabled(r.Context(), level) {
-		return
-	}
-	message := rfc9421.FromRequest(r)
-	path, _ := message.PathAndQuery()
-	v.cfg.Logger.Log(r.Context(), level, "ucpsig: request checked",
-		"method", r.Method,
-		"path", path,
-		"allowed", outcome.Allowed,
-		"profile", cmp.Or(httpx.WithoutQuery(outcome.Identity.Profile), outcome.ClaimedProfile),
-		"verified", outcome.Identity.Profile != "",
-		"error", outcome.Err,
-	)
 }

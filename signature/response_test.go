@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"compress/gzip"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -31,12 +30,7 @@ type exchange struct {
 func newExchange(t *testing.T, http2 bool, cfg signature.ResponseSignerConfig, handler http.Handler) *exchange {
 	x := &exchange{signaturetest.NewParty(t, agentURL), signaturetest.NewParty(t, shopURL), httptest.NewUnstartedServer(nil)}
 	cfg.Verifier = x.agent.Verifier("https://" + x.server.Listener.Addr().String())
-	cfg.SignerFor = func(r *http.Request) (*signature.Signer, error) {
-		if r.URL.Path == "/unsigned" {
-			return nil, nil
-		}
-		return x.business.Signer, nil
-	}
+	cfg.Signer = x.business.Signer
 	x.server.Config.Handler = cfg.Verifier.Middleware(Must(signature.NewResponseSigner(cfg)).Middleware(handler))
 	x.server.EnableHTTP2 = http2
 	x.server.StartTLS()
@@ -84,7 +78,7 @@ func TestResponsesOfEveryShapeVerify(t *testing.T) {
 	})
 	for _, http2 := range []bool{false, true} {
 		x := newExchange(t, http2, signature.ResponseSignerConfig{BindRequest: true}, handler)
-		strict := signature.ResponseVerifierConfig{RequireBinding: true}
+		strict := signature.ResponseVerifierConfig{}
 		verifierBelow := &http.Client{Transport: x.agent.Signer.Transport(x.verifier(strict).Transport(x.server.Client().Transport))}
 		for request, want := range map[string]string{
 			"POST /?q=1": "200 text/html <p>hi", "HEAD /": "200 text/html ", "GET /empty": "200  ", "PUT /204": "204  ", "GET /304": "304 ",
@@ -100,7 +94,7 @@ func TestResponsesOfEveryShapeVerify(t *testing.T) {
 				Equal(t, request+" signer", id.Profile, shopURL)
 			}
 		}
-		_, err := x.verifier(strict).VerifyResponse(t.Context(), Must((&http.Client{Transport: x.agent.Signer.Transport(x.server.Client().Transport)}).Get(x.server.URL+"/gzip")), shopURL)
+		err := x.verifier(strict).Trace(t.Context(), Must((&http.Client{Transport: x.agent.Signer.Transport(x.server.Client().Transport)}).Get(x.server.URL+"/gzip"))).Err
 		ErrorContains(t, err, "Accept-Encoding")
 	}
 }
@@ -109,14 +103,10 @@ func TestBindingStopsASwappedResponse(t *testing.T) {
 	for _, bind := range []bool{false, true} {
 		x := newExchange(t, false, signature.ResponseSignerConfig{BindRequest: bind}, http.NotFoundHandler())
 		resp := Must(x.client(signature.ResponseVerifierConfig{}).Post(x.server.URL+"/a?q", "", nil))
-		_, err := x.verifier(signature.ResponseVerifierConfig{RequireBinding: true}).VerifyResponse(t.Context(), resp, shopURL)
-		if bind {
-			NoError(t, err)
-		} else {
-			ErrorContains(t, err, "cover @method;req, @authority;req, @path;req, @query;req, idempotency-key;req")
-		}
+		const binding = `"@method";req "@authority";req "@path";req "@query";req "idempotency-key";req`
+		Equal(t, "is bound", strings.Contains(resp.Header.Get("Signature-Input"), binding), bind)
 		resp.Request.Header.Set("Idempotency-Key", "another")
-		_, err = x.verifier(signature.ResponseVerifierConfig{}).VerifyResponse(t.Context(), resp, shopURL)
+		err := x.verifier(signature.ResponseVerifierConfig{}).Trace(t.Context(), resp).Err
 		Equal(t, "fits another request", err == nil, !bind)
 	}
 }
@@ -137,7 +127,7 @@ func TestTheCallerNamesTheBusiness(t *testing.T) {
 	ErrorContains(t, err, "may have run")
 	late := ErrorAs[*signature.ResponseError](t, err)
 	Equal(t, "error", fmt.Sprint(late.Status, " ", late.Err.Code, " ", ran), "200 key_not_found 1")
-	_, err = (&http.Client{Transport: Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{})).Transport(RoundTripFunc(noContent))}).Get(shop)
+	_, err = signature.NewResponseVerifier(signature.ResponseVerifierConfig{})
 	ErrorContains(t, err, "ResponseVerifierConfig.Business")
 }
 
@@ -161,7 +151,9 @@ func TestUnsignableResponseIs503AndItsRetryAReplay(t *testing.T) {
 		w.Header().Set("Location", "/order")
 		_, _ = io.WriteString(w, "paid"+r.URL.RawQuery)
 	})))
+	signer := x.business.Signer
 	remote := moveToKMS(x.business)
+	NoError(t, signer.SetKey(x.business.Key))
 	pay := func(query string) (*http.Response, error) {
 		return x.client(signature.ResponseVerifierConfig{}).Do(Must(http.NewRequestWithContext(signature.WithIdempotencyKey(t.Context(), "k"+query), "POST", x.server.URL+"/?"+query, nil)))
 	}
@@ -187,7 +179,7 @@ func TestStreamsPassUnsignedAndUnbuffered(t *testing.T) {
 		_ = http.NewResponseController(w).Flush()
 		<-r.Context().Done()
 	}))
-	for _, target := range []string{"/?text/event-stream", "/?application/x-ndjson", "/unsigned?application/json"} {
+	for _, target := range []string{"/?text/event-stream", "/?application/x-ndjson"} {
 		resp := Must(x.client(signature.ResponseVerifierConfig{AllowUnsigned: true}).Get(x.server.URL + target))
 		Equal(t, "first line", Must(bufio.NewReader(resp.Body).ReadString('\n')), "first\n")
 		_, identified := signature.IdentityFrom(resp.Request.Context())
@@ -309,7 +301,7 @@ func TestAHandlerThatGaveUpIsNoSignedSuccess(t *testing.T) {
 func TestResponseSignerMisuse(t *testing.T) {
 	business, r := signaturetest.NewParty(t, shopURL), httptest.NewRequest("GET", "/", nil)
 	for want, cfg := range map[string]signature.ResponseSignerConfig{
-		"set either": {}, "needs Verifier": {Signer: business.Signer, BindRequest: true}, "negative": {Signer: business.Signer, MaxBodyBytes: -1},
+		"Signer is required": {}, "needs Verifier": {Signer: business.Signer, BindRequest: true}, "negative": {Signer: business.Signer, MaxBodyBytes: -1},
 	} {
 		_, err := signature.NewResponseSigner(cfg)
 		ErrorContains(t, err, want)
@@ -318,12 +310,6 @@ func TestResponseSignerMisuse(t *testing.T) {
 	for status, header := range map[int]http.Header{0: {}, 1000: {}, 200: nil} {
 		ErrorContains(t, signer.SignResponse(r, status, header, nil), "a valid status and a header")
 	}
-	var failure error
-	cfg, header := signature.ResponseSignerConfig{SignerFor: func(*http.Request) (*signature.Signer, error) { return nil, failure }}, http.Header{}
-	NoError(t, Must(signature.NewResponseSigner(cfg)).SignResponse(r, 200, header, nil))
-	Equal(t, "headers without a Signer", len(header), 0)
-	failure = errors.New("no such shop")
-	Equal(t, "status, with no handler to run", signedReply(cfg, r, nil).StatusCode, 503)
 }
 
 func TestResponseVerifierMisuse(t *testing.T) {
@@ -331,13 +317,9 @@ func TestResponseVerifierMisuse(t *testing.T) {
 	ErrorContains(t, err, "Business")
 	business := signaturetest.NewParty(t, shopURL)
 	resp := signedReply(signature.ResponseSignerConfig{Signer: business.Signer}, httptest.NewRequest("GET", "/", nil), http.NotFound)
-	verify := func(cfg signature.ResponseVerifierConfig) error {
-		_, err := Must(signature.NewResponseVerifier(cfg)).VerifyResponse(t.Context(), resp, shopURL)
-		return err
-	}
-	ErrorContains(t, verify(signature.ResponseVerifierConfig{Profiles: signaturetest.Profiles(business), RequireBinding: true}), "no Request")
 	resp.ContentLength = 1 << 30
-	ErrorContains(t, verify(signature.ResponseVerifierConfig{Profiles: signaturetest.Profiles(business)}), "body_too_large")
+	v := Must(signature.NewResponseVerifier(signature.ResponseVerifierConfig{Business: shopURL, Profiles: signaturetest.Profiles(business)}))
+	ErrorContains(t, v.Trace(t.Context(), resp).Err, "body_too_large")
 }
 
 func TestAStreamIsNotSignedWhenItEnds(t *testing.T) {

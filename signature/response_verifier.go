@@ -11,11 +11,10 @@ import (
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
 
-// ResponseVerifierConfig configures a [ResponseVerifier]. Only its Transport needs any field.
+// ResponseVerifierConfig configures a [ResponseVerifier]. Business is required.
 type ResponseVerifierConfig struct {
-	// Business is the profile URL of the business that must have signed each response
-	// that comes through Transport. It is never taken from a response, because then anyone
-	// with a profile could answer.
+	// Business is the profile URL of the business that must have signed each response. It is
+	// never taken from a response, because then anyone with a profile could answer.
 	Business string
 
 	// Profiles finds businesses' profiles, and so their keys. The default is a
@@ -24,100 +23,69 @@ type ResponseVerifierConfig struct {
 	// can still refuse them.
 	Profiles profile.Source
 
-	// RequireBinding refuses a response whose signature does not also cover the request that
-	// it answers. See ResponseSignerConfig.BindRequest.
-	RequireBinding bool
-
 	// AllowUnsigned lets the transport return unsigned responses, such as streams, with no
 	// identity. A signature that fails is still refused.
 	AllowUnsigned bool
 
 	Network profile.Network  // as in VerifierConfig
-	MaxAge  time.Duration    // as in VerifierConfig
 	Limits  Limits           // as in VerifierConfig
 	Now     func() time.Time // the default is time.Now
 }
 
 // A ResponseVerifier checks that responses come from the business that was
-// called. It is safe for concurrent use.
+// called. One that is bound to a request must fit the request that was sent.
+// It is safe for concurrent use.
 type ResponseVerifier struct {
-	cfg     ResponseVerifierConfig
-	checker checker
+	cfg    ResponseVerifierConfig
+	checks Verifier // for the steps that responses share with requests; it has no origin or budget
 }
 
 // NewResponseVerifier returns a ResponseVerifier.
 func NewResponseVerifier(cfg ResponseVerifierConfig) (*ResponseVerifier, error) {
-	if cfg.Business != "" {
-		business, err := profile.NormalizeURL(cfg.Business)
-		if err != nil {
-			return nil, fmt.Errorf("ResponseVerifierConfig.Business: %w", err)
-		}
-		cfg.Business = business
+	business, err := profile.NormalizeURL(cfg.Business)
+	if err != nil {
+		return nil, fmt.Errorf("ResponseVerifierConfig.Business: %w", err)
 	}
-	checker := checker{profiles: cfg.Profiles, now: cfg.Now, maxAge: cfg.MaxAge, limits: cfg.Limits}
-	if err := checker.setDefaults(profile.ResolverConfig{Network: cfg.Network}); err != nil {
+	cfg.Business = business
+	shared := VerifierConfig{Profiles: cfg.Profiles, Network: cfg.Network, Limits: cfg.Limits, Now: cfg.Now}
+	if err := shared.setDefaults(); err != nil {
 		return nil, err
 	}
-	if resolver, ok := checker.profiles.(*profile.Resolver); ok {
-		checker.profiles = resolver.Approved() // no stranger chose these URLs
+	if resolver, ok := shared.Profiles.(*profile.Resolver); ok {
+		shared.Profiles = resolver.Approved() // no stranger chose these URLs
 	}
-	return &ResponseVerifier{cfg: cfg, checker: checker}, nil
+	return &ResponseVerifier{cfg: cfg, checks: Verifier{cfg: shared}}, nil
 }
 
-// VerifyResponse checks that resp was signed by the business whose profile URL is given,
-// and returns an [*Error] if not. It refuses an unsigned response even with
-// AllowUnsigned. The body can still be read afterwards.
+// Trace checks resp as the transport does, and returns how far it got. It refuses an unsigned
+// response even with AllowUnsigned. The body can still be read afterwards.
 //
 // The body must be as it came over the wire, so set Accept-Encoding on the request
 // yourself. Otherwise net/http decompresses gzip before it can be checked.
-func (rv *ResponseVerifier) VerifyResponse(
-	ctx context.Context, resp *http.Response, business string,
-) (Identity, error) {
-	id, t := rv.verify(ctx, resp, business)
-	if t.Err != nil {
-		return Identity{}, t.Err
-	}
-	return id, nil
-}
-
-func (rv *ResponseVerifier) verify(ctx context.Context, resp *http.Response, business string) (Identity, Trace) {
+func (rv *ResponseVerifier) Trace(ctx context.Context, resp *http.Response) Trace {
 	x := &verification{body: &resp.Body}
 	x.Message = rfc9421.FromResponse(resp)
 	answersHead := resp.Request != nil && resp.Request.Method == http.MethodHead
 	if httpx.BodyAllowed(resp.StatusCode) && !answersHead {
 		x.declaredLength = resp.ContentLength
 	}
-	id, err := rv.identify(ctx, resp, business, x)
-	x.Err = err
-	return id, x.Trace
+	x.Err = rv.identify(ctx, resp, x)
+	return x.Trace
 }
 
-func (rv *ResponseVerifier) identify(
-	ctx context.Context, resp *http.Response, business string, x *verification,
-) (Identity, *Error) {
-	signatures, failure := rv.checker.findSignatures(x)
-	if failure != nil {
-		return Identity{}, failure
-	}
-	profileURL, err := profile.NormalizeURL(business)
+func (rv *ResponseVerifier) identify(ctx context.Context, resp *http.Response, x *verification) *Error {
+	signatures, err := rv.checks.findSignatures(x)
 	if err != nil {
-		return Identity{}, ProfileError(err)
+		return err
 	}
-	x.Profile = profileURL
+	x.Profile = rv.cfg.Business
 	if resp.Uncompressed {
-		return Identity{}, refuse(CodeDigestMismatch,
+		return refuse(CodeDigestMismatch,
 			"net/http unpacked the response before its digest was checked; set Accept-Encoding on the request")
 	}
 	if httpx.IsEventStream(resp.Header) {
-		return Identity{}, refuse(CodeSignatureInvalid,
+		return refuse(CodeSignatureInvalid,
 			"the response is an event stream, which cannot be verified before it is used")
 	}
-	var boundTo *rfc9421.Message
-	if rv.cfg.RequireBinding {
-		if resp.Request == nil {
-			return Identity{}, refuse(CodeSignatureInvalid, "the response has no Request to check its binding against")
-		}
-		boundTo = x.Message.Request
-	}
-	return rv.checker.verify(ctx, x, signatures, responseComponents(boundTo))
+	return rv.checks.tryEach(ctx, x, signatures, []rfc9421.Component{componentStatus})
 }

@@ -91,14 +91,7 @@ func NewReceiver(cfg ReceiverConfig) (*Receiver, error) {
 		return nil, errors.New("ReceiverConfig.Owner is required, or any store could report on any order")
 	}
 	policy := signature.Policy{RequireBusiness: true, AllowUncoveredAgent: cfg.AllowUncoveredAgent}
-	if cfg.RequireEventHeaders {
-		policy.RequireHeaders = []string{headerID, headerTime}
-	}
-	verifier, err := cfg.Verifier.WithPolicy(policy)
-	if err != nil {
-		return nil, err
-	}
-	cfg.Verifier = verifier
+	cfg.Verifier = cfg.Verifier.WithPolicy(policy)
 	cfg.Budget = httpx.BudgetOrDefault(cfg.Budget)
 	cfg.Reject = refusal.Rejecter(cfg.Reject, cfg.Logger)
 	return &Receiver{cfg: cfg, duplicates: newDedup(cfg.Store, cfg.Logger)}, nil
@@ -181,8 +174,7 @@ func (rc *Receiver) verifyAsOwner(r *http.Request) (signature.Identity, bool) {
 	if err := rc.checkOwner(r.Context(), claim); err != nil {
 		return signature.Identity{}, false
 	}
-	// WithPolicy fails only on RequireHeaders.
-	verifier, _ := rc.cfg.Verifier.WithPolicy(signature.Policy{Profiles: rc.cfg.OwnerProfiles})
+	verifier := rc.cfg.Verifier.WithPolicy(signature.Policy{Profiles: rc.cfg.OwnerProfiles})
 	id, err := verifier.VerifyRequest(r)
 	return id, err == nil
 }
