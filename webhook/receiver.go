@@ -35,11 +35,6 @@ type Claim struct {
 	Signer     string // its normalized profile URL; order IDs are unique only within one business
 	OrderID    string
 	CheckoutID string // empty if the body has none, or is ambiguous about it
-
-	// Unverified reports that the signature has not been checked yet, so Owner must
-	// record nothing. It is set only with ReceiverConfig.OwnerProfiles, and Owner is
-	// asked again after the check.
-	Unverified bool
 }
 
 // ReceiverConfig configures a [Receiver]. Verifier and Owner are required.
@@ -54,20 +49,19 @@ type ReceiverConfig struct {
 	Owner func(ctx context.Context, c Claim) (profileURL string, err error)
 
 	// OwnerProfiles lets your own merchants in when the Verifier's budget for fetching
-	// unknown profiles is spent, as after a restart. Owner is then asked first, and if
-	// it names the sender, the profile is taken from here. Give it the Approved view of
-	// the Verifier's [profile.Resolver].
+	// unknown profiles is spent, as after a restart. Owner is then also asked before the
+	// signature is checked, so it must only read. If it names the sender, the profile is
+	// taken from here. Give it the Approved view of the Verifier's [profile.Resolver].
 	OwnerProfiles profile.Source
 
 	// Budget limits the bodies of the events that are being handled, each of which counts
 	// twice because Event has a copy. By default the Receiver has its own.
 	Budget *signature.Budget
 
-	// Store remembers events, to drop duplicates. By default the latest 100,000 are remembered
-	// in memory, which replicas do not share. It can be the one that guards requests. While it
-	// is full, new events are accepted without being remembered.
-	Store     idempotency.Store
-	Retention time.Duration // how long an event is remembered; the default is 48 hours
+	// Store remembers events for 48 hours, to drop duplicates. By default the latest 100,000 are
+	// remembered in memory, which replicas do not share. It can be the one that guards requests.
+	// While it is full, new events are accepted without being remembered.
+	Store idempotency.Store
 
 	// RequireEventHeaders refuses events without a covered Webhook-Id and
 	// Webhook-Timestamp, which Playground-style senders lack. A signer whose profile
@@ -86,8 +80,6 @@ type ReceiverConfig struct {
 type Receiver struct {
 	cfg        ReceiverConfig
 	duplicates *dedup
-	budget     *signature.Budget
-	reject     signature.RejectFunc
 }
 
 // NewReceiver returns a Receiver, or an error that says what is wrong with cfg.
@@ -98,18 +90,11 @@ func NewReceiver(cfg ReceiverConfig) (*Receiver, error) {
 	if cfg.Owner == nil {
 		return nil, errors.New("ReceiverConfig.Owner is required, or any store could report on any order")
 	}
-	duplicates, err := newDedup(cfg.Store, cfg.Retention, cfg.Logger)
-	if err != nil {
-		return nil, fmt.Errorf("ReceiverConfig.%w", err)
-	}
 	policy := signature.Policy{RequireBusiness: true, AllowUncoveredAgent: cfg.AllowUncoveredAgent}
 	cfg.Verifier = cfg.Verifier.WithPolicy(policy)
-	return &Receiver{
-		cfg:        cfg,
-		duplicates: duplicates,
-		budget:     httpx.BudgetOrDefault(cfg.Budget),
-		reject:     refusal.Rejecter(cfg.Reject, cfg.Logger),
-	}, nil
+	cfg.Budget = httpx.BudgetOrDefault(cfg.Budget)
+	cfg.Reject = refusal.Rejecter(cfg.Reject, cfg.Logger)
+	return &Receiver{cfg: cfg, duplicates: newDedup(cfg.Store, cfg.Logger)}, nil
 }
 
 // Middleware runs next for each new event that its order's owner signed. next
@@ -122,21 +107,21 @@ func (rc *Receiver) Middleware(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		id, err := rc.verifySignature(r)
 		if err != nil {
-			rc.reject(w, r, err)
+			rc.cfg.Reject(w, r, err)
 			return
 		}
 		r = r.WithContext(signature.WithIdentity(r.Context(), id))
-		account := httpx.OpenAccount(rc.budget, id.Profile)
+		account := httpx.OpenAccount(rc.cfg.Budget, id.Profile)
 		defer account.Close()
 		event, err := rc.readEvent(r, id, account)
 		if err != nil {
-			rc.reject(w, r, err)
+			rc.cfg.Reject(w, r, err)
 			return
 		}
 		ctx := context.WithValue(r.Context(), ctxkey.Event, event)
 		err = rc.duplicates.serve(w, r.WithContext(ctx), next, duplicateKey(r, id, event), id.Profile)
 		if err != nil {
-			rc.reject(w, r, err)
+			rc.cfg.Reject(w, r, err)
 		}
 	})
 }
@@ -175,7 +160,7 @@ func (rc *Receiver) verifySignature(r *http.Request) (signature.Identity, *signa
 // verifyAsOwner gives a second chance to a business whose profile there was no budget to
 // fetch. It asks Owner first, so the URL that it fetches is one from the user's own records.
 func (rc *Receiver) verifyAsOwner(r *http.Request) (signature.Identity, bool) {
-	account := httpx.OpenAccount(rc.budget, "")
+	account := httpx.OpenAccount(rc.cfg.Budget, "")
 	defer account.Close()
 	body, err := account.ReadBody(&r.Body, r.ContentLength, httpx.BodyLimit)
 	if err != nil {
@@ -186,7 +171,6 @@ func (rc *Receiver) verifyAsOwner(r *http.Request) (signature.Identity, bool) {
 		return signature.Identity{}, false
 	}
 	claim.Signer, _ = profile.ParseAgent(r.Header) // the verifier has parsed it already
-	claim.Unverified = true
 	if err := rc.checkOwner(r.Context(), claim); err != nil {
 		return signature.Identity{}, false
 	}

@@ -7,7 +7,6 @@ import (
 	"encoding/base64"
 	"log/slog"
 	"net/http"
-	"time"
 
 	"github.com/ucpsig/ucpsig/idempotency"
 	"github.com/ucpsig/ucpsig/internal/ctxkey"
@@ -27,15 +26,11 @@ type ShopifyReceiverConfig struct {
 	// well, since Shopify can go on using that for an hour.
 	Secrets []string
 
-	// Store remembers deliveries, so that duplicates are dropped. By default they are
-	// remembered in memory, which replicas do not share.
+	// Store remembers deliveries for 48 hours, so that duplicates are dropped. By default
+	// they are remembered in memory, which replicas do not share.
 	Store idempotency.Store
 
-	Retention    time.Duration        // how long Store remembers a delivery; the default is 48 hours
-	MaxBodyBytes int64                // limits one body; the default is 4 MiB
-	Budget       *signature.Budget    // limits all bodies together; by default the receiver has its own
-	Reject       signature.RejectFunc // writes a refusal; the default is UCP's REST error body
-	Logger       *slog.Logger         // is told of refusals, and of failures of Store
+	Logger *slog.Logger // is told of refusals, and of failures of Store
 }
 
 // A ShopifyReceiver accepts the order webhooks that Shopify signs with an HMAC. It is
@@ -52,26 +47,16 @@ type ShopifyReceiver struct {
 
 // NewShopifyReceiver returns a ShopifyReceiver, or an error that says what is wrong with cfg.
 func NewShopifyReceiver(cfg ShopifyReceiverConfig) (*ShopifyReceiver, error) {
-	gate, err := newHMACGate(shopify, hmacConfig{
-		secrets:      cfg.Secrets,
-		maxBodyBytes: cfg.MaxBodyBytes,
-		budget:       cfg.Budget,
-		reject:       cfg.Reject,
-		logger:       cfg.Logger,
-	})
+	gate, err := newHMACGate(shopify, cfg.Secrets, cfg.Logger)
 	if err != nil {
 		return nil, err
 	}
-	duplicates, err := newDedup(cfg.Store, cfg.Retention, cfg.Logger)
-	if err != nil {
-		return nil, err
-	}
-	return &ShopifyReceiver{gate: gate, duplicates: duplicates}, nil
+	return &ShopifyReceiver{gate: gate, duplicates: newDedup(cfg.Store, cfg.Logger)}, nil
 }
 
 // Middleware runs next for each new delivery whose HMAC matches. next can read the
 // request's body, or get it from [EventFrom] with the IDs that the body names. If next
-// writes nothing, the answer is 202.
+// writes nothing, the answer is 202. A body may have 4 MiB.
 //
 // A duplicate has the same X-Shopify-Webhook-Id and the same body as a delivery that next
 // answered with 2xx. It gets 202 and next does not run, or 503 while the first is still

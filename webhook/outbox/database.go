@@ -7,13 +7,14 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/ucpsig/ucpsig/internal/httpx"
 )
 
 // A database is the shop's.
 type database struct {
-	*dialect
+	session // in which each statement commits by itself
 	pool    *sql.DB
-	hasJobs bool // River's table is there, in which an earlier release may leave events
 }
 
 // open finds out which kind of database the pool leads to.
@@ -21,7 +22,7 @@ func open(ctx context.Context, pool *sql.DB) (*database, error) {
 	var version string
 	notPostgres := pool.QueryRowContext(ctx, "SELECT current_setting('server_version')").Scan(&version)
 	if notPostgres == nil {
-		return &database{dialect: postgres, pool: pool}, nil
+		return &database{session: session{dialect: postgres, on: pool}, pool: pool}, nil
 	}
 	var busyTimeout int
 	notSQLite := pool.QueryRowContext(ctx, "PRAGMA busy_timeout").Scan(&busyTimeout)
@@ -37,7 +38,7 @@ func open(ctx context.Context, pool *sql.DB) (*database, error) {
 			return nil, fmt.Errorf("setting SQLite's busy timeout: %w", err)
 		}
 	}
-	return &database{dialect: sqlite, pool: pool}, nil
+	return &database{session: session{dialect: sqlite, on: pool}, pool: pool}, nil
 }
 
 // outlastBusy calls start again for as long as SQLite is busy, up to stuckAfter. A busy timeout is
@@ -47,10 +48,9 @@ func outlastBusy(ctx context.Context, start func(context.Context) error) error {
 	began := time.Now()
 	for {
 		err := start(ctx)
-		if !isBusy(err) || ctx.Err() != nil || time.Since(began) > stuckAfter {
+		if !isBusy(err) || time.Since(began) > stuckAfter || httpx.Sleep(ctx, 10*time.Millisecond) != nil {
 			return err
 		}
-		sleep(10*time.Millisecond, ctx.Done())
 	}
 }
 
@@ -72,17 +72,8 @@ type session struct {
 	}
 }
 
-// direct returns a session in which each statement commits by itself.
-func (db *database) direct() session {
-	return session{dialect: db.dialect, on: db.pool}
-}
-
-func (db *database) in(tx *sql.Tx) session {
-	return session{dialect: db.dialect, on: tx}
-}
-
 // transact runs first, which may be empty, and then f in one transaction.
-func (db *database) transact(ctx context.Context, first string, f func(*sql.Tx) error) error {
+func (db *database) transact(ctx context.Context, first string, f func(session) error) error {
 	tx, err := db.pool.BeginTx(ctx, &sql.TxOptions{Isolation: db.isolation})
 	if err != nil {
 		return err
@@ -93,7 +84,7 @@ func (db *database) transact(ctx context.Context, first string, f func(*sql.Tx) 
 			return err
 		}
 	}
-	if err := f(tx); err != nil {
+	if err := f(session{dialect: db.dialect, on: tx}); err != nil {
 		return err
 	}
 	return tx.Commit()
@@ -102,7 +93,7 @@ func (db *database) transact(ctx context.Context, first string, f func(*sql.Tx) 
 // withLock runs f in a transaction, for one caller at a time across all replicas. Every
 // change to a lease or a due time is made so. Enqueue never takes this lock.
 func (db *database) withLock(ctx context.Context, f func(session) error) error {
-	return db.transact(ctx, db.lockSQL, func(tx *sql.Tx) error { return f(db.in(tx)) })
+	return db.transact(ctx, db.lockSQL, f)
 }
 
 func (s session) exec(ctx context.Context, statement string, args ...any) error {
@@ -150,14 +141,14 @@ func queryList[T any, P scanner[T], Item any](
 
 // execList is queryList for a statement that returns nothing.
 func execList[Item any](ctx context.Context, s session, statement string, list []Item, args ...any) error {
-	_, err := queryList[integer](ctx, s, statement, list, args...)
+	_, err := queryList[single[int64]](ctx, s, statement, list, args...)
 	return err
 }
 
-// An integer is a row of one such column.
-type integer int64
+// A single is a row of one column.
+type single[T any] struct{ value T }
 
-func (n *integer) columns() []any { return []any{(*int64)(n)} }
+func (s *single[T]) columns() []any { return []any{&s.value} }
 
 // A moment is a time on the program's clock. The database's clock may differ from that, so a
 // moment is read from a column that says how many milliseconds ago it was. NULL is the zero time.
