@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"time"
 
@@ -26,14 +27,25 @@ type Failure struct {
 }
 
 func (f *Failure) columns() []any {
-	return []any{&f.ID, listed{url: &f.URL, event: &f.Event}, &f.Reason, (*moment)(&f.Time)}
+	return []any{&f.ID, listed{url: &f.URL, event: &f.Event}, &f.Reason, (*unixMilli)(&f.Time)}
+}
+
+// A unixMilli is a time as it is stored.
+type unixMilli time.Time
+
+// Scan implements [sql.Scanner].
+func (t *unixMilli) Scan(column any) error {
+	var stored sql.NullInt64
+	err := stored.Scan(column)
+	*t = unixMilli(time.UnixMilli(stored.Int64))
+	return err
 }
 
 // Failed lists up to limit failed events whose ID is greater than after, in the order in
 // which they were enqueued. Pass 0 for the first page, and the last ID for the next.
 func (o *Outbox) Failed(ctx context.Context, after int64, limit int) ([]Failure, error) {
 	const pageSQL = `
-		SELECT job, args, reason, {now} - failed_at
+		SELECT job, args, reason, failed_at
 		FROM ucpsig_outbox_failed WHERE job > $1 AND {ours} ORDER BY job LIMIT $3`
 	if limit < 1 {
 		return nil, errLimit

@@ -170,6 +170,9 @@ func (o *Outbox) send(ctx context.Context, d delivery) (failure *webhook.Deliver
 		}
 	}()
 	err := o.cfg.Sender.Attempt(ctx, d.URL, d.Event)
-	failure, _ = errors.AsType[*webhook.DeliveryError](err) // as Attempt promises
-	return failure
+	if err == nil {
+		return nil
+	}
+	failure, _ = errors.AsType[*webhook.DeliveryError](err)
+	return cmp.Or(failure, &webhook.DeliveryError{Err: err}) // so that no error can pass for a delivery
 }
