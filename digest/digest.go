@@ -22,8 +22,9 @@ import (
 const maxField = 8 << 10
 
 // Make returns the field value for body: "sha-256=:<base64>:".
-func Make(body []byte) string {
-	sum := sha256.Sum256(body)
+func Make(body []byte) string { return format(sha256.Sum256(body)) }
+
+func format(sum [sha256.Size]byte) string {
 	return "sha-256=:" + base64.StdEncoding.EncodeToString(sum[:]) + ":"
 }
 
@@ -34,11 +35,14 @@ func Check(field string, body []byte) error {
 	if len(field) > maxField {
 		return fmt.Errorf("the Content-Digest is longer than %d bytes", maxField)
 	}
+	sum := sha256.Sum256(body)
+	if field == format(sum) { // as nearly every sender writes it
+		return nil
+	}
 	members, err := sfv.Dictionary([]string{field})
 	if err != nil {
 		return fmt.Errorf("the Content-Digest is not of the form sha-256=:<base64>: (%w)", err)
 	}
-	sum := sha256.Sum256(body)
 	got, ok := sfv.Member[[]byte](members, "sha-256")
 	switch {
 	case !ok:

@@ -98,6 +98,11 @@ func (c *cache) find(url string) *entry {
 	return nil
 }
 
+// has does not count as a use.
+func (c *cache) has(url string) bool {
+	return c.approved.Contains(url) || c.regulars.Contains(url) || c.newcomers.Contains(url)
+}
+
 // get returns the entry for url, after moving it to a better pool if it has earned one.
 // For an unknown URL it returns a new entry, which is not stored yet.
 func (c *cache) get(url string, approved bool, now time.Time) *entry {

@@ -107,6 +107,12 @@ func (r *Resolver) Forget(url string) {
 
 // normalize is NormalizeURL, but takes plain http only if the Network allows loopback.
 func (r *Resolver) normalize(url string) (string, error) {
+	r.mu.Lock()
+	isCached := r.cache.has(url)
+	r.mu.Unlock()
+	if isCached { // so it has been through here before
+		return url, nil
+	}
 	if r.cfg.Network.AllowLoopback {
 		return NormalizeURL(url)
 	}
