@@ -99,9 +99,12 @@ func (g *Guard) serve(w http.ResponseWriter, r *http.Request, next http.Handler)
 }
 
 func (g *Guard) isExempt(r *http.Request) bool {
+	if g.cfg.Exempt == nil {
+		return false
+	}
 	restoreBody := httpx.Preserve(r)
 	defer restoreBody()
-	return g.cfg.Exempt != nil && g.cfg.Exempt(r)
+	return g.cfg.Exempt(r)
 }
 
 func (g *Guard) scope(r *http.Request) string {

@@ -130,7 +130,7 @@ func (rc *Receiver) Middleware(next http.Handler) http.Handler {
 // tell a duplicate from an order that has returned to an earlier state. The body is part of
 // the key, since some senders reuse an ID for later updates.
 func duplicateKey(r *http.Request, id signature.Identity, e Event) string {
-	for _, name := range []string{e.ID, coveredHeader(id, r, "Idempotency-Key")} {
+	for _, name := range []string{e.ID, coveredHeader(id, r, httpx.HeaderKey)} {
 		if name != "" && !once.IsUnset(name) {
 			sum := sha256.Sum256(e.Body)
 			return once.Hash("webhook", id.Profile, id.Origin, name, string(sum[:]))

@@ -278,7 +278,7 @@ func checkEvent(e Event) error {
 
 // ownHeaders belong to the event or its signature, so HeadersFor may not set them.
 var ownHeaders = []string{
-	headerID, headerTime, "Idempotency-Key", "Ucp-Agent", "Signature", "Signature-Input", "Signature-Agent",
+	headerID, headerTime, httpx.HeaderKey, "Ucp-Agent", "Signature", "Signature-Input", "Signature-Agent",
 	"Content-Digest", "Content-Encoding", "Content-Length", "Transfer-Encoding", "Host",
 }
 
@@ -296,7 +296,7 @@ func newRequest(ctx context.Context, to *url.URL, e Event, extra http.Header) (*
 		}
 	}
 	request.Header.Set("User-Agent", cmp.Or(request.UserAgent(), "ucpsig"))
-	request.Header.Set("Idempotency-Key", e.ID)
+	request.Header.Set(httpx.HeaderKey, e.ID)
 	request.Header.Set(headerID, e.ID)
 	request.Header.Set(headerTime, timestamp(to, e.Time))
 	return request, nil

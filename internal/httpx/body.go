@@ -238,6 +238,21 @@ func Explain(err error, limit int64) (code, message string) {
 	return "invalid_request", "the body could not be read to its end"
 }
 
+// Decoded returns a body without its Content-Encoding. Its error completes a sentence about
+// a compressed body.
+func Decoded(h http.Header, data []byte, limit int64) ([]byte, error) {
+	encoding := ContentEncoding(h)
+	if encoding == "" || len(data) == 0 {
+		return data, nil
+	}
+	if encoding == "gzip" {
+		if plain, err := Gunzip(data, limit); err == nil {
+			return plain, nil
+		}
+	}
+	return nil, fmt.Errorf("is not gzip that unpacks to %d bytes at most", limit)
+}
+
 // Gunzip unpacks a body that has at most limit bytes once it is unpacked.
 func Gunzip(data []byte, limit int64) ([]byte, error) {
 	unpacker, err := gzip.NewReader(bytes.NewReader(data))

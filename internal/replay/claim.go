@@ -102,7 +102,7 @@ func (run *Run) Claim(key string) (replayed bool, _ *signature.Error) {
 		Fingerprint: fingerprint(run.HTTP, run.Call.Payload(run.Body)),
 		Owner:       run.Sender,
 		Lease:       g.cfg.Lease,
-		Retention:   g.cfg.Retention + 2*maxAhead,
+		Retention:   g.keptFor(),
 	}
 	attempt, found, err := g.engine.Begin(run.ctx, claim)
 	if found.State == once.Conflict && run.Call.Binding == wire.MCP {
@@ -180,7 +180,7 @@ func (run *Run) TakeTurn(shop string, checkout wire.Resource, action wire.Action
 		Owner:       run.Sender,
 		Lease:       cfg.Lease,
 		PledgeLease: cfg.Lease,
-		Retention:   cfg.Retention + 2*maxAhead,
+		Retention:   run.guard.keptFor(),
 	})
 	if err := run.turn.Take(run.ctx); err != nil {
 		return errStore(err)

@@ -15,9 +15,11 @@ import (
 	"github.com/ucpsig/ucpsig/signature/rfc9421"
 )
 
-// maxAhead is how far "created" may be ahead of the clock. Keys are kept longer
-// by twice that, so that no signature outlives its key even if clocks differ.
+// maxAhead is how far "created" may be ahead of the clock.
 const maxAhead = 5 * time.Minute
+
+// keptFor is longer than Retention, so that no signature outlives its key even if clocks differ.
+func (g *Guard) keptFor() time.Duration { return g.cfg.Retention + 2*maxAhead }
 
 // Key returns the key under which a request with this header is stored, which also says whose
 // key it is. scope narrows that, or is "". The parts of its hash must never change.

@@ -34,14 +34,12 @@ func (e Editor) looksAt(h http.Header) bool {
 
 // editBody is Edit for a whole body. What it returns is not compressed.
 func (e Editor) editBody(status int, h http.Header, data []byte) ([]byte, error) {
-	if httpx.ContentEncoding(h) == "" || len(data) == 0 {
-		return e.Edit(status, data)
-	}
-	if plain, err := httpx.Gunzip(data, e.Limit); err == nil && httpx.ContentEncoding(h) == "gzip" {
+	plain, err := httpx.Decoded(h, data, e.Limit)
+	if err == nil {
 		return e.Edit(status, plain)
 	}
 	if e.Strict {
-		return nil, fmt.Errorf("%w, but is not gzip that unpacks to %d bytes at most", errUnreadable, e.Limit)
+		return nil, fmt.Errorf("%w, but %w", errUnreadable, err)
 	}
 	return nil, nil
 }

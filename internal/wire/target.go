@@ -209,12 +209,9 @@ func hasDotSegment(path string) bool {
 // cartInBody returns the value of cart_id. A body that is no JSON object is left for the
 // handler to refuse, unless a more lenient decoder might find a cart in it.
 func cartInBody(h http.Header, body []byte) (json.RawMessage, error) {
-	if encoding := httpx.ContentEncoding(h); encoding != "" && len(body) > 0 {
-		plain, err := httpx.Gunzip(body, httpx.BodyLimit)
-		if err != nil || encoding != "gzip" {
-			return nil, fmt.Errorf("its body is compressed, but is not gzip that unpacks to %d bytes at most", httpx.BodyLimit)
-		}
-		body = plain
+	body, err := httpx.Decoded(h, body, httpx.BodyLimit)
+	if err != nil {
+		return nil, fmt.Errorf("its body is compressed, but %w", err)
 	}
 	fields, err := restMembers.Read(bytes.TrimPrefix(body, []byte("\ufeff")))
 	if err == nil {
